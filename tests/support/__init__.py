@@ -1,0 +1,1 @@
+"""Envs and helpers for the tests. No TensorFlow, since worker processes import these too."""

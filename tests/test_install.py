@@ -1,0 +1,77 @@
+"""What happens around the import: Keras, a missing TF-Agents, and the doctor."""
+
+import sys
+from importlib import metadata
+
+import pytest
+
+import tfa_bridge
+
+from support.processes import run_code, run_python
+
+HAS_KERAS_3 = int(metadata.version("keras").partition(".")[0]) >= 3
+
+
+def test_importing_loads_and_patches_nothing():
+    code = """
+        import sys
+        from tfa_bridge import check_env, load, load_batch, patch, register_space, wrap_env
+        print([name for name in ("tensorflow", "tf_agents", "gym") if name in sys.modules])
+    """
+    assert run_code(code) == "[]"
+
+
+def test_every_public_name_exists_and_nothing_else_looks_public():
+    assert all(getattr(tfa_bridge, name) for name in tfa_bridge.__all__)
+    visible = {name for name in vars(tfa_bridge) if not name.startswith("_")}
+    assert visible - {"annotations", "cli"} == set(tfa_bridge.__all__)
+
+
+def test_tensorflow_gets_keras_2():
+    code = "import tfa_bridge, tensorflow as tf; print(tf.keras.Model.__module__)"
+    assert run_code(code).startswith("tf_keras" if HAS_KERAS_3 else "keras.src.engine")
+
+
+@pytest.mark.skipif(not HAS_KERAS_3, reason="Keras 2 is the default")
+def test_it_is_said_when_it_is_too_late_to_select_keras():
+    result = run_python("-c", "import tensorflow, tfa_bridge")
+    assert "too late" in result.stderr and "TF_USE_LEGACY_KERAS=1" in result.stderr
+
+
+@pytest.fixture
+def without_tf_agents(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['tf_agents'] = None")
+    return [tmp_path]
+
+
+def test_a_missing_tf_agents_gives_the_exact_command(without_tf_agents):
+    cure = (
+        "pip install --no-deps tf-agents==0.19.0"
+        if sys.version_info >= (3, 12)
+        else "pip install tf-agents==0.19.0"
+    )
+    result = run_python("-m", "tfa_bridge", "check", "CartPole-v1", paths=without_tf_agents)
+    assert result.returncode == 2 and cure in result.stderr and "Traceback" not in result.stderr
+    result = run_python("-m", "tfa_bridge", "doctor", paths=without_tf_agents)
+    assert result.returncode == 1 and cure in result.stdout
+    result = run_python(
+        "-c", "import tfa_bridge; tfa_bridge.load('CartPole-v1')", paths=without_tf_agents
+    )
+    assert f"ImportError: tf-agents is not installed. Run: {cure}" in result.stderr
+
+
+def test_the_doctor_on_a_sound_install():
+    result = run_python("-m", "tfa_bridge", "doctor")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert metadata.version("tensorflow") in result.stdout and "is ready to use" in result.stdout
+
+
+def test_the_doctor_works_when_tensorflow_cannot_be_imported(tmp_path):
+    (tmp_path / "tensorflow.py").write_text("raise ImportError('libcuda is missing')")
+    wrong = {"TF_USE_LEGACY_KERAS": "0" if HAS_KERAS_3 else "1"}
+    result = run_python("-m", "tfa_bridge", "doctor", paths=[tmp_path], **wrong)
+    assert (result.returncode, result.stderr) == (1, "")
+    assert "libcuda is missing" in result.stdout
+    assert (
+        "export TF_USE_LEGACY_KERAS=1" if HAS_KERAS_3 else "unset TF_USE_LEGACY_KERAS"
+    ) in result.stdout

@@ -1,0 +1,83 @@
+"""Any Gym or Gymnasium environment in TF-Agents. Importing this does not load TensorFlow."""
+
+from __future__ import annotations
+
+import importlib as _importlib
+import typing as _typing
+
+from ._compat.keras_switch import select_legacy_keras as _select_legacy_keras
+from ._front import (
+    adapt,
+    load,
+    load_batch,
+    spec_from_gym_space,
+    to_gymnasium,
+    to_tf_env,
+    validate_py_environment,
+    wrap_env,
+)
+
+if _typing.TYPE_CHECKING:
+    from . import suite_gym
+    from ._agents.splitter import mask_splitter
+    from ._check.api import check_env
+    from ._check.report import Finding, Report
+    from ._compat.patches import patch, unpatch
+    from ._envs.single import GymWrapper
+    from ._sampling.arrays import sample_bounded_spec, sample_spec_nest
+    from ._spaces.custom import register_space
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Finding",
+    "GymWrapper",
+    "Report",
+    "adapt",
+    "check_env",
+    "load",
+    "load_batch",
+    "mask_splitter",
+    "patch",
+    "register_space",
+    "sample_bounded_spec",
+    "sample_spec_nest",
+    "spec_from_gym_space",
+    "suite_gym",
+    "to_gymnasium",
+    "to_tf_env",
+    "unpatch",
+    "validate_py_environment",
+    "wrap_env",
+]
+
+_HOMES = {
+    "Finding": "_check.report",
+    "GymWrapper": "_envs.single",
+    "Report": "_check.report",
+    "check_env": "_check.api",
+    "mask_splitter": "_agents.splitter",
+    "patch": "_compat.patches",
+    "register_space": "_spaces.custom",
+    "sample_bounded_spec": "_sampling.arrays",
+    "sample_spec_nest": "_sampling.arrays",
+    "unpatch": "_compat.patches",
+}
+
+_select_legacy_keras()
+
+if not _typing.TYPE_CHECKING:  # so that type checkers still catch a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name == "suite_gym":
+            return _importlib.import_module(f"{__name__}.suite_gym")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(
+            _importlib.import_module(f"{__name__}.{_HOMES[name]}"), name
+        )
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

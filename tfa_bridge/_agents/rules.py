@@ -1,0 +1,175 @@
+"""What each stock agent accepts. `adapt` and the checker both read this. No TensorFlow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._spaces import nest
+from .._spaces.errors import SpaceError, show
+from .._spaces.leaf import Leaf, largest_float
+from .._spaces.masks import part_sizes
+from .._spaces.rewards import FLOAT32_MAX
+from .actions import ActionMap, ActionPlan, Joined, Split, Unchanged, Vector
+from .observations import ObservationPlan
+
+VALUE_AGENTS = ("dqn", "c51")  # one discrete action
+POLICY_AGENTS = ("ppo", "reinforce")  # discrete scalars, a float vector, or both
+CONTROL_AGENTS = ("sac", "td3", "ddpg")  # one float vector
+AGENTS = VALUE_AGENTS + POLICY_AGENTS + CONTROL_AGENTS
+
+MOST_ACTIONS = 65_536
+
+
+class Misfit(ValueError):
+    """No transform gets this env to this agent. The text gives the reason and the cure."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    observations: ObservationPlan
+    actions: ActionPlan
+
+    @property
+    def changes(self) -> list[str]:
+        return self.observations.changes + self.actions.changes
+
+
+def make_plan(agent: str, observation: Any, action: Any, reward: Any, bins: Any = None) -> Plan:
+    if not isinstance(reward, Leaf) or reward.shape:
+        raise Misfit(
+            "reward: the stock agents learn from one number, and this env has a reward_space. "
+            "Combine the parts in a Gym wrapper, and set reward_space = None on it."
+        )
+    actions = _plan_actions(agent, action, bins)
+    first = actions.maps[0]
+    sizes = first.sizes if isinstance(first, Joined) else part_sizes(action)
+    try:
+        return Plan(ObservationPlan(observation, sizes, agent in VALUE_AGENTS), actions)
+    except SpaceError as error:
+        raise Misfit(str(error)) from None
+
+
+def agent_fit(observation: Any, action: Any, reward: Any) -> dict[str, tuple[str, str]]:
+    """For each agent: "as is", "after adapt" or "no", and the changes or the reason."""
+    fit = {}
+    for agent in AGENTS:
+        bins = 2 if agent in VALUE_AGENTS and part_sizes(action) is None else None
+        try:
+            changes = make_plan(agent, observation, action, reward, bins).changes
+        except Misfit as misfit:
+            fit[agent] = "no", str(misfit)
+        else:
+            detail = "with bins=" if bins else "; ".join(changes)
+            fit[agent] = "after adapt" if changes else "as is", detail
+    return fit
+
+
+def _plan_actions(agent: str, action: Any, bins: Any) -> ActionPlan:
+    leaves = nest.leaves(action)
+    if not all(leaf.is_numeric for leaf in leaves) or not sum(leaf.size for leaf in leaves):
+        raise Misfit(
+            "action: the stock agents give numbers, and this action has none. Declare some."
+        )
+    discrete = [leaf for leaf in leaves if leaf.is_discrete]
+    continuous = [leaf for leaf in leaves if not leaf.is_discrete]
+    for leaf in continuous:
+        limit = min(largest_float(leaf.dtype), FLOAT32_MAX)
+        if (leaf.low <= -limit).any() or (leaf.high >= limit).any():
+            raise Misfit(
+                f"{leaf.path}: it is unbounded, which makes the losses NaN. Give the Box finite "
+                "bounds."
+            )
+    if bins is not None and (agent not in VALUE_AGENTS or not continuous):
+        raise Misfit("bins: it is for a continuous action under dqn or c51. Leave it out.")
+    if agent in VALUE_AGENTS:
+        return _one_scalar(agent, action, leaves, bins)
+    if agent in CONTROL_AGENTS and discrete:
+        raise Misfit(
+            f"{discrete[0].path}: it is discrete, and {agent} gives continuous actions only. "
+            "Choose another agent."
+        )
+    maps: list[ActionMap] = []
+    changes = []
+    if discrete:
+        sizes = part_sizes(discrete) or []
+        _require_few(sum(sizes), "values in all", "Declare a wide range as a float Box.")
+        if all(map(_is_plain_index, discrete)):
+            maps.append(Unchanged(discrete))
+        else:
+            maps.append(Split(discrete, sizes))
+            changes.append(f"action: {len(sizes)} zero-based scalars, of sizes {_brief(sizes)}")
+    if continuous:
+        vector = Vector(continuous)
+        if not vector.outer[0].size:
+            raise Misfit("action: its continuous part has one possible value. Widen the bounds.")
+        maps.append(vector)
+        outer = vector.outer[0]
+        is_ready = action is continuous[0] and (action.shape, action.dtype) == (
+            outer.shape,
+            outer.dtype,
+        )
+        if not is_ready:
+            fixed = f", less {vector.fixed_count} fixed elements" if vector.fixed_count else ""
+            changes.append(
+                f"action: one float32 vector of {outer.size}{fixed}, clipped to its bounds"
+            )
+        elif agent in POLICY_AGENTS:  # the others squash their actions into the bounds
+            changes.append("action: clipped to its bounds")
+    elif not changes and len(leaves) == 1 and action is not leaves[0]:
+        changes.append(f"{leaves[0].path}: taken out of its container")
+    return ActionPlan(action, maps, changes)
+
+
+def _is_plain_index(leaf: Leaf) -> bool:
+    return not leaf.shape and leaf.dtype in (np.int32, np.int64) and leaf.low == 0
+
+
+def _one_scalar(agent: str, action: Any, leaves: list[Leaf], bins: Any) -> ActionPlan:
+    continuous = [leaf for leaf in leaves if not leaf.is_discrete]
+    if continuous and bins is None:
+        raise Misfit(
+            f"{continuous[0].path}: it is continuous, and {agent} picks from a list. Pass bins=5, "
+            "say, to give each element five values."
+        )
+    counts = iter(_bin_counts(bins, sum(leaf.size for leaf in continuous)) if continuous else ())
+    sizes = []
+    for leaf in leaves:
+        if leaf.is_discrete:
+            sizes += leaf.counts()
+        else:
+            sizes += [
+                max(next(counts) * free, 1) for free in (leaf.low < leaf.high).ravel().tolist()
+            ]
+    count = math.prod(sizes)
+    cure = "Use fewer bins" if continuous else "Make the action space smaller"
+    _require_few(count, "combinations", f"{cure}, or choose another agent.")
+    if action is leaves[0] and _is_plain_index(action):
+        return ActionPlan(action, [Unchanged(leaves)], [])
+    how = "shifted to start at zero" if len(sizes) == 1 else f"joined from {_brief(sizes)}"
+    how = f"cut into bins, {_brief(sizes)}" if continuous else how
+    return ActionPlan(action, [Joined(leaves, sizes)], [f"action: one of {count}, {how}"])
+
+
+def _bin_counts(bins: Any, elements: int) -> list[int]:
+    counts = np.ravel(bins).tolist() if nest.is_sequence(bins) else [bins] * elements
+    if len(counts) != elements or not all(isinstance(n, Integral) and int(n) >= 2 for n in counts):
+        raise Misfit(
+            f"bins: expected a number from 2 up, or {elements} of them, found {show(bins)}."
+        )
+    return [int(count) for count in counts]
+
+
+def _require_few(count: int, noun: str, cure: str) -> None:
+    if count > MOST_ACTIONS:
+        shown = f"{count:,}" if count < 10**15 else f"about 10^{round(math.log10(count))}"
+        raise Misfit(f"action: it has {shown} {noun}, past the limit of {MOST_ACTIONS:,}. {cure}")
+
+
+def _brief(sizes: Sequence[int]) -> str:
+    return " x ".join(map(str, sizes[:8])) + (" x ..." if len(sizes) > 8 else "")

@@ -1,0 +1,1 @@
+"""The checker: rollouts, rules and report formats. Only `tf_check` touches TF-Agents."""

@@ -1,0 +1,57 @@
+"""`check_env`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._spaces.describe import MaxSize
+from .bench import Listener
+from .faults import known_codes
+from .report import Report
+from .session import run_check
+from .settings import Settings
+
+
+def check_env(
+    target: Any,
+    *,
+    seed: int = 0,
+    tf: bool = True,
+    steps: int = Settings.steps,
+    step_timeout: float | None = Settings.step_timeout,
+    max_seconds: float | None = Settings.max_seconds,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_size: MaxSize = None,
+    ignore: str | Iterable[str] = (),
+) -> Report:
+    """Runs an env, and reports every fault that shows, each with a hint and a way to replay it.
+
+    Args:
+        target: An id, "module:Name", "path/to/file.py:Name", a class, a factory or an instance;
+            of any Gym generation, a vector env, a PyEnvironment or a TFEnvironment. An instance
+            is reset and stepped, but not closed.
+        seed: The same seed gives the same report.
+        tf: Whether to run the env under TF-Agents too. If not, TensorFlow is never imported.
+        steps: The budget for exploring. Replays and shortening come on top.
+        step_timeout: The seconds after which a call counts as hung.
+        max_seconds: Cuts the budget for a slow env; the report says when it did.
+        env_kwargs: Arguments for the env's constructor or factory.
+        max_size: As in `wrap_env`.
+        ignore: Codes to leave out of the report.
+
+    Raises:
+        ValueError: If the target cannot be found or imported, or an argument is wrong.
+    """
+    settings = Settings(
+        seed,
+        tf,
+        steps,
+        step_timeout,
+        max_seconds,
+        dict(env_kwargs or {}),
+        max_size,
+        known_codes(ignore),
+    )
+    settings.check()
+    return run_check(target, settings, Listener())

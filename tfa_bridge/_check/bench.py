@@ -1,0 +1,99 @@
+"""Making, guarding and closing the envs of one check."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from .._gym_api.layers import innermost
+from .._spaces.describe import SpaceOptions
+from .faults import Flag
+from .player import Player, Trace, ignore
+from .report import Finding
+from .script import Script
+from .subjects import open_subject
+from .targets import Target
+from .watchdog import Watchdog
+
+MAKE_SECONDS = 30.0  # constructors load assets, so they get at least this
+
+
+class Listener:
+    """Is told what happens as it happens. The command uses it to outlive a dying process."""
+
+    def on_call(self, name: str, seconds: float | None, trace: Trace | None, action: Any) -> None:
+        pass
+
+    def on_script(self, script: Script) -> None:
+        pass
+
+    def on_finding(self, finding: Finding) -> None:
+        pass
+
+    def on_progress(self, share: float) -> None:
+        pass
+
+
+class Bench:
+    def __init__(
+        self,
+        target: Target,
+        options: SpaceOptions,
+        watchdog: Watchdog,
+        listener: Listener,
+        max_seconds: float | None,
+    ) -> None:
+        self.target = target
+        self.options = options
+        self.trace: Trace | None = None  # of the call in progress, or else of the latest
+        self.calls = 0
+        self._watchdog = watchdog
+        self.listener = listener
+        self._max_seconds = max_seconds
+        self._started = time.monotonic()
+
+    def has_time(self, share: float) -> bool:
+        """Whether less than `share` of the time allowed has been used."""
+        limit = self._max_seconds
+        return limit is None or time.monotonic() - self._started < share * limit
+
+    def guard(
+        self, name: str, trace: Trace, action: Any, function: Callable[[Any], Any], argument: Any
+    ) -> Any:
+        self.trace = trace
+        self.calls += 1
+        seconds = self._watchdog.timeout
+        self.listener.on_call(name, seconds, trace, action)
+        return self._watchdog.call(name, seconds, function, argument)
+
+    def guard_slow(
+        self, name: str, function: Callable[[], Any], at_least: float = MAKE_SECONDS
+    ) -> Any:
+        self.trace = None
+        seconds = self._watchdog.allowance(at_least)
+        self.listener.on_call(name, seconds, None, None)
+        return self._watchdog.call(name, seconds, function)
+
+    def player(self, env: Any, flag: Flag = ignore) -> Player:
+        options = replace(self.options, guessed_paths=[])
+        return Player(open_subject(env, options, self.target.limit), self.guard, flag)
+
+    @contextmanager
+    def borrowed(self, make: Callable[[], Any], main: Any) -> Iterator[Any]:
+        """A further env, closed afterwards unless it is `main` again; None if it cannot be made."""
+        try:
+            env = self.guard_slow("__init__", make)
+        except Exception:
+            yield None
+            return
+        try:
+            yield env
+        finally:
+            if innermost(env) is not innermost(main):
+                trace = self.trace
+                with suppress(Exception):
+                    self.guard_slow("close", env.close)
+                self.trace = trace

@@ -1,0 +1,1 @@
+"""A report for people and for machines. In each format, the user's text stays text."""

@@ -1,0 +1,91 @@
+"""Checks that frames are what the metadata promises."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._gym_api import rendering
+from ..._gym_api.layers import find_attribute
+from ..._spaces.errors import show
+from ..case import Case
+from ..faults import Fault, describe_exception, is_library, lacks_module, locate, users_frame
+from ..player import Trace
+
+_CODE = ("render-invalid",)
+_CHECKED_MODES = ("rgb_array", "ansi")  # "human" would open a window
+
+
+def check_rendering(case: Case) -> None:
+    env, make = case.env, case.target.with_render_mode
+    if case.subject.is_native or case.subject.outer:
+        case.skip(_CODE, "it is checked on single Gym envs only")
+        return
+    current, modes = find_attribute(env, "render_mode", None), rendering.declared_modes(env) or []
+    if isinstance(current, str) and current not in modes:
+        message = f"render_mode is {current!r}, but metadata['render_modes'] is {modes}"
+        case.add(Fault(*_CODE, "warning", "render_mode", message, "List the mode there."))
+    modes = [mode for mode in modes if mode in _CHECKED_MODES]
+    if not modes:
+        case.skip(_CODE, "the metadata declares neither rgb_array nor ansi")
+    for mode in modes:
+        is_ready = rendering.takes_mode(env) or current == mode
+        with rendering.without_display(), ExitStack() as stack:
+            other = None
+            if make is not None and not is_ready:
+                other = stack.enter_context(case.bench.borrowed(partial(make, mode), env))
+            _draw(case, env if other is None else other, mode, is_ready or other is not None)
+
+
+def _draw(case: Case, env: Any, mode: str, is_made_for_mode: bool) -> None:
+    player, drawn = case.bench.player(env), []
+    try:
+        for _ in player.play(Trace(0), itertools.islice(player.space.random(0), 2), judge=False):
+            drawn.append(case.bench.guard_slow("render", partial(rendering.render, env, mode)))
+    except Exception as error:
+        if fault := _judge_failure(mode, error, env) if is_made_for_mode else None:
+            case.add(fault)
+        else:
+            case.skip(_CODE, f"no frame could be drawn here: {describe_exception(error)}")
+    for fault in _check_frames(mode, drawn):
+        case.add(fault)
+
+
+def _invalid(mode: str, message: str, hint: str) -> Fault:
+    return Fault("render-invalid", "warning", f"render/{mode}", message, hint)
+
+
+def _check_frames(mode: str, frames: Sequence[Any]) -> Iterator[Fault]:
+    for frame in frames:
+        if mode == "ansi":
+            if not isinstance(frame, (str, io.StringIO)):
+                yield _invalid(mode, f"expected a string, found {show(frame)}", "Return the text.")
+                return
+        elif not (
+            isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.shape[2:] == (3,)
+        ):
+            message = f"expected a uint8 array of shape (height, width, 3), found {show(frame)}"
+            yield _invalid(mode, message, "Return such an array, or take the mode out of metadata.")
+            return
+        elif frame.shape != frames[0].shape:
+            message = f"expected shape {frames[0].shape} like the first frame, found {frame.shape}"
+            yield _invalid(mode, message, "Draw every frame at one size; video needs that.")
+            return
+
+
+def _judge_failure(mode: str, error: Exception, env: Any) -> Fault | None:
+    """None where this machine is at fault, lacking a library or OpenGL, and not the env."""
+    innermost_frame = traceback.extract_tb(error.__traceback__)[-1]
+    if not isinstance(error, NotImplementedError) and (
+        lacks_module(error) or is_library(innermost_frame)
+    ):
+        return None
+    message = f"raised {describe_exception(error)}{locate(users_frame(error, env))}"
+    return _invalid(mode, message, "Make render work in this mode, or take it out of metadata.")

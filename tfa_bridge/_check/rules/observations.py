@@ -1,0 +1,194 @@
+"""Checks on the raw observation, leaf by leaf."""
+
+from __future__ import annotations
+
+import zlib
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from ..._spaces import nest
+from ..._spaces.arrays import shape_error
+from ..._spaces.casting import as_numbers, cast
+from ..._spaces.codec import Codec
+from ..._spaces.errors import SpaceError, at_index, first_index, show
+from ..._spaces.leaf import Leaf
+from ..faults import Fault, Flag, Severity, from_error
+
+_CODES = {"shape": "obs-shape", "dtype": "obs-dtype", "bounds": "obs-bounds"}
+_HELD = 4
+
+Ranges = dict[str, tuple[np.ndarray, np.ndarray]]
+
+
+def checksum(value: Any, start: int = 0) -> int:
+    """Of any nest of arrays and plain values; other objects count by their type alone."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind != "O":
+            return zlib.crc32(value.tobytes(), start)
+        value = value.tolist()
+    if isinstance(value, dict):
+        value = [item for pair in value.items() for item in pair]
+    if isinstance(value, (tuple, list)):
+        for item in value:
+            start = checksum(item, start)
+        return start
+    if isinstance(value, (float, int, str, bytes)):
+        return zlib.crc32(str(value).encode(errors="replace"), start)
+    if hasattr(value, "__array__"):
+        return checksum(np.asarray(value), start)
+    return zlib.crc32(type(value).__name__.encode(), start)
+
+
+class Checksums:
+    """Gives one checksum for each leaf of an observation."""
+
+    def __init__(self, codec: Codec, outer: tuple[int, ...]) -> None:
+        self.paths = [leaf.path for leaf in nest.leaves(codec.structure)]
+        self._column = {path: i for i, path in enumerate(self.paths)}
+        self._codec = codec
+        self._outer = outer
+        self._row: list[int] = []
+
+    def of(self, observation: Any, outer: tuple[int, ...] | None = None) -> list[int]:
+        self._row = [0] * len(self.paths)
+        self._codec.walk(observation, self, self._outer if outer is None else outer)
+        return self._row
+
+    def array(self, leaf: Leaf, dtype: np.dtype[Any], value: Any, outer: tuple[int, ...]) -> None:
+        column = self._column[leaf.path]
+        self._row[column] = checksum(value, self._row[column])
+
+    def fault(self, error: SpaceError) -> None:
+        pass
+
+
+class ObservationRules(Checksums):
+    """With `exact`, no wrapper will cast the values, so every mismatch is an error."""
+
+    def __init__(
+        self, codec: Codec, outer: tuple[int, ...], flag: Flag, seen: Ranges, *, exact: bool
+    ) -> None:
+        super().__init__(codec, outer)
+        self._flag = flag
+        self._seen = seen
+        self._exact = exact
+
+    def fault(self, error: SpaceError) -> None:
+        self._flag(from_error(_CODES.get(error.fault, "obs-structure"), error))
+
+    def array(self, leaf: Leaf, dtype: np.dtype[Any], value: Any, outer: tuple[int, ...]) -> None:
+        super().array(leaf, dtype, value, outer)
+        array = as_numbers(value, leaf.path) if leaf.is_numeric else np.asarray(value)
+        if array.shape != outer + leaf.shape:
+            raise shape_error(leaf, outer + leaf.shape, array.shape)
+        if not leaf.is_numeric or not array.size:
+            return
+        excused = self._check_finite(leaf, array) if array.dtype.kind == "f" else None
+        if array.dtype != dtype or type(value) is not np.ndarray:
+            array, excused = self._check_dtype(leaf, dtype, value, array, excused)
+        outside = (array < leaf.low) | (array > leaf.high)
+        if excused is not None:
+            outside &= ~excused
+        if np.count_nonzero(outside):
+            cure = "Keep the value inside its bounds, on the last step too, or widen the space."
+            self.fault(leaf.bounds_error(array, outside, cure))
+        self._note_range(leaf, array, outer)
+
+    def _check_finite(self, leaf: Leaf, array: np.ndarray) -> Any:
+        finite = np.isfinite(array)
+        if np.count_nonzero(finite) == array.size:
+            return None
+        index = first_index(~finite)
+        message = f"expected a finite number, found {array[index]!s}{at_index(index)}"
+        hint = "Look for a division by zero or an overflow; give a finite stand-in for 'nothing'."
+        self._flag(Fault("obs-not-finite", "error", leaf.path, message, hint))
+        return ~finite
+
+    def _check_dtype(
+        self, leaf: Leaf, dtype: np.dtype[Any], value: Any, array: np.ndarray, excused: Any
+    ) -> tuple[np.ndarray, Any]:
+        converted, spoilt = cast(array, dtype)
+        new = spoilt if spoilt is None or excused is None else spoilt & ~excused
+        if new is not None and np.any(new):
+            index = first_index(new)
+            message = (
+                f"expected a value that {dtype} can hold, found {array[index]!s}{at_index(index)}, "
+                f"which the cast turns into {converted[index]!s}"
+            )
+            hint = "Declare a dtype that holds the values, or round and clip them in the env."
+            self._flag(Fault("obs-lossy-cast", "error", leaf.path, message, hint))
+        elif severity := self._dtype_severity(leaf, dtype, value, array):
+            is_array = isinstance(value, (np.ndarray, np.generic))
+            found = f"dtype {array.dtype}" if is_array else show(value)
+            message = f"expected an array of dtype {dtype}, found {found}"
+            hint = (
+                f"Return np.asarray(value, dtype=np.{dtype}), or declare the dtype that you return."
+            )
+            self._flag(Fault("obs-dtype", severity, leaf.path, message, hint))
+        if spoilt is None:
+            return converted, excused
+        return array, spoilt if excused is None else spoilt | excused
+
+    def _dtype_severity(
+        self, leaf: Leaf, dtype: np.dtype[Any], value: Any, array: np.ndarray
+    ) -> Severity | None:
+        is_list = isinstance(value, (list, tuple))
+        if self._exact:
+            return "error" if is_list or array.dtype != dtype else None
+        if leaf.kind != "number":  # Gym's discrete spaces contain integers of any width
+            return "warning" if array.dtype.kind == "f" else None
+        if is_list:
+            return "warning"
+        if array.dtype == dtype or (type(value) in (int, float) and array.dtype.kind == dtype.kind):
+            return None
+        is_wider_kin = array.dtype.kind == dtype.kind and np.can_cast(array.dtype, dtype)
+        return "note" if is_wider_kin else "warning"
+
+    def _note_range(self, leaf: Leaf, array: np.ndarray, outer: tuple[int, ...]) -> None:
+        low = high = array
+        if outer:
+            low, high = np.fmin.reduce(array), np.fmax.reduce(array)
+        if (before := self._seen.get(leaf.path)) is None:
+            self._seen[leaf.path] = np.array(low), np.array(high)
+        else:
+            self._seen[leaf.path] = np.fmin(before[0], low), np.fmax(before[1], high)
+
+
+class AliasRule:
+    """Holds on to observations, as a replay buffer would, and sees whether they change."""
+
+    def __init__(self, checksums: Checksums, flag: Flag, *, exact: bool) -> None:
+        self._checksums = checksums
+        self._flag = flag
+        self._severity: Severity = "error" if exact else "warning"
+        self._recent: deque[tuple[Any, list[int]]] = deque()
+        self._first: list[tuple[Any, list[int]]] = []  # held for a whole episode
+
+    def hold(self, observation: Any, row: list[int], *, is_first: bool) -> None:
+        if is_first:
+            self.look_again()
+            self._recent.clear()
+            self._first = [(observation, row)]
+        elif len(self._recent) == _HELD:
+            self._compare(*self._recent.popleft())
+        self._recent.append((observation, row))
+
+    def look_again(self) -> None:
+        for held in (*self._first, *self._recent):
+            if self._compare(*held):
+                self._first = []
+                self._recent.clear()
+                return
+
+    def _compare(self, observation: Any, row: list[int]) -> bool:
+        now = self._checksums.of(observation)
+        if now == row:
+            return False
+        for path, then, later in zip(self._checksums.paths, row, now, strict=True):
+            if then != later:
+                message = "an observation that the env had handed out changed during a later call"
+                hint = "Return a new array, such as self.state.copy(), in a new dict."
+                self._flag(Fault("obs-aliased", self._severity, path, message, hint))
+        return True

@@ -1,0 +1,1 @@
+"""Patches to TF-Agents, the Keras switch, and the doctor."""

@@ -1,0 +1,62 @@
+"""TF-Agents needs Keras 2, which must be chosen before TensorFlow loads."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from functools import cache
+from importlib import metadata
+
+VARIABLE = "TF_USE_LEGACY_KERAS"
+HARM = "Under Keras 3, DQN and SAC crash, and REINFORCE runs without learning."
+
+
+@cache
+def installed_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def keras_3_is_default() -> bool:
+    return int((installed_version("keras") or "0").partition(".")[0]) >= 3
+
+
+def legacy_is_asked_for() -> bool:
+    return os.environ.get(VARIABLE) in ("1", "true", "True")
+
+
+def select_legacy_keras() -> None:
+    if not keras_3_is_default():
+        return
+    tensorflow = sys.modules.get("tensorflow")
+    if tensorflow is None:
+        if installed_version("tf-keras"):
+            os.environ.setdefault(VARIABLE, "1")
+    elif not getattr(tensorflow, "_tf_uses_legacy_keras", legacy_is_asked_for()):
+        warnings.warn(
+            f"TensorFlow was imported before tfa_bridge, too late to select legacy Keras. {HARM} "
+            f"Import tfa_bridge first, or set {VARIABLE}=1 before Python starts; in a notebook, "
+            "restart the kernel.",
+            UserWarning,
+            stacklevel=3,
+        )
+
+
+def keras_problem() -> str | None:
+    """Why TensorFlow, if imported now, would get the wrong Keras, and the cure."""
+    if not installed_version("tf-keras"):
+        if keras_3_is_default():
+            return (
+                f"Keras 3 is the default and tf-keras is missing. {HARM} Run: pip install tf-keras"
+            )
+        if legacy_is_asked_for():
+            return (
+                f"{VARIABLE} is set, which breaks TensorFlow 2.15: it has Keras 2 already. "
+                f"Run: unset {VARIABLE}"
+            )
+    elif keras_3_is_default() and not legacy_is_asked_for():
+        return f"{VARIABLE} is not 1, so TensorFlow uses Keras 3. {HARM} Run: export {VARIABLE}=1"
+    return None

@@ -1,0 +1,124 @@
+"""A PyEnvironment as a TFEnvironment, with as little as possible between the two."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tensorflow as tf
+from tf_agents.environments import tf_environment, tf_py_environment
+from tf_agents.trajectories.time_step import TimeStep
+
+from .._spaces import nest
+from .._spaces.arrays import shape_error
+from .._spaces.errors import SpaceError
+from .base import refuse_dunder
+from .batch import BatchOfOne, unbatch
+
+_no_autograph = tf.autograph.experimental.do_not_convert
+
+
+class _Crossing:
+    """The Python side: flat arrays in, flat arrays out. Both are copies, as tensors may alias."""
+
+    def __init__(self, batched_env: Any) -> None:
+        self._batched_env = batched_env
+        self._is_single = type(batched_env) is BatchOfOne
+        self._env = batched_env.wrapped_env() if self._is_single else batched_env
+        self.size = batched_env.batch_size or 1
+        self.actions = nest.describe_specs(self._env.action_spec(), "action")
+        self.time_steps = nest.describe_specs(self._env.time_step_spec(), "")
+        self._action_leaves = nest.leaves(self.actions)
+        self.leaves = nest.leaves(self.time_steps)
+        outer = () if self._is_single else (self.size,)
+        self._expected = [(leaf, outer + leaf.shape, leaf.dtype) for leaf in self.leaves]
+        self.is_flat = len(self.leaves) == 4 and list(self.time_steps) == self.leaves
+        self._started = False
+        self._lock = threading.Lock()
+
+    def reset(self) -> list[np.ndarray]:
+        return self._call(self._env.reset)
+
+    def current(self) -> list[np.ndarray]:
+        return self._call(self._env.current_time_step if self._started else self._env.reset)
+
+    def step(self, *parts: Any) -> list[np.ndarray]:
+        arrays: Any = map(np.array, parts)
+        if self._is_single:
+            arrays = map(unbatch, self._action_leaves, arrays)
+        return self._call(self._env.step, nest.pack(self.actions, arrays))
+
+    def _call(self, method: Callable[..., TimeStep], *arguments: Any) -> list[np.ndarray]:
+        if not self._lock.acquire(blocking=False):
+            raise RuntimeError("Two calls reached one env at once. Give each thread its own env.")
+        try:
+            time_step = method(*arguments)
+        finally:
+            self._lock.release()
+        self._started = True
+        parts = time_step if self.is_flat else nest.flatten(self.time_steps, time_step, "")
+        arrays = []
+        for part, (leaf, shape, dtype) in zip(parts, self._expected, strict=True):
+            array = np.array(part)
+            if array.shape != shape:
+                raise shape_error(leaf, shape, array.shape)
+            if array.dtype != dtype and leaf.is_numeric:
+                cure = "Return the spec's dtype; validate_py_environment finds all such faults."
+                raise SpaceError("dtype", leaf.path, str(dtype), str(array.dtype), cure)
+            arrays.append(array[None] if self._is_single else array)
+        if self._is_single:
+            self._batched_env._current_time_step = self.pack([a.copy() for a in arrays])
+        return arrays
+
+    def pack(self, parts: list[Any]) -> TimeStep:
+        return TimeStep._make(parts) if self.is_flat else nest.pack(self.time_steps, parts)
+
+
+class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
+    def __init__(self, env: Any) -> None:
+        batched = env if env.batched else BatchOfOne(env)
+        super().__init__(batched, False, False)
+        self._crossing = _Crossing(batched)
+        with tf.init_scope(), tf.device("CPU"):
+            self._turn = tf.Variable(False, trainable=False, name="env_turn")
+
+    def __getattr__(self, name: str) -> Any:
+        refuse_dunder(name)
+        if "_env" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self._env, name)
+
+    @_no_autograph
+    def _current_time_step(self) -> TimeStep:
+        return self._run(self._crossing.current, [])
+
+    @_no_autograph
+    def _reset(self) -> TimeStep:
+        return self._run(self._crossing.reset, [])
+
+    @_no_autograph
+    def _step(self, actions: Any) -> TimeStep:
+        crossing = self._crossing
+        return self._run(crossing.step, nest.flatten(crossing.actions, actions, "action"))
+
+    def _run(self, function: Callable[..., list[np.ndarray]], inputs: list[Any]) -> TimeStep:
+        crossing = self._crossing
+        if tf.executing_eagerly():
+            return crossing.pack([tf.constant(array) for array in function(*inputs)])
+        inputs = [tf.convert_to_tensor(part) for part in inputs]
+        # tf.function orders a loop or a nested function only by the variables that it touches.
+        # Without these writes, a driver's first step can run before the reset that precedes it.
+        with tf.control_dependencies([self._turn.assign(True, read_value=False)]):
+            tensors = tf.numpy_function(function, inputs, self._time_step_dtypes, name="env")
+        with tf.control_dependencies(tensors[:1]):
+            self._turn.assign(False, read_value=False)
+        for tensor, leaf in zip(tensors, crossing.leaves, strict=True):
+            tensor.set_shape((crossing.size, *leaf.shape))
+        return crossing.pack(tensors)
+
+
+def is_tf_env(env: Any) -> bool:
+    return isinstance(env, tf_environment.TFEnvironment)

@@ -1,0 +1,181 @@
+"""`validate_py_environment`: random episodes, with every time step held against the specs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+import tensorflow as tf
+
+from .._gym_api.global_random import borrowed_globals
+from .._gym_api.layers import is_tf_agents_env
+from .._sampling.arrays import random_stream
+from .._spaces import nest
+from .._spaces.arrays import shape_error
+from .._spaces.errors import SpaceError, first_index, show
+from .._spaces.leaf import Leaf
+from .._spaces.masks import choose_allowed
+from .tf_env import is_tf_env
+
+_FEW = 16  # up to this many elements, Python's comparisons beat NumPy's
+
+
+def validate(
+    env: Any, episodes: int, splitter: Callable[[Any], Any] | None, seed: int | None, max_steps: int
+) -> None:
+    if not is_tf_agents_env(env):
+        raise TypeError(
+            f"validate_py_environment: expected a PyEnvironment or TFEnvironment, found "
+            f"{show(env)}. Wrap a Gym env with tfa_bridge.wrap_env, or pass it to check_env."
+        )
+    with borrowed_globals(seed):
+        if seed is not None:
+            with suppress(NotImplementedError, AttributeError):
+                env.seed(seed)
+        _Validation(env, splitter, np.random.default_rng(seed)).run(episodes, max_steps)
+
+
+def first_mismatch(env: Any, time_step: Any) -> SpaceError | None:
+    try:
+        _Validation(env, None, np.random.default_rng(0)).check(time_step)
+    except SpaceError as error:
+        return error
+    return None
+
+
+class _Validation:
+    def __init__(self, env: Any, splitter: Any, rng: np.random.Generator) -> None:
+        self._env = env
+        self._splitter = splitter
+        self._rng = rng
+        self._is_tf = is_tf_env(env)
+        self._outer = (env.batch_size,) if env.batched else ()
+        self._structure = nest.describe_specs(env.time_step_spec(), "")
+        self._actions = nest.describe_specs(env.action_spec(), "action")
+        self._checks = [_LeafCheck(leaf, self._outer) for leaf in nest.leaves(self._structure)]
+        self._is_flat = all(type(part) is Leaf for part in self._structure)
+        if splitter and not (
+            isinstance(self._actions, Leaf)
+            and self._actions.is_discrete
+            and self._actions.size == 1
+        ):
+            raise ValueError(
+                "observation_and_action_constraint_splitter: expected one discrete action, found "
+                f"{env.action_spec()}. Join the parts with tfa_bridge.adapt(env, 'dqn')."
+            )
+
+    def run(self, episodes: int, max_steps: int) -> None:
+        env, random_actions = self._env, random_stream(self._actions, self._rng, self._outer)
+        lanes = math.prod(self._outer)
+        self._episode, self._began = [0] * lanes, [0] * lanes
+        self._calls = ended = last_end = 0
+        self._ended: list[int] = []
+        try:
+            time_step = self.check(env.reset())
+            while ended < episodes:
+                if self._calls - last_end >= max_steps:
+                    raise ValueError(
+                        f"No episode ended within {max_steps:,} steps ({ended} of {episodes} had "
+                        "ended before). Give the env a time limit with max_episode_steps, or pass "
+                        "a larger max_steps."
+                    )
+                action = self._allowed(time_step) if self._splitter else next(random_actions)
+                self._calls += 1
+                for lane in self._ended:
+                    self._episode[lane] += 1
+                    self._began[lane] = self._calls
+                if self._is_tf:
+                    action = tf.nest.map_structure(tf.constant, action)
+                time_step = self.check(env.step(action))
+                types = time_step[0].tolist() if self._outer else [int(time_step[0])]
+                self._ended = [i for i, t in enumerate(types) if t == 2] if 2 in types else []
+                if self._ended:
+                    ended, last_end = ended + len(self._ended), self._calls
+        except SpaceError as error:
+            raise ValueError(f"{self._place(error)}: {error}") from None
+
+    def _place(self, error: SpaceError) -> str:
+        lane = error.lane or 0
+        place = f"episode {self._episode[lane]}, step {self._calls - self._began[lane]}"
+        return f"In {place}" + (
+            f" of lane {lane}" if self._outer and error.lane is not None else ""
+        )
+
+    def check(self, time_step: Any) -> Any:
+        if not hasattr(time_step, "step_type") or not isinstance(time_step, tuple):
+            cure = "Build it with ts.restart, ts.transition or ts.termination."
+            raise SpaceError("structure", "time_step", "a TimeStep", show(time_step), cure)
+        if self._is_tf:
+            time_step = tf.nest.map_structure(_to_numpy, time_step)
+        parts = time_step
+        if not self._is_flat:
+            parts = nest.flatten(self._structure, time_step, "")
+            nest.require_same_containers(self._structure, time_step, "")
+        for check, part in zip(self._checks, parts, strict=True):
+            check(part)
+        return time_step
+
+    def _allowed(self, time_step: Any) -> np.ndarray:
+        leaf, allowed = self._actions, np.asarray(self._splitter(time_step.observation)[1]) != 0
+        shape = (*self._outer, leaf.counts()[0])
+        if allowed.shape != shape:
+            cure = "Give the mask one entry for each action."
+            raise SpaceError(
+                "shape", "action mask", f"shape {shape}", f"shape {allowed.shape}", cure
+            )
+        if (~allowed.any(axis=-1) & (time_step.step_type != 2)).any():
+            cure = "Allow an action, or end the episode."
+            raise SpaceError("bounds", "action mask", "an allowed action", "none", cure)
+        index = choose_allowed(allowed, self._rng).reshape(self._outer + leaf.shape)
+        return np.asarray(index + leaf.low, leaf.dtype)
+
+
+def _to_numpy(value: Any) -> Any:
+    return np.asarray(value) if tf.is_tensor(value) else value
+
+
+class _LeafCheck:
+    def __init__(self, leaf: Leaf, outer: tuple[int, ...]) -> None:
+        self._leaf = leaf
+        self._shape = outer + leaf.shape
+        self._dtype = leaf.dtype
+        self._is_batched = bool(outer)
+        self._compares = leaf.is_numeric and (leaf.bounded or leaf.dtype.kind == "f")
+        self._few_bounds = None
+        if self._compares and math.prod(self._shape) <= _FEW:
+            low, high = (
+                np.broadcast_to(b, self._shape).ravel().tolist() for b in (leaf.low, leaf.high)
+            )
+            self._few_bounds = list(zip(low, high, strict=True))
+
+    def __call__(self, value: Any) -> None:
+        if type(value) is not np.ndarray:
+            if not isinstance(value, (np.ndarray, np.generic, Number)):
+                cure = f"Return np.array(value, dtype=np.{self._dtype})."
+                raise SpaceError("structure", self._leaf.path, "a NumPy array", show(value), cure)
+            value = np.asarray(value)
+        if value.shape != self._shape:
+            raise shape_error(self._leaf, self._shape, value.shape)
+        if value.dtype != self._dtype and (self._leaf.is_numeric or value.dtype.kind not in "OSU"):
+            cure = f"Return np.array(value, dtype=np.{self._dtype}), or change the spec's dtype."
+            raise SpaceError(
+                "dtype", self._leaf.path, f"dtype {self._dtype}", str(value.dtype), cure
+            )
+        if self._few_bounds is not None:
+            for element, (low, high) in zip(value.ravel().tolist(), self._few_bounds, strict=False):
+                if not low <= element <= high:
+                    break
+            else:
+                return
+        if self._compares:
+            inside = (value >= self._leaf.low) & (value <= self._leaf.high)
+            if not inside.all():
+                cure = "Keep the value inside its bounds, or widen them."
+                error = self._leaf.bounds_error(value, ~inside, cure)
+                error.lane = first_index(~inside)[0] if self._is_batched else None
+                raise error

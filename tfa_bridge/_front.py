@@ -1,0 +1,301 @@
+"""The public functions. They are known to gin at once, and load TensorFlow only when called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import gin
+
+if TYPE_CHECKING:
+    from tf_agents.environments import PyEnvironment, TFEnvironment
+
+    from ._gym_api.options import EnvOptions, InfoKeys
+    from ._spaces.describe import MaxSize
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+Wrappers = Sequence[Callable[[Any], Any]]
+
+
+def _configurable(function: _Function) -> _Function:
+    # Not under the name "suite_gym": that would make users' bindings for the stock one ambiguous.
+    with gin.unlock_config():
+        return cast(_Function, gin.configurable(module="tfa_bridge")(function))
+
+
+def _time_limit(env: PyEnvironment, duration: int) -> PyEnvironment:
+    """Stands for `wrappers.TimeLimit`, which cannot be named without importing TensorFlow."""
+    from ._envs.time_limit import TimeLimit
+
+    return TimeLimit(env, duration)
+
+
+def _env_options(
+    spec_dtype_map: Any, max_size: MaxSize, max_episode_steps: Any, **others: Any
+) -> EnvOptions:
+    from ._gym_api.options import EnvOptions, step_limit
+    from ._spaces.describe import SpaceOptions
+
+    return EnvOptions(
+        SpaceOptions(spec_dtype_map, max_size), step_limit(max_episode_steps), **others
+    )
+
+
+@_configurable
+def wrap_env(
+    gym_env: Any,
+    discount: float = 1.0,
+    max_episode_steps: int | None = None,
+    gym_env_wrappers: Wrappers = (),
+    time_limit_wrapper: Callable[[PyEnvironment, int], PyEnvironment] = _time_limit,
+    env_wrappers: Wrappers = (),
+    spec_dtype_map: Mapping[Any, Any] | None = None,
+    auto_reset: bool = True,
+    render_kwargs: Mapping[str, Any] | None = None,
+    *,
+    max_size: MaxSize = None,
+    reset_options: Any = None,
+    info_keys: InfoKeys = (),
+    terminal_on_life_loss: bool = False,
+) -> PyEnvironment:
+    """Makes a PyEnvironment of any Gym or Gymnasium env; a batched one of a vector env.
+
+    Args:
+        gym_env: An instance, of any generation of the API.
+        discount: The discount of every step but a termination, whose discount is 0.
+        max_episode_steps: Truncates episodes after this many steps. None or 0 adds no limit.
+        gym_env_wrappers: Applied to `gym_env` first, in order.
+        time_limit_wrapper: Called with the PyEnvironment and `max_episode_steps`.
+        env_wrappers: Applied to the PyEnvironment last, in order.
+        spec_dtype_map: The spec dtype for each class of space, from either library.
+        auto_reset: Whether the step after LAST resets the env.
+        render_kwargs: Passed to the env's `render`.
+        max_size: The most items in a Sequence, or (nodes, edges) in a Graph. One value for all,
+            or a dict by path, such as {"observation/items": 20}.
+        reset_options: Passed as `options` to every reset.
+        info_keys: Entries of the info to move into the observation, which becomes
+            {"observation": ..., key: ...}. Names, or a dict from name to space.
+        terminal_on_life_loss: Ends an episode at each lost life, while the game goes on.
+    """
+    from ._envs.assembly import apply_wrappers, assemble
+    from ._gym_api.layers import is_tf_agents_env, require_gym_env
+
+    if not gym_env_wrappers or isinstance(gym_env, (type, str)) or is_tf_agents_env(gym_env):
+        require_gym_env(gym_env)  # otherwise a wrapper may yet make a Gym env of it
+    for wrapper in gym_env_wrappers:
+        gym_env = wrapper(gym_env)
+    require_gym_env(gym_env)
+    options = _env_options(
+        spec_dtype_map,
+        max_size,
+        max_episode_steps,
+        render_kwargs=render_kwargs,
+        reset_options=reset_options,
+        info_keys=info_keys,
+        terminal_on_life_loss=terminal_on_life_loss,
+    )
+    custom_limit = None if time_limit_wrapper is _time_limit else time_limit_wrapper
+    return apply_wrappers(
+        assemble(gym_env, options, discount, auto_reset, custom_limit), env_wrappers
+    )
+
+
+@_configurable
+def load(
+    environment_name: str,
+    discount: float = 1.0,
+    max_episode_steps: int | None = None,
+    gym_env_wrappers: Wrappers = (),
+    env_wrappers: Wrappers = (),
+    spec_dtype_map: Mapping[Any, Any] | None = None,
+    gym_kwargs: Mapping[str, Any] | None = None,
+    render_kwargs: Mapping[str, Any] | None = None,
+    *,
+    max_size: MaxSize = None,
+    reset_options: Any = None,
+    info_keys: InfoKeys = (),
+    terminal_on_life_loss: bool = False,
+) -> PyEnvironment:
+    """Makes a registered env and wraps it, looking in Gymnasium first and then in legacy Gym.
+
+    Args:
+        environment_name: An id, or "module:id" to import the module that registers it.
+        max_episode_steps: Replaces the registered limit; 0 removes it.
+        gym_kwargs: Passed to the env's constructor.
+
+    The other arguments are those of `wrap_env`.
+    """
+    return load_with(wrap_env, ("gymnasium", "gym"), **locals())
+
+
+def load_with(
+    wrap: Callable[..., PyEnvironment],
+    libraries: tuple[str, ...],
+    environment_name: str,
+    max_episode_steps: int | None = None,
+    gym_kwargs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> PyEnvironment:
+    from ._compat.loading import require_tf_agents
+    from ._gym_api.registry import find_recipe
+
+    require_tf_agents()
+    recipe = find_recipe(
+        environment_name,
+        gym_kwargs,
+        max_episode_steps,
+        libraries=libraries,
+        keep_registered_limit=bool(options.get("gym_env_wrappers")),
+    )
+    return wrap(recipe(), max_episode_steps=recipe.limit, **options)
+
+
+@_configurable
+def load_batch(
+    id_or_factory: str | Callable[..., Any],
+    num_envs: int,
+    *,
+    seed: int | Sequence[int] | None = None,
+    parallel: bool = False,
+    step_timeout: float | None = 60.0,
+    discount: float = 1.0,
+    max_episode_steps: int | None = None,
+    gym_env_wrappers: Wrappers = (),
+    env_wrappers: Wrappers = (),
+    spec_dtype_map: Mapping[Any, Any] | None = None,
+    gym_kwargs: Mapping[str, Any] | None = None,
+    render_kwargs: Mapping[str, Any] | None = None,
+    max_size: MaxSize = None,
+    reset_options: Any = None,
+    info_keys: InfoKeys = (),
+    terminal_on_life_loss: bool = False,
+) -> PyEnvironment:
+    """Makes a batched PyEnvironment whose lanes each behave as `load`'s env would.
+
+    Args:
+        id_or_factory: An id, or a class or function that makes a new env at each call.
+        num_envs: The batch size.
+        seed: Lane i gets `seed + i`, or `seed[i]`.
+        parallel: Gives each lane a process. It pays only for slow envs.
+        step_timeout: With `parallel`, the seconds after which a silent worker counts as hung.
+        gym_env_wrappers: Applied in each lane.
+        env_wrappers: Applied to the whole batch.
+        gym_kwargs: Passed to the constructor or the factory.
+
+    The other arguments are those of `load`.
+    """
+    from ._envs.assembly import apply_wrappers
+    from ._envs.batch import BatchEnvironment
+    from ._gym_api.batches.lane import LanePlan
+    from ._gym_api.batches.opening import open_lanes
+    from ._gym_api.registry import find_recipe
+
+    factory: Any = id_or_factory
+    if isinstance(factory, str):
+        keep = bool(gym_env_wrappers)
+        factory = find_recipe(factory, gym_kwargs, max_episode_steps, keep_registered_limit=keep)
+        max_episode_steps = factory.limit
+    elif gym_kwargs and callable(factory):
+        factory = partial(factory, **gym_kwargs)
+    options = _env_options(
+        spec_dtype_map,
+        max_size,
+        max_episode_steps,
+        render_kwargs=render_kwargs,
+        reset_options=reset_options,
+        info_keys=info_keys,
+        terminal_on_life_loss=terminal_on_life_loss,
+    )
+    plan = LanePlan(factory, tuple(gym_env_wrappers), options)
+    lanes = open_lanes(plan, num_envs, parallel, step_timeout)
+    try:
+        env = BatchEnvironment(lanes, discount)
+        env.seed(seed)
+        return apply_wrappers(env, env_wrappers)
+    except BaseException:
+        lanes.close()
+        raise
+
+
+def spec_from_gym_space(
+    space: Any,
+    dtype_map: Mapping[Any, Any] | None = None,
+    simplify_box_bounds: bool = True,
+    name: str | None = None,
+    *,
+    max_size: MaxSize = None,
+) -> Any:
+    """Gives the nest of BoundedArraySpecs for any Gym or Gymnasium space.
+
+    Args:
+        dtype_map: The spec dtype for each class of space, from either library.
+        simplify_box_bounds: Whether bounds that all elements share become scalars.
+        name: The name of the spec, and the start of its children's names.
+        max_size: As in `wrap_env`.
+    """
+    from ._envs.specs import specs_of
+    from ._spaces.describe import SpaceOptions, describe
+
+    codec = describe(space, name or "", SpaceOptions(dtype_map, max_size))
+    return specs_of(codec.structure, simplify=simplify_box_bounds)
+
+
+def validate_py_environment(
+    environment: PyEnvironment | TFEnvironment,
+    episodes: int = 5,
+    observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+    *,
+    seed: int | None = None,
+    max_steps: int = 100_000,
+) -> None:
+    """Runs random episodes, and raises ValueError at the first time step that breaks the specs.
+
+    Args:
+        environment: A PyEnvironment or a TFEnvironment, batched or not.
+        episodes: How many episodes must end, over all lanes.
+        observation_and_action_constraint_splitter: Gives (observation, mask); masked actions are
+            not taken.
+        seed: Seeds the actions and the env.
+        max_steps: Gives up when no episode ends for this many steps.
+    """
+    from ._envs.validation import validate
+
+    validate(environment, episodes, observation_and_action_constraint_splitter, seed, max_steps)
+
+
+def to_tf_env(env: Any) -> TFEnvironment:
+    """Gives a faster `TFPyEnvironment`, for anything that `wrap_env` takes or returns."""
+    from ._envs.tf_env import BridgeTFEnvironment, is_tf_env
+    from ._gym_api.layers import is_tf_agents_env
+
+    if is_tf_env(env):
+        return env
+    return BridgeTFEnvironment(env if is_tf_agents_env(env) else wrap_env(env))
+
+
+def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> Any:
+    """Gives a Gymnasium env for an unbatched PyEnvironment.
+
+    LAST with discount 0 is a termination, and any other LAST a truncation.
+    """
+    from ._envs.as_gymnasium import GymnasiumEnv
+
+    return GymnasiumEnv(py_env, render_mode)
+
+
+def adapt(env: PyEnvironment, agent: str, *, bins: int | Sequence[int] | None = None) -> Any:
+    """Fits an env to a stock agent and its stock networks. Print the result to see what changed.
+
+    Args:
+        env: A PyEnvironment, batched or not.
+        agent: "dqn", "c51", "ppo", "reinforce", "sac", "td3" or "ddpg".
+        bins: For DQN and C51, how many evenly spaced values each continuous element takes.
+
+    Returns:
+        A PyEnvironment that also has `to_env_action`, `to_agent_action` and
+        `to_agent_observation`.
+    """
+    from ._agents.adapted import adapt_env
+
+    return adapt_env(env, agent, bins)

@@ -1,0 +1,1 @@
+"""One calling convention over every Gym generation, single and vector. No TensorFlow."""

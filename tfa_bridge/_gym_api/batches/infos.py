@@ -1,0 +1,62 @@
+"""Infos of a batch: a list with a dict for each lane, or Gymnasium's dict of columns.
+
+In a dict of columns, `"_key"` marks the lanes that have `"key"`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from ..._spaces import nest
+
+
+def lane_info(infos: Any, lane: int, size: int) -> dict[Any, Any]:
+    if not isinstance(infos, Mapping):
+        info = infos[lane] if nest.is_sequence(infos) and len(infos) == size else None
+        return dict(info) if isinstance(info, Mapping) else {}
+    info = {}
+    for key, column in infos.items():
+        present = infos.get(f"_{key}")
+        is_marker = isinstance(key, str) and key.startswith("_") and key[1:] in infos
+        if is_marker or (present is not None and not present[lane]):
+            continue
+        if isinstance(column, Mapping):
+            info[key] = lane_info(column, lane, size)
+        else:
+            info[key] = column[lane] if nest.is_sequence(column) and len(column) == size else column
+    return info
+
+
+def merge_infos(infos: Sequence[Any]) -> dict[Any, Any]:
+    """A dict of columns that keeps every key of every lane, and changes no value."""
+    found: dict[Any, dict[int, Any]] = {}
+    for lane, info in enumerate(infos):
+        for key, value in info.items() if isinstance(info, Mapping) else ():
+            found.setdefault(key, {})[lane] = value
+    merged: dict[Any, Any] = {}
+    for key, values in found.items():
+        merged[key] = _column(values, len(infos))
+        if f"_{key}" not in found:
+            merged[f"_{key}"] = np.zeros(len(infos), bool)
+            merged[f"_{key}"][list(values)] = True
+    return merged
+
+
+def _column(values: dict[int, Any], size: int) -> Any:
+    if all(isinstance(value, Mapping) for value in values.values()):
+        return merge_infos([values.get(lane) for lane in range(size)])
+    if all(isinstance(value, (Number, np.bool_, np.ndarray)) for value in values.values()):
+        arrays = [np.asarray(value) for value in values.values()]
+        if len({a.shape for a in arrays}) == 1 and all(a.dtype.kind in "biufc" for a in arrays):
+            stacked = np.array(arrays)
+            column = np.zeros((size, *stacked.shape[1:]), stacked.dtype)
+            column[list(values)] = stacked
+            return column
+    column = np.full(size, None, object)
+    for lane, value in values.items():
+        column[lane] = value
+    return column

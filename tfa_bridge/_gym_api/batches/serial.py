@@ -1,0 +1,90 @@
+"""Lanes stepped one after another, in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from ..._spaces import nest
+from ..._spaces.errors import SpaceError
+from ..encoded import Codecs
+from ..layers import innermost
+from ..options import warn_of_inner_limit
+from .base import Batch, Lanes, stack_frames
+from .infos import merge_infos
+from .lane import Lane, LanePlan, require_distinct, require_same_spaces
+
+
+class SerialLanes(Lanes):
+    def __init__(self, plan: LanePlan, size: int) -> None:
+        self.size = size
+        self._lanes: list[Lane] = []
+        by_base: dict[int, Lane] = {}
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for index in range(size):
+                lane = plan.build()
+                if twin := by_base.get(id(innermost(lane.env))):
+                    require_distinct(twin.env, lane.env)
+                by_base[id(innermost(lane.env))] = lane
+                self._lanes.append(lane)
+                require_same_spaces(self._lanes[0].codecs, lane.codecs, index)
+                lane.use(self._lanes[0].codecs)  # so that each warning comes once
+            on_failure.pop_all()
+        self.codecs = self._lanes[0].codecs
+        self.gym = [lane.env for lane in self._lanes]
+        warn_of_inner_limit(self.gym[0], plan.options.max_episode_steps)
+
+    def reset(self) -> Any:
+        observations = self._each(lambda lane, _: lane.start(), self._lanes)
+        return nest.stack(self.codecs.observation_structure, observations)
+
+    def step(self, actions: Any) -> Batch:
+        actions = self.codecs.actions.decode_each(actions, self.size)
+        return stack_steps(self.codecs, self._each(Lane.advance, actions))
+
+    def seed(self, seeds: list[int] | None) -> None:
+        self._each(Lane.seed, [None] * self.size if seeds is None else seeds)
+
+    def set_reset_options(self, options: Any) -> None:
+        for lane in self._lanes:
+            lane.resets.set_options(options)
+
+    def info(self) -> Any:
+        return merge_infos([lane.info for lane in self._lanes])
+
+    def render(self, mode: str) -> Any:
+        return stack_frames(self._each(Lane.render, [mode] * self.size))
+
+    def close(self) -> None:
+        with ExitStack() as closing:  # closes all, even if one raises
+            for lane in self._lanes:
+                closing.callback(lane.close)
+
+    def _each(self, method: Callable[[Lane, Any], Any], arguments: Sequence[Any]) -> list[Any]:
+        results: list[Any] = []
+        try:
+            for lane, argument in zip(self._lanes, arguments, strict=True):
+                results.append(method(lane, argument))
+        except SpaceError as error:
+            raise error.in_lane(len(results)) from None
+        except Exception as error:
+            if hasattr(error, "add_note"):  # Python 3.11
+                error.add_note(f"Raised in lane {len(results)} of the batch.")
+            raise
+        return results
+
+
+def stack_steps(codecs: Codecs, steps: list[tuple[int, Any, Any]]) -> Batch:
+    outcomes, rewards, observations = zip(*steps, strict=True)
+    structure = codecs.rewards.structure
+    return (
+        np.array(outcomes),
+        np.array(rewards, np.float32)
+        if codecs.rewards.is_scalar
+        else nest.stack(structure, rewards),
+        nest.stack(codecs.observation_structure, observations),
+    )

@@ -1,0 +1,116 @@
+"""What runs inside each of AsyncVectorEnv's processes.
+
+The lane resets itself and packs its own results, so to Gymnasium it is an env that never ends,
+with commands as actions and replies as observations. That gives both modes of `load_batch` the
+same values for every kind of space, and keeps tracebacks whole.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+import traceback
+import warnings
+from typing import Any, NamedTuple
+
+import cloudpickle
+import gymnasium
+
+from ..._spaces.custom import CONVERSIONS
+from ..._spaces.errors import BridgeWarning, SpaceError
+from ..copying import allow_legacy_pickling
+from ..options import warn_of_inner_limit
+from ..processes import dump_stacks_to
+from .lane import Lane, LanePlan, require_distinct
+
+
+class Failure(NamedTuple):
+    """The reply in place of (value, warnings)."""
+
+    error: SpaceError | None = None
+    traceback: str | None = None
+
+
+class _Bytes(gymnasium.Space[bytes]):
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bytes)
+
+
+class Worker(gymnasium.Env[bytes, bytes]):
+    observation_space = action_space = _Bytes()
+    _lane: Lane
+
+    def __init__(self) -> None:
+        self._warnings: list[str] = []
+
+    def step(self, action: bytes) -> tuple[bytes, float, bool, bool, dict[str, Any]]:
+        try:
+            command, argument = cloudpickle.loads(action)
+            value = getattr(self, f"_on_{command}")(argument)
+            reply = cloudpickle.dumps((value, self._warnings))
+        except SpaceError as error:
+            reply = cloudpickle.dumps(Failure(error=error))
+        except BaseException:
+            reply = cloudpickle.dumps(Failure(traceback=traceback.format_exc()))
+        self._warnings.clear()
+        return reply, 0.0, False, False, {}
+
+    def _on_prepare(self, stack_file: str) -> None:
+        # Ctrl-C reaches the whole process group; the parent decides what it ends.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        dump_stacks_to(stack_file)
+        show_others = warnings.showwarning
+
+        def show(message: Any, category: type[Warning], *rest: Any, **keywords: Any) -> None:
+            if category is BridgeWarning:
+                self._warnings.append(str(message))
+            else:
+                show_others(message, category, *rest, **keywords)
+
+        warnings.showwarning = show
+
+    def _on_build(self, order: tuple[LanePlan, dict[type, Any], bool]) -> Any:
+        plan, conversions, test_factory = order
+        CONVERSIONS.update(conversions)
+        self._lane = plan.build()
+        if test_factory:
+            spare = plan.factory()
+            try:
+                require_distinct(spare, self._lane.env)
+            except ValueError as error:
+                return error
+            getattr(spare, "close", lambda: None)()
+        warn_of_inner_limit(self._lane.env, plan.options.max_episode_steps)
+        allow_legacy_pickling()
+        return self._lane.codecs
+
+    def _on_start(self, _: None) -> Any:
+        return self._lane.start()
+
+    def _on_advance(self, action: Any) -> Any:
+        return self._lane.advance(action)
+
+    def _on_seed(self, seed: int | None) -> None:
+        self._lane.seed(seed)
+
+    def _on_options(self, options: Any) -> None:
+        self._lane.resets.set_options(options)
+
+    def _on_info(self, _: None) -> Any:
+        return self._lane.info
+
+    def _on_render(self, mode: str) -> Any:
+        return self._lane.render(mode)
+
+    def _on_close(self, _: None) -> None:
+        self._lane.close()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    if parent is not None:
+        parent.join()
+        os._exit(1)

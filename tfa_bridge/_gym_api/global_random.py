@@ -1,0 +1,36 @@
+"""Running code that draws from `random` or `np.random`, unseen by the rest of the program."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+
+def seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+def get_globals() -> tuple[Any, Any]:
+    return random.getstate(), np.random.get_state()
+
+
+def set_globals(state: tuple[Any, Any]) -> None:
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+
+
+@contextmanager
+def borrowed_globals(seed: int | None) -> Iterator[None]:
+    """Seeds the global generators for the block, and then puts them back as they were."""
+    state = get_globals()
+    try:
+        if seed is not None:
+            seed_globals(seed)
+        yield
+    finally:
+        set_globals(state)

@@ -1,0 +1,25 @@
+"""Learning why a child process died or hangs."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+from contextlib import suppress
+
+STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
+
+
+def dump_stacks_to(path: str | os.PathLike[str]) -> None:
+    """In the child: writes its stack there on a fatal error, and on `STACK_SIGNAL`."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT)
+    faulthandler.enable(descriptor, all_threads=False)
+    if STACK_SIGNAL is not None:
+        faulthandler.register(STACK_SIGNAL, descriptor, all_threads=False)
+
+
+def describe_exit(code: int | None) -> str:
+    if code is not None and code < 0:
+        with suppress(ValueError):
+            return f"signal {signal.Signals(-code).name}"
+    return f"exit code {code}"

@@ -1,0 +1,139 @@
+"""Envs by id, from Gymnasium's registry or legacy Gym's."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+import importlib
+import importlib.util
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from .._spaces.errors import show
+from .layers import innermost
+from .options import step_limit
+from .rendering import declared_modes, without_display
+
+GYMNASIUM_FIRST = ("gymnasium", "gym")
+GYM_FIRST = ("gym", "gymnasium")
+
+
+class UnknownEnvError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Makes a registered env, in any process: it carries the registry's entry with it."""
+
+    spec: Any
+    keywords: Mapping[str, Any]
+    limit: int
+    limit_inside: bool
+
+    def __call__(self) -> Any:
+        spec = copy.copy(self.spec)
+        spec.max_episode_steps = self.limit if self.limit_inside and self.limit else None
+        # The bridge does both jobs itself, for every generation of the API.
+        spec.order_enforce, spec.disable_env_checker = False, True
+        env = self._make_ready_to_render(spec)
+        if env is None:
+            env = spec.make(**self.keywords)
+        with suppress(AttributeError):
+            env.unwrapped.spec.max_episode_steps = self.limit or None
+        return env
+
+    def _make_ready_to_render(self, spec: Any) -> Any:
+        """The env, set up for frames but with rendering off: left on, it slows some envs."""
+        if "render_mode" in {**spec.kwargs, **self.keywords}:
+            return None
+        try:
+            creator = spec.entry_point
+            if isinstance(creator, str):
+                module, name = creator.split(":")
+                creator = getattr(importlib.import_module(module), name)
+            if not hasattr(creator, "render_mode") or "rgb_array" not in (
+                declared_modes(creator) or ()
+            ):
+                return None
+            with without_display():
+                env = spec.make(**self.keywords, render_mode="rgb_array")
+        except Exception:
+            return None  # a fault that has nothing to do with rendering is raised by the retry
+        with suppress(AttributeError):
+            innermost(env).render_mode = None
+        return env
+
+
+def find_recipe(
+    env_id: str,
+    keywords: Mapping[str, Any] | None = None,
+    max_episode_steps: Any = None,
+    *,
+    libraries: tuple[str, ...] = GYMNASIUM_FIRST,
+    keep_registered_limit: bool = False,
+) -> Recipe:
+    """With `keep_registered_limit`, a limit that is not replaced stays inside the env."""
+    spec, keywords = _find_spec(env_id, libraries), dict(keywords or {})
+    registered = spec.max_episode_steps
+    if type(spec).__module__.startswith("gymnasium"):
+        registered = keywords.pop("max_episode_steps", registered)  # an argument of its `make`
+    if max_episode_steps is None:
+        return Recipe(spec, keywords, step_limit(registered), keep_registered_limit)
+    return Recipe(spec, keywords, step_limit(max_episode_steps), False)
+
+
+def _find_spec(env_id: str, libraries: tuple[str, ...]) -> Any:
+    if not isinstance(env_id, str):
+        raise TypeError(
+            f"Expected an env id such as 'CartPole-v1', found {show(env_id)}. "
+            "Pass an env that is already made to tfa_bridge.wrap_env."
+        )
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise UnknownEnvError(
+                f"{env_id!r}: cannot import {module!r} ({error}). Install it, or put its folder "
+                "on PYTHONPATH."
+            ) from error
+    known: dict[str, Any] = {}
+    for library in libraries:
+        specs = _registered(library)
+        if name in specs:
+            return specs[name]
+        versions = {_version(other): other for other in specs if _stem(other) == name}
+        if versions:
+            return specs[versions[max(versions)]]
+        known.update(specs)
+    raise UnknownEnvError(_unknown_message(name, list(known)))
+
+
+def _registered(library: str) -> dict[str, Any]:
+    if importlib.util.find_spec(library) is None:
+        return {}
+    registry = importlib.import_module(f"{library}.envs").registry
+    return {s.id: s for s in (registry.values() if isinstance(registry, dict) else registry.all())}
+
+
+def _stem(env_id: str) -> str:
+    return re.sub(r"-v\d+$", "", env_id)
+
+
+def _version(env_id: str) -> int:
+    return int(env_id.rpartition("-v")[2])
+
+
+def _unknown_message(name: str, known: list[str]) -> str:
+    by_lower_case = {other.lower(): other for other in known}
+    near = [other for other in known if _stem(other).lower() == _stem(name).lower()]
+    near += [by_lower_case[o] for o in difflib.get_close_matches(name.lower(), by_lower_case, 5)]
+    matches = f" Near matches: {', '.join(list(dict.fromkeys(near))[:5])}." if near else ""
+    return (
+        f"No env {name!r} is registered in Gymnasium or Gym.{matches} If a package registers it, "
+        f"import that package first, or name it in the id: 'its_module:{name}'."
+    )

@@ -1,0 +1,95 @@
+"""Frames under either convention: `render(mode)`, or a `render_mode` fixed beforehand."""
+
+from __future__ import annotations
+
+import ctypes.util
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+from .layers import find_attribute, innermost, takes
+
+
+def declared_modes(env: Any) -> list[str] | None:
+    metadata = find_attribute(env, "metadata", None)
+    if not isinstance(metadata, Mapping):
+        return None
+    modes = metadata.get("render_modes") or metadata.get("render.modes")
+    return [modes] if isinstance(modes, str) else list(modes) if modes else None
+
+
+def takes_mode(env: Any) -> bool:
+    is_old = not hasattr(innermost(env), "render_mode")
+    return takes(env, "render", "mode", named=not is_old)
+
+
+def render(env: Any, mode: str, keywords: Mapping[str, Any] | None = None) -> Any:
+    keywords = keywords or {}
+    if not hasattr(env, "render"):
+        raise NotImplementedError(f"{type(env).__name__} has no render method. Give it one.")
+    with nullcontext() if mode == "human" else without_display():
+        if takes_mode(env):
+            return env.render(mode, **keywords)
+        if refused := [name for name in keywords if not takes(env, "render", name)]:
+            raise TypeError(
+                f"render_kwargs: this env's render() does not take {refused}. Gymnasium envs take "
+                "such settings when they are made: pass them as gym_kwargs."
+            )
+        if find_attribute(env, "render_mode", mode) == mode:
+            return env.render(**keywords)
+        return _render_switched(env, mode, keywords)
+
+
+def _render_switched(env: Any, mode: str, keywords: Mapping[str, Any]) -> Any:
+    base, modes = innermost(env), declared_modes(env)
+    name = type(base).__name__
+    if modes is not None and mode not in modes:
+        raise NotImplementedError(f"render: {name} has the modes {modes}, not {mode!r}.")
+    cure = (
+        f"render: {name} was made without render_mode={mode!r} and gave no frame. Make it with "
+        f"that mode, for instance load(id, gym_kwargs={{'render_mode': {mode!r}}})."
+    )
+    try:
+        with _render_mode(base, mode):
+            frame = env.render(**keywords)
+    except (AttributeError, AssertionError) as error:
+        raise RuntimeError(cure) from error
+    if frame is None and mode != "human":
+        raise RuntimeError(cure)
+    return frame
+
+
+@contextmanager
+def _render_mode(env: Any, mode: str) -> Iterator[None]:
+    previous = env.render_mode
+    env.render_mode = mode
+    try:
+        yield
+    finally:
+        env.render_mode = previous
+
+
+@contextmanager
+def without_display() -> Iterator[None]:
+    """Points SDL and MuJoCo at off-screen drivers, where there is no screen and no choice made."""
+    drivers = {}
+    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
+        drivers = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+        if "mujoco" in sys.modules and (backend := _offscreen_opengl()):
+            drivers["MUJOCO_GL"] = backend
+    drivers = {name: value for name, value in drivers.items() if name not in os.environ}
+    os.environ.update(drivers)
+    try:
+        yield
+    finally:
+        for name in drivers:
+            os.environ.pop(name, None)
+
+
+@cache
+def _offscreen_opengl() -> str | None:
+    backends = (("egl", "EGL"), ("osmesa", "OSMesa"))
+    return next((name for name, library in backends if ctypes.util.find_library(library)), None)

@@ -1,0 +1,1 @@
+"""One sampler for arrays (NumPy only), and one for tensors."""

@@ -1,0 +1,173 @@
+"""Spaces whose value is one array: Box, Discrete, MultiDiscrete and MultiBinary."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from .casting import as_numbers, cast
+from .codec import Codec, Visitor, batch_shape_error
+from .errors import SpaceError, at_index, first_index, warn
+from .leaf import Leaf
+
+
+class ArrayCodec(Codec):
+    def __init__(self, leaf: Leaf, space_dtype: Any = None, *, keep_dtype: bool = False) -> None:
+        self.path = leaf.path
+        self.structure = self.leaf = leaf
+        self._shape = leaf.shape
+        self._dtype = leaf.dtype
+        self._space_dtype = leaf.dtype if space_dtype is None else np.dtype(space_dtype)
+        self._numeric = leaf.is_numeric
+        self._keep_dtype = keep_dtype
+        self._warned = False
+
+    def encode(self, value: Any) -> ndarray:
+        if type(value) is ndarray and value.dtype == self._dtype and value.shape == self._shape:
+            return value.copy()
+        return self._to_spec(value, self._shape)
+
+    def encode_batch(self, batch: Any, size: int) -> ndarray:
+        if type(batch) is ndarray and batch.dtype == object and batch.ndim == 1 and self._numeric:
+            batch = list(batch)
+        return self._to_spec(batch, (size, *self._shape))
+
+    def decode(self, arrays: Any) -> Any:
+        array = self._as_array(arrays)
+        if array.shape != self._shape:
+            if array.shape != (1, *self._shape) and not array.size == self.leaf.size == 1:
+                raise self._action_shape_error(array.shape)
+            array = array.reshape(self._shape)
+        return self._to_space(array)
+
+    def decode_batch(self, arrays: Any, size: int) -> ndarray:
+        array = self._as_array(arrays)
+        shape = (size, *self._shape)
+        if array.shape != shape:
+            if self.leaf.size != 1 or array.shape not in ((size,), (size, 1)):
+                raise batch_shape_error(self.leaf, array.shape, size)
+            array = array.reshape(shape)
+        return self._to_space(array)
+
+    def decode_each(self, arrays: Any, size: int) -> list[Any]:
+        batch = self.decode_batch(arrays, size)
+        return list(batch) if self._shape else [batch[i, ...] for i in range(size)]
+
+    def may_be_pair(self, outer: tuple[int, ...]) -> bool:
+        return False
+
+    def _walk(self, value: Any, visitor: Visitor, outer: tuple[int, ...]) -> None:
+        visitor.array(self.leaf, self._space_dtype, value, outer)
+
+    def _as_array(self, value: Any) -> ndarray:
+        return as_numbers(value, self.path) if self._numeric else np.asarray(value, self._dtype)
+
+    def _to_spec(self, value: Any, shape: tuple[int, ...]) -> ndarray:
+        array = self._as_array(value)
+        if array.shape != shape:
+            raise shape_error(self.leaf, shape, array.shape)
+        if self._keep_dtype:
+            return array.copy()
+        result, spoilt = cast(array, self._dtype)
+        if spoilt is not None and not self._warned:
+            self._warned = True
+            index = first_index(spoilt)
+            warn(
+                f"{self.path}: the cast to {self._dtype} changed {array[index]!s}"
+                f"{at_index(index)} into {result[index]!s}. Declare a dtype that holds the env's "
+                "values. Later changes to this leaf are not reported."
+            )
+        return result
+
+    def _to_space(self, array: ndarray) -> ndarray:
+        result, spoilt = cast(array, self._space_dtype)
+        if spoilt is not None:
+            index = first_index(spoilt)
+            whole = "a whole number" if self._space_dtype.kind in "iub" else "a number"
+            expected = f"{whole} that fits {self._space_dtype}"
+            found = f"{array[index]!s}{at_index(index)}"
+            cure = "Give actions that match action_spec(); tfa_bridge.adapt fits an agent to it."
+            raise SpaceError("dtype", self.path, expected, found, cure)
+        return result
+
+    def _action_shape_error(self, found: tuple[int, ...]) -> SpaceError:
+        cure = "Give an action of the shape in action_spec()."
+        if found and found[1:] == self._shape:
+            cure = (
+                f"It looks like a batch of {found[0]}, but this env is not batched: give one "
+                "action, or make a batch with tfa_bridge.load_batch."
+            )
+        return SpaceError("shape", self.path, f"shape {self._shape}", f"shape {found}", cure)
+
+
+class NarrowedBoxCodec(ArrayCodec):
+    """A float Box whose spec has a narrower dtype, so that the spec's bounds are rounded."""
+
+    def __init__(self, leaf: Leaf, low: ndarray, high: ndarray, *, keep_dtype: bool) -> None:
+        super().__init__(leaf, low.dtype, keep_dtype=keep_dtype)
+        self._space_bounds = low, high
+
+    def _to_space(self, array: ndarray) -> ndarray:
+        # An action on a rounded bound must not land just outside the true one.
+        in_spec = (array >= self.leaf.low) & (array <= self.leaf.high)
+        result = super()._to_space(array)
+        return np.where(in_spec, np.clip(result, *self._space_bounds), result)
+
+
+class DiscreteCodec(ArrayCodec):
+    """Gives the env hashable scalars, since envs use them as keys."""
+
+    def __init__(self, leaf: Leaf, space_dtype: Any = None, *, keep_dtype: bool = False) -> None:
+        super().__init__(leaf, space_dtype, keep_dtype=keep_dtype)
+        self._low, self._high = int(leaf.low), int(leaf.high)
+        self._takes_int = self._space_dtype == np.int64
+        self._warned_of_range = False
+
+    def encode(self, value: Any) -> ndarray:
+        if type(value) in _INTEGERS and self._low <= value <= self._high and not self._keep_dtype:
+            return np.array(value, self._dtype)
+        return self._to_spec(value, ())
+
+    def decode(self, arrays: Any) -> Any:
+        kind = type(arrays)
+        value = arrays.tolist() if kind is ndarray or kind in _NUMPY_INTEGERS else arrays
+        if type(value) is int and self._low <= value <= self._high and self._takes_int:
+            return value
+        return self._scalars(super().decode(arrays).reshape(1))[0]
+
+    def decode_each(self, arrays: Any, size: int) -> list[Any]:
+        return self._scalars(self.decode_batch(arrays, size))
+
+    def _scalars(self, array: ndarray) -> list[Any]:
+        values: list[Any] = array.tolist()
+        if values and not self._warned_of_range:
+            for value in (min(values), max(values)):
+                if not self._low <= value <= self._high:
+                    self._warned_of_range = True
+                    warn(
+                        f"{self.path}: expected a value in [{self._low}, {self._high}], found "
+                        f"{value}; the env gets it as it is. tfa_bridge.adapt keeps an agent "
+                        "inside the space."
+                    )
+                    break
+        return values if self._takes_int else list(array)
+
+
+_NUMPY_INTEGERS = frozenset({np.int64, np.int32})
+_INTEGERS = _NUMPY_INTEGERS | {int}
+
+
+def shape_error(leaf: Leaf, expected: tuple[int, ...], found: tuple[int, ...]) -> SpaceError:
+    cure = "Return the declared shape, or declare the shape that is returned."
+    if [size for size in found if size != 1] == [size for size in expected if size != 1]:
+        cure = f"Only axes of length 1 differ: reshape the value to {expected}."
+    elif leaf.kind == "category" and not leaf.shape and found[:-1] == expected:
+        cure = (
+            "Discrete holds one integer. Declare a mask or a one-hot vector as "
+            f"MultiBinary({found[-1]})."
+        )
+    elif sorted(found) == sorted(expected):
+        cure = "The axes are in another order: transpose the value, or declare this order."
+    return SpaceError("shape", leaf.path, f"shape {expected}", f"shape {found}", cure)

@@ -1,0 +1,116 @@
+"""Dict and Tuple spaces."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import nest
+from .arrays import ArrayCodec, DiscreteCodec
+from .codec import Codec, Visitor
+from .leaf import Leaf, child_path
+
+
+class DictCodec(Codec):
+    def __init__(self, path: str, parts: Mapping[Any, Codec], form: Any = None) -> None:
+        """`form` is a mapping of the type that the env expects."""
+        self.path = path
+        self.structure = OrderedDict((key, part.structure) for key, part in parts.items())
+        self._parts = dict(parts)
+        self._form: Any = OrderedDict if isinstance(form, OrderedDict) else dict
+
+    def encode(self, value: Any) -> Any:
+        parts = self._parts
+        if not isinstance(value, dict) or value.keys() != parts.keys():
+            nest.require_keys(parts, value, self.path)
+        arrays: OrderedDict[Any, Any] = OrderedDict()
+        for key, part in parts.items():
+            arrays[key] = part.encode(value[key])
+        return arrays
+
+    def decode(self, arrays: Any) -> Any:
+        return self._form((key, part.decode(value)) for key, part, value in self._match(arrays))
+
+    def encode_batch(self, batch: Any, size: int) -> Any:
+        if nest.is_sequence(batch):  # some VecEnvs give one dict for each lane
+            return super().encode_batch(batch, size)
+        parts = self._match(batch)
+        return OrderedDict((key, part.encode_batch(value, size)) for key, part, value in parts)
+
+    def decode_batch(self, arrays: Any, size: int) -> Any:
+        parts = self._match(arrays)
+        return self._form((key, part.decode_batch(value, size)) for key, part, value in parts)
+
+    def decode_each(self, arrays: Any, size: int) -> list[Any]:
+        columns = [(key, part.decode_each(value, size)) for key, part, value in self._match(arrays)]
+        return [self._form((key, column[i]) for key, column in columns) for i in range(size)]
+
+    def batch_size(self, batch: Any) -> int:
+        return max((part.batch_size(value) for _, part, value in self._match(batch)), default=0)
+
+    def may_be_pair(self, outer: tuple[int, ...]) -> bool:
+        return bool(outer)
+
+    def _walk(self, value: Any, visitor: Visitor, outer: tuple[int, ...]) -> None:
+        if outer and nest.is_sequence(value):
+            super()._walk(value, visitor, outer)
+            return
+        if not isinstance(value, dict) or value.keys() != self._parts.keys():
+            for error in nest.key_errors(self._parts, value, self.path):
+                visitor.fault(error)
+            if not isinstance(value, Mapping):
+                return
+        for key, part in self._parts.items():
+            if key in value:
+                part.walk(value[key], visitor, outer)
+
+    def _match(self, value: Any) -> list[tuple[Any, Codec, Any]]:
+        nest.require_keys(self._parts, value, self.path)
+        return [(key, part, value[key]) for key, part in self._parts.items()]
+
+
+class TupleCodec(Codec):
+    def __init__(self, path: str, parts: Sequence[Codec]) -> None:
+        self.path = path
+        self.structure = tuple(part.structure for part in parts)
+        self._parts = tuple(parts)
+
+    def encode(self, value: Any) -> Any:
+        return tuple([part.encode(item) for part, item in self._match(value)])
+
+    def decode(self, arrays: Any) -> Any:
+        return tuple([part.decode(item) for part, item in self._match(arrays)])
+
+    def encode_batch(self, batch: Any, size: int) -> Any:
+        return tuple(part.encode_batch(item, size) for part, item in self._match(batch))
+
+    def decode_batch(self, arrays: Any, size: int) -> Any:
+        return tuple(part.decode_batch(item, size) for part, item in self._match(arrays))
+
+    def decode_each(self, arrays: Any, size: int) -> list[Any]:
+        columns = [part.decode_each(item, size) for part, item in self._match(arrays)]
+        return [tuple(column[i] for column in columns) for i in range(size)]
+
+    def batch_size(self, batch: Any) -> int:
+        return max((part.batch_size(item) for part, item in self._match(batch)), default=0)
+
+    def _walk(self, value: Any, visitor: Visitor, outer: tuple[int, ...]) -> None:
+        for part, item in self._match(value):
+            part.walk(item, visitor, outer)
+
+    def _match(self, value: Any) -> zip[tuple[Codec, Any]]:
+        nest.require_length(len(self._parts), value, self.path)
+        return zip(self._parts, value, strict=True)
+
+
+def codec_of_leaves(structure: Any, path: str) -> Codec:
+    """The codec for values that are already a nest of arrays."""
+    if isinstance(structure, Leaf):
+        is_index = structure.kind == "category" and not structure.shape
+        return DiscreteCodec(structure) if is_index else ArrayCodec(structure)
+    if isinstance(structure, Mapping):
+        parts = {key: codec_of_leaves(structure[key], child_path(path, key)) for key in structure}
+        return DictCodec(path, parts)
+    paths = (child_path(path, f"tuple_{i}") for i in range(len(structure)))
+    return TupleCodec(path, list(map(codec_of_leaves, structure, paths)))

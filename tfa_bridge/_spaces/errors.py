@@ -1,0 +1,81 @@
+"""How a value that does not fit its space is reported."""
+
+from __future__ import annotations
+
+import reprlib
+import warnings
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+Fault = Literal["shape", "structure", "dtype", "bounds", "space"]
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 60
+_short.maxlevel = 2
+
+
+class BridgeWarning(UserWarning):
+    """Something went through that the user should know about. Its text starts "place: "."""
+
+
+class SpaceError(ValueError):
+    """A mismatch, with its parts kept apart so that the checker can file it."""
+
+    lane: int | None = None
+
+    def __init__(self, fault: Fault, path: str, expected: str, found: str, cure: str) -> None:
+        super().__init__(fault, path, expected, found, cure)
+        self.fault = fault
+        self.path = path
+        self.expected = expected
+        self.found = found
+        self.cure = cure
+
+    @property
+    def mismatch(self) -> str:
+        return f"expected {self.expected}, found {self.found}"
+
+    def in_lane(self, lane: int) -> SpaceError:
+        path = f"lane {lane}, {self.path}"
+        error = SpaceError(self.fault, path, self.expected, self.found, self.cure)
+        error.lane = lane
+        return error
+
+    def __str__(self) -> str:
+        return f"{self.path or 'the space'}: {self.mismatch}. {self.cure}"
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, BridgeWarning, stacklevel=3)
+
+
+def show(value: Any) -> str:
+    """Names a value in a few words, however large it is."""
+    if value is None:
+        return "None"
+    if isinstance(value, np.ndarray):
+        return f"an array of shape {value.shape} and dtype {value.dtype}"
+    if isinstance(value, np.generic):
+        return f"{type(value).__name__} {_short.repr(value.item())}"
+    if isinstance(value, (tuple, list)):
+        return f"a {type(value).__name__} of {len(value)}"
+    if isinstance(value, (str, bytes, int, float, complex, dict, set)):
+        return f"{type(value).__name__} {_short.repr(value)}"
+    return f"an object of type {type(value).__name__}"
+
+
+def show_some(items: Iterable[Any], most: int = 6) -> str:
+    shown = [_short.repr(item) for item in items]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def first_index(mask: Any) -> tuple[int, ...]:
+    """The index of the first true element."""
+    return tuple(int(i) for i in np.unravel_index(np.argmax(mask), np.shape(mask)))
+
+
+def at_index(index: tuple[int, ...]) -> str:
+    return f" at index {list(index)}" if index else ""

@@ -1,0 +1,106 @@
+"""One array of a space: where it sits, and what it may hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from .errors import SpaceError, at_index, first_index
+
+# A "category" has no order (Discrete), a "flag" is 0 or 1, a "character" is part of a string.
+Kind = Literal["number", "category", "flag", "character"]
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    low: np.ndarray  # both of the leaf's shape and dtype, and inclusive
+    high: np.ndarray
+    kind: Kind = "number"
+    bounded: bool = True  # False where the spec is a plain ArraySpec
+
+    @classmethod
+    def of(
+        cls, path: str, shape: Any, dtype: Any, low: Any, high: Any, kind: Kind = "number"
+    ) -> Leaf:
+        shape = tuple(int(size) for size in shape)
+        low, high = (np.broadcast_to(np.array(bound, dtype), shape) for bound in (low, high))
+        return cls(path, shape, np.dtype(dtype), low, high, kind)
+
+    @classmethod
+    def unbounded(cls, path: str, shape: Any, dtype: Any) -> Leaf:
+        return replace(cls.of(path, shape, dtype, *widest_bounds(np.dtype(dtype))), bounded=False)
+
+    @classmethod
+    def of_spec(cls, path: str, spec: Any) -> Leaf:
+        """Reads a TF-Agents array or tensor spec."""
+        dtype = getattr(spec.dtype, "as_numpy_dtype", spec.dtype)
+        if hasattr(spec, "minimum"):
+            return cls.of(path, spec.shape, dtype, spec.minimum, spec.maximum)
+        return cls.unbounded(path, spec.shape, dtype)
+
+    @property
+    def size(self) -> int:
+        return self.low.size
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.dtype.kind in "iub"
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind not in "OSUc"
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all elements share one pair of bounds."""
+        return all((bound == bound.flat[:1]).all() for bound in (self.low, self.high))
+
+    def counts(self) -> list[int]:
+        """How many values each element of a discrete leaf has, safe from overflow."""
+        bounds = zip(self.low.ravel().tolist(), self.high.ravel().tolist(), strict=True)
+        return [high - low + 1 for low, high in bounds]
+
+    def filler(self, outer: tuple[int, ...] = ()) -> np.ndarray:
+        """The value nearest to zero that the bounds allow; what padding is made of."""
+        filler = np.zeros(outer + self.shape, self.dtype)
+        return np.clip(filler, self.low, self.high, out=filler) if self.is_numeric else filler
+
+    def repeated(self, times: int) -> Leaf:
+        shape = (times, *self.shape)
+        low, high = (np.broadcast_to(bound, shape) for bound in (self.low, self.high))
+        return replace(self, shape=shape, low=low, high=high)
+
+    def bounds_error(self, array: np.ndarray, outside: Any, cure: str) -> SpaceError:
+        """Describes the first element that `outside` marks; `array` may have outer axes."""
+        index = first_index(outside)
+        own = index[len(index) - len(self.shape) :]
+        count = int(np.sum(outside))
+        others = f" (and {count - 1} more)" if count > 1 else ""
+        expected = f"a value in [{self.low[own]!s}, {self.high[own]!s}]"
+        found = f"{array[index]!s}{at_index(index)}{others}"
+        return SpaceError("bounds", self.path, expected, found, cure)
+
+
+def widest_bounds(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    if dtype.kind in "fV":  # "V" is bfloat16
+        return -np.inf, np.inf
+    return 0, 1
+
+
+def largest_float(dtype: np.dtype[Any]) -> float:
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).max)
+    import ml_dtypes  # comes with TensorFlow, the only source of such dtypes
+
+    return float(ml_dtypes.finfo(dtype).max)
+
+
+def child_path(path: str, key: Any) -> str:
+    return f"{path}/{key}" if path else str(key)

@@ -1,0 +1,152 @@
+"""Nests of dicts and tuples. Values are matched to a structure by key, never by position."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .errors import SpaceError, show, show_some
+from .leaf import Leaf, child_path
+
+
+def ordered_keys(mapping: Mapping[Any, Any]) -> list[Any]:
+    """Keys in `tf.nest`'s order, which is sorted."""
+    try:
+        return sorted(mapping)
+    except TypeError:
+        return list(mapping)
+
+
+def rebuild(like: Any, items: Any) -> Any:
+    """A container of the same type as `like`: from a dict for a mapping, else from a list."""
+    if isinstance(like, Mapping):
+        kind: Any = dict if isinstance(like, defaultdict) else type(like)
+        return kind({key: items[key] for key in like})
+    return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
+
+
+def leaves(structure: Any) -> list[Any]:
+    if isinstance(structure, Mapping):
+        return [leaf for key in ordered_keys(structure) for leaf in leaves(structure[key])]
+    if isinstance(structure, (tuple, list)):
+        return [leaf for child in structure for leaf in leaves(child)]
+    return [structure]
+
+
+def pack(structure: Any, flat: Iterable[Any]) -> Any:
+    """The inverse of `leaves` and `flatten`."""
+    return _pack(structure, iter(flat))
+
+
+def _pack(structure: Any, flat: Iterator[Any]) -> Any:
+    if type(structure) is Leaf:
+        return next(flat)
+    if isinstance(structure, Mapping):
+        items = {key: _pack(structure[key], flat) for key in ordered_keys(structure)}
+        return rebuild(structure, items)
+    if isinstance(structure, (tuple, list)):
+        return rebuild(structure, [_pack(child, flat) for child in structure])
+    return next(flat)
+
+
+def map_leaves(function: Callable[[Any], Any], structure: Any) -> Any:
+    return pack(structure, map(function, leaves(structure)))
+
+
+def flatten(structure: Any, value: Any, path: str) -> list[Any]:
+    """The parts of `value` that stand where `structure` has leaves."""
+    if type(structure) is Leaf:
+        return [value]
+    if isinstance(structure, Mapping):
+        require_keys(structure, value, path)
+        children = [(key, structure[key], value[key]) for key in ordered_keys(structure)]
+    else:
+        require_length(len(structure), value, path)
+        children = list(zip(_names(structure), structure, value, strict=True))
+    flat = []
+    for key, child, part in children:
+        flat += [part] if type(child) is Leaf else flatten(child, part, child_path(path, key))
+    return flat
+
+
+def _names(items: Sequence[Any]) -> Sequence[str]:
+    return getattr(items, "_fields", None) or [f"tuple_{i}" for i in range(len(items))]
+
+
+def stack(structure: Any, items: Sequence[Any]) -> Any:
+    """One nest with a new first axis, from nests that are known to match `structure`."""
+    if type(structure) is Leaf:
+        return np.array(items) if items else structure.filler((0,))
+    if isinstance(structure, Mapping):
+        columns = {key: stack(structure[key], [item[key] for item in items]) for key in structure}
+        return rebuild(structure, columns)
+    children = enumerate(structure)
+    return rebuild(structure, [stack(child, [item[i] for item in items]) for i, child in children])
+
+
+def key_errors(expected: Mapping[Any, Any], value: Any, path: str) -> list[SpaceError]:
+    if not isinstance(value, Mapping):
+        wanted = f"a dict with the keys {show_some(expected)}"
+        return [SpaceError("structure", path, wanted, show(value), "Use a dict with those keys.")]
+    errors = []
+    for key in expected:
+        if key not in value:
+            found = f"only {show_some(value)}" if value else "an empty dict"
+            cure = "Give every declared key every time, or take this one out of the space."
+            errors.append(
+                SpaceError("structure", child_path(path, key), f"the key {key!r}", found, cure)
+            )
+    extra = [key for key in value if key not in expected]
+    if extra:
+        wanted = f"only the keys {show_some(expected)}"
+        found = f"the extra key {show_some(extra)}"
+        cure = "Declare the key in the space, or move it to the info."
+        errors.append(SpaceError("structure", child_path(path, extra[0]), wanted, found, cure))
+    return errors
+
+
+def require_keys(expected: Mapping[Any, Any], value: Any, path: str) -> None:
+    if not isinstance(value, Mapping) or value.keys() != expected.keys():
+        for error in key_errors(expected, value, path):
+            raise error
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def require_length(length: int, value: Any, path: str) -> None:
+    if not is_sequence(value) or len(value) != length:
+        cure = "Give one item for each part of the space."
+        raise SpaceError("structure", path, f"a tuple of {length}", show(value), cure)
+
+
+def require_same_containers(structure: Any, value: Any, path: str) -> None:
+    """`tf.nest` tells a list from a tuple. `value` must already have passed `flatten`."""
+    if isinstance(structure, Mapping):
+        for key, child in structure.items():
+            require_same_containers(child, value[key], child_path(path, key))
+    elif isinstance(structure, (tuple, list)):
+        name = type(structure).__name__
+        if type(value).__name__ != name:
+            cure = "Use the same kind of container as the spec."
+            raise SpaceError("structure", path, f"a {name}", show(value), cure)
+        for key, child, part in zip(_names(structure), structure, value, strict=True):
+            require_same_containers(child, part, child_path(path, key))
+
+
+def describe_specs(specs: Any, path: str) -> Any:
+    """The nest of leaves for a nest of TF-Agents specs, in the same containers."""
+    if isinstance(specs, Mapping):
+        children = {key: describe_specs(specs[key], child_path(path, key)) for key in specs}
+        return rebuild(specs, children)
+    if isinstance(specs, (tuple, list)):
+        named = zip(_names(specs), specs, strict=True)
+        return rebuild(specs, [describe_specs(spec, child_path(path, key)) for key, spec in named])
+    if not (hasattr(specs, "shape") and hasattr(specs, "dtype")):
+        cure = "Describe it with an ArraySpec or a BoundedArraySpec."
+        raise SpaceError("space", path, "a spec", show(specs), cure)
+    return Leaf.of_spec(path, specs)

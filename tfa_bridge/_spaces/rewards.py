@@ -1,0 +1,77 @@
+"""Rewards: one float32, or float32 arrays where the env has a `reward_space`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from . import nest
+from .casting import as_numbers, cast
+from .describe import SpaceOptions, describe
+from .errors import SpaceError, at_index, first_index, warn
+from .leaf import Leaf
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Rewards:
+    def __init__(self, reward_space: Any = None) -> None:
+        self.is_scalar = reward_space is None
+        self._warned = False
+        self.structure: Any = Leaf.unbounded("reward", (), _FLOAT32)
+        if reward_space is not None:
+            # Unbounded, since the zero reward of a FIRST step may lie outside the space.
+            self.structure = nest.map_leaves(
+                lambda leaf: Leaf.unbounded(leaf.path, leaf.shape, _FLOAT32),
+                describe(reward_space, "reward", SpaceOptions()).structure,
+            )
+
+    def zero(self, outer: tuple[int, ...] = ()) -> Any:
+        return nest.map_leaves(lambda leaf: np.zeros(outer + leaf.shape, _FLOAT32), self.structure)
+
+    def encode(self, reward: Any, outer: tuple[int, ...] = (), ignored: Any = None) -> Any:
+        """Fresh float32 arrays, with zero in the lanes that `ignored` marks."""
+        if self.is_scalar:
+            return self._encode_leaf(self.structure, reward, outer, ignored)
+        parts = zip(
+            nest.leaves(self.structure), nest.flatten(self.structure, reward, "reward"), strict=True
+        )
+        arrays = [self._encode_leaf(leaf, part, outer, ignored) for leaf, part in parts]
+        return nest.pack(self.structure, arrays)
+
+    def _encode_leaf(self, leaf: Leaf, value: Any, outer: tuple[int, ...], ignored: Any) -> Any:
+        array = reward_array(leaf, value, outer)
+        result, _ = cast(array, _FLOAT32)
+        if ignored is not None:
+            result[ignored] = 0
+        finite = np.isfinite(result)
+        if np.count_nonzero(finite) != result.size:
+            if np.isnan(result).any():
+                found = f"NaN{at_index(first_index(np.isnan(result)))}"
+                cure = "Look for a 0/0 or the log of a negative number; check_env can replay it."
+                raise SpaceError("bounds", leaf.path, "a number", found, cure)
+            if not self._warned:
+                self._warned = True
+                warn(
+                    f"{leaf.path}: {array[first_index(~finite)]!s} is infinite as a float32, "
+                    "which makes losses NaN. Return a finite reward."
+                )
+        return result
+
+
+def reward_array(leaf: Leaf, value: Any, outer: tuple[int, ...]) -> np.ndarray:
+    """`value` in the leaf's shape and its own dtype."""
+    array, shape = as_numbers(value, leaf.path), outer + leaf.shape
+    if array.shape == shape:
+        return array
+    if leaf.size == 1 and array.size == np.prod(outer) and array.shape[: len(outer)] == outer:
+        return array.reshape(shape)
+    cure = "Return one number, or declare a vector reward by giving the env a reward_space."
+    if leaf.shape:
+        cure = (
+            "The shape comes from the env's reward_space. If a wrapper makes the reward a scalar, "
+            "set reward_space = None on that wrapper."
+        )
+    raise SpaceError("shape", leaf.path, f"shape {shape}", f"shape {array.shape}", cure)
