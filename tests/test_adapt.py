@@ -54,19 +54,15 @@ CONTINUOUS = {
     "boxes": spaces.Dict(z=Box(0, 1, ()), a=Box(-2, -1, (2,))),
 }
 MIXED = {"mixed": spaces.Tuple((Box(-1, 1, (1,)), Discrete(3, start=1)))}
-TAKES = {
-    **dict.fromkeys(["dqn", "c51"], {**COUNTABLE, "boxes": CONTINUOUS["boxes"], **MIXED}),
-    **dict.fromkeys(
-        ["ppo", "reinforce"],
-        {**COUNTABLE, "box": CONTINUOUS["box"], "float64 2-d": CONTINUOUS["float64 2-d"], **MIXED},
-    ),
-    **dict.fromkeys(["sac", "td3", "ddpg"], CONTINUOUS),
-}
+FOR_VALUES = {**COUNTABLE, "boxes": CONTINUOUS["boxes"], **MIXED}
+FOR_POLICIES = {**COUNTABLE, **CONTINUOUS, **MIXED}
+TAKES = {"dqn": FOR_VALUES, "c51": FOR_VALUES, "ppo": FOR_POLICIES, "reinforce": FOR_POLICIES}
+TAKES |= {"sac": CONTINUOUS, "td3": CONTINUOUS, "ddpg": CONTINUOUS}
 # Every agent meets every kind of action that it takes, and with them every kind of observation.
 PAIRINGS = [
     pytest.param(agent, OBSERVATIONS[seen], action, id=f"{agent}-{seen}-{taken}")
     for agent, actions in TAKES.items()
-    for seen, (taken, action) in zip([*OBSERVATIONS] * 2, actions.items(), strict=False)
+    for seen, (taken, action) in zip([*OBSERVATIONS] * 3, actions.items(), strict=False)
 ]
 
 

@@ -155,15 +155,16 @@ def test_real_gym_026():
         assert check_env(gym.make("CartPole-v1", disable_env_checker=True), tf=False, steps=500).ok
 
         s = gym.spaces
-        for space in s.Text(5), s.Sequence(s.Discrete(3)), s.Graph(s.Box(0, 1, (2,)), s.Discrete(2)):
+        graph = s.Graph(s.Box(0, 1, (2,)), s.Discrete(2))
+        for space in s.Text(5), s.Sequence(s.Discrete(3)), graph:
             value = space.sample()
             raw = Scripted(space, space, observation=lambda _: value)
             env = wrap_env(raw, max_size=100)
             env.step(env.reset().observation)
             assert space.contains(raw.actions[0]) and type(raw.actions[0]) is type(value)
 
-        lanes = [lambda: gym.make("Pendulum-v1", max_episode_steps=3, disable_env_checker=True)] * 2
-        batch = wrap_env(gym.vector.SyncVectorEnv(lanes))
+        lane = lambda: gym.make("Pendulum-v1", max_episode_steps=3, disable_env_checker=True)
+        batch = wrap_env(gym.vector.SyncVectorEnv([lane] * 2))
         batch.seed(1)
         print([int(batch.step(np.zeros((2, 1))).step_type[0]) for _ in range(6)])
     """

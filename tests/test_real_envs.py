@@ -21,6 +21,8 @@ REAL_ENVS = [
     *needs("ale_py", "ALE/Pong-v5", "ALE/Breakout-v5"),
     *needs("minigrid", "MiniGrid-DoorKey-5x5-v0", "BabyAI-GoToLocal-v0", "BabyAI-BossLevel-v0"),
 ]
+# It reuses its physics world, so an episode does depend on the earlier ones now and then.
+TRUE_FAULTS = {"BipedalWalker": {"state-leak", "not-deterministic"}}
 
 
 @pytest.mark.parametrize(("module", "env_id"), REAL_ENVS)
@@ -38,9 +40,7 @@ def test_the_checker_raises_no_false_alarm(module, env_id):
     report = check_env(
         env_id, tf=False, steps=40 if env_id == "CarRacing" else 600, ignore="never-ends"
     )
-    assert report.ok
-    # BipedalWalker reuses its physics world, and its episodes do depend on earlier ones.
-    assert env_id == "BipedalWalker" or {f.severity for f in report.findings} <= {"note"}
+    assert {f.code for f in report.findings if f.severity != "note"} <= TRUE_FAULTS.get(env_id, set())
 
 
 def test_a_mission_can_be_read_back():

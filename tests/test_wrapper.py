@@ -295,7 +295,7 @@ def test_an_old_seed_method_waits_for_the_episode_to_end():
 
 
 def test_what_an_env_cannot_take_is_said():
-    with pytest.raises(TypeError, match="reset_options: Duck.reset"):
+    with pytest.raises(TypeError, match=r"reset_options: Duck\.reset"):
         wrap_env(Duck(), reset_options={})
     raw = Duck()
     raw.seed = None

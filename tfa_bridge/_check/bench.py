@@ -50,6 +50,7 @@ class Bench:
         self.options = options
         self.trace: Trace | None = None  # of the call in progress, or else of the latest
         self.calls = 0
+        self.ran_out_of_time = False
         self._watchdog = watchdog
         self.listener = listener
         self._max_seconds = max_seconds
@@ -58,7 +59,9 @@ class Bench:
     def has_time(self, share: float) -> bool:
         """Whether less than `share` of the time allowed has been used."""
         limit = self._max_seconds
-        return limit is None or time.monotonic() - self._started < share * limit
+        has_time = limit is None or time.monotonic() - self._started < share * limit
+        self.ran_out_of_time |= not has_time
+        return has_time
 
     def guard(
         self, name: str, trace: Trace, action: Any, function: Callable[[Any], Any], argument: Any

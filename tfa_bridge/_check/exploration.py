@@ -28,7 +28,6 @@ class Exploration:
         self.memory = MemoryRule(player.subject.env)
         self.random_traces: list[Trace] = []
         self.steps = self.runs = 0
-        self.ran_out_of_time = False
         self.has_broken_runs = False
         self._bench = bench
         self._player = player
@@ -72,9 +71,7 @@ class Exploration:
         return self._first_seed + self.runs
 
     def _has_time(self, share: float) -> bool:
-        has_time = self._bench.has_time(share) or self.steps + self.runs < _FEWEST_CALLS
-        self.ran_out_of_time |= not has_time
-        return has_time
+        return self.steps + self.runs < _FEWEST_CALLS or self._bench.has_time(share)
 
     def _check_memory(self, *, force: bool = False) -> None:
         if fault := self.memory.after_reset(force=force):

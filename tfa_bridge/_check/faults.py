@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterable
@@ -87,6 +88,9 @@ def _source_file(env: Any) -> str | None:
 
 
 def short_path(filename: str) -> str:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if shell is not None and (label := shell.compile.format_code_name(filename)):
+        return " ".join(label)  # "Cell In[3]", and not the cell's temporary file
     path = Path(filename)
     return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else filename
 

@@ -33,7 +33,7 @@ def _find_verdict(case: Case, exploration: Exploration, traces: list[Trace]) -> 
     # In another order, so that each episode follows other ones than it did.
     order = {id(trace): trace for trace in (longest, traces[0], *reversed(traces))}
     for done, trace in enumerate(order.values()):
-        if done > 1 and not bench.has_time(0.85):
+        if done > 1 and not bench.has_time(0.75):
             break
         calls = bench.calls
         divergence = rule.replay(player, trace)

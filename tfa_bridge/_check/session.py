@@ -114,7 +114,7 @@ class _Session:
         explored = self._exploration = Exploration(bench, player, self._ledger, settings.seed)
 
         def endings() -> None:
-            was_cut_short = explored.has_broken_runs or explored.ran_out_of_time
+            was_cut_short = explored.has_broken_runs or bench.ran_out_of_time
             check_endings(case, explored.endings, was_cut_short=was_cut_short)
 
         phases: list[tuple[Callable[[], None], tuple[str, ...]]] = [
@@ -179,7 +179,7 @@ class _Session:
         found = {finding.code for finding in findings}
         skipped = {code: why for code, why in self._ledger.skipped.items() if code not in found}
         skipped.update(dict.fromkeys(sorted(settings.ignore), "ignored"))
-        if explored is not None and explored.ran_out_of_time:
+        if self._bench.ran_out_of_time:
             skipped["full-budget"] = f"the env is too slow for it in {settings.max_seconds:g} s"
         checks = tuple(code for code in CODES if code not in skipped)
         report = partial(Report, self._bench.target.name, settings.seed, findings)

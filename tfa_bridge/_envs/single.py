@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy import array, float32
+from numpy import array
 
 from tf_agents.trajectories.time_step import StepType, TimeStep
 
@@ -21,6 +21,7 @@ from .._spaces.errors import warn
 from .base import CodecEnvironment, checked_discount, extend_state, new_tuple, open_state
 
 _FIRST, _MID, _LAST = StepType.FIRST, StepType.MID, StepType.LAST
+_FLOAT32 = np.dtype(np.float32)
 _ZERO, _ONE = np.array(0, np.float32), np.array(1, np.float32)
 
 
@@ -42,7 +43,7 @@ class Episodes:
     def step(self, action: Any) -> TimeStep:
         outcome, reward, observation = self.source.step(self._actions.decode(action))
         if self._has_scalar_reward:
-            reward = array(reward, float32)
+            reward = array(reward, _FLOAT32)
         if outcome == MID:
             return new_tuple(TimeStep, (_MID, reward, self._discount.copy(), observation))
         discount = _ZERO if outcome == TERMINATED else self._discount

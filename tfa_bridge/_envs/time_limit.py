@@ -9,6 +9,7 @@ from tf_agents.environments import wrappers
 from tf_agents.trajectories.time_step import StepType, TimeStep
 
 from .base import Layer, extend_state, open_state
+from .single import GymWrapper
 
 _MID, _LAST = StepType.MID, StepType.LAST
 
@@ -19,6 +20,7 @@ class TimeLimit(Layer, wrappers.TimeLimit):
     def __init__(self, env: Any, duration: int) -> None:
         super().__init__(env, duration, getattr(env, "_handle_auto_reset", True))
         self._num_steps = 0
+        self._episodes = env._episodes if type(env) is GymWrapper else None
 
     @property
     def done(self) -> bool:
@@ -33,7 +35,11 @@ class TimeLimit(Layer, wrappers.TimeLimit):
         return self._env.reset()
 
     def _step(self, action: Any) -> TimeStep:
-        time_step = self._env.step(action)
+        env, episodes = self._env, self._episodes
+        if episodes is None or episodes.source.done:
+            time_step = env.step(action)
+        else:  # all that `env.step` would do in mid-episode, less three calls
+            time_step = env._current_time_step = episodes.step(action)
         self._num_steps = steps = self._num_steps + 1
         return time_step if steps < self._duration else time_step._replace(step_type=_LAST)
 

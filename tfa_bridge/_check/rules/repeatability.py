@@ -24,6 +24,7 @@ from .observations import checksum
 
 _WITNESSES = 8  # new envs that must agree before chance is ruled out
 _TRIES = 6
+_FEWEST_REPLAYED = 10  # steps, however slow the env is
 _MOST_INTERLEAVED = 1000
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _USE_OWN_GENERATOR = "Call super().reset(seed=seed), and draw only from self.np_random."
@@ -67,6 +68,8 @@ class Repeatability:
             if len(expected) == width and row != expected:
                 column = next(i for i in range(width) if row[i] != expected[i])
                 return Divergence(trace, again.step, player.columns[column])
+            if again.step > _FEWEST_REPLAYED and not self._bench.has_time(0.9):
+                break
             if between is not None:
                 between()
         return None
@@ -150,6 +153,8 @@ class Repeatability:
     def _follows_from_history(self, divergence: Divergence, expected: bytes) -> bool:
         """Whether some other episode, played first, changes this one every time."""
         for seed in range(divergence.trace.seed - 1, divergence.trace.seed + 4):
+            if not self._bench.has_time(1):
+                break
             records = set()
             for _ in range(3):
                 self._record(self._main, Divergence(Trace(abs(seed)), _MOST_INTERLEAVED, ""))
