@@ -5,8 +5,9 @@ from functools import partial
 
 import gymnasium
 import numpy as np
+from gym.envs.classic_control import CartPoleEnv
 
-from tfa_bridge import adapt, load, load_batch, sample_spec_nest, to_tf_env, wrap_env
+from tfa_bridge import adapt, load_batch, sample_spec_nest, to_tf_env, wrap_env
 
 import tensorflow as tf
 from tf_agents.agents import DqnAgent
@@ -45,6 +46,11 @@ def stock_batches(size):
     ]
 
 
+def same_env_batch(size, **options):
+    """Of legacy Gym's CartPole, the only one that the stock pipeline can run."""
+    return load_batch(CartPoleEnv, size, max_episode_steps=500, **options)
+
+
 def collector(tf_env):
     network = QNetwork(tf_env.observation_spec(), tf_env.action_spec(), fc_layer_params=(64, 64))
     agent = DqnAgent(
@@ -58,12 +64,10 @@ def collector(tf_env):
 def targets():
     start_table("Case", "Ours", "Peer", "Ratio", "Target")
     ours = random_stepper(load_batch(CARTPOLE, 64))
-    compare(
-        "`load_batch` of 64 against `BatchedPyEnvironment`",
-        ours,
-        *map(random_stepper, stock_batches(64)),
-        target="10x",
-    )
+    stock = list(map(random_stepper, stock_batches(64)))
+    label = "`load_batch` of 64 against `BatchedPyEnvironment`"
+    compare(label, random_stepper(same_env_batch(64)), *stock, target="10x")
+    compare("The same, with Gymnasium's slower CartPole in ours alone", ours, *stock)
     sync = bare_stepper(gymnasium.make_vec(CARTPOLE, 64, "sync"))
     compare("`load_batch` of 64 against bare `SyncVectorEnv`", ours, sync, target="1.0x")
     native = partial(gymnasium.make_vec, CARTPOLE, 256)
@@ -79,7 +83,10 @@ def targets():
         ("eager", lambda step: step),
         ("one step a `tf.function`", tf.function),
     ):
-        rivals = to_tf_env(load(CARTPOLE)), TFPyEnvironment(suite_gym.load(CARTPOLE))
+        rivals = (
+            to_tf_env(wrap_env(CartPoleEnv(), max_episode_steps=500)),
+            TFPyEnvironment(suite_gym.load(CARTPOLE)),
+        )
         compare(
             f"`to_tf_env` step, {label}",
             *(stepper(compile_(env.step), actions) for env in rivals),
@@ -97,7 +104,7 @@ def targets():
     compare("`to_tf_env` step, in a graph's loop", *map(in_loop, rivals), target="3x", per=100)
 
     stock = ParallelPyEnvironment([partial(suite_gym.load, CARTPOLE)] * 4)
-    with load_batch(CARTPOLE, 4, parallel=True) as ours, stock:
+    with same_env_batch(4, parallel=True) as ours, stock:
         compare(
             "`parallel=True` of 4 against `ParallelPyEnvironment`",
             *map(random_stepper, (ours, stock)),
@@ -107,16 +114,22 @@ def targets():
     stock = (collector(TFPyEnvironment(batch)) for batch in stock_batches(64))
     compare(
         "Collection with DQN, 64 envs",
-        collector(to_tf_env(load_batch(CARTPOLE, 64))),
+        collector(to_tf_env(same_env_batch(64))),
         *stock,
         target="4x",
         per=20,
     )
 
-    small, large = seconds_per_call(*(random_stepper(load_batch(CARTPOLE, n)) for n in (64, 640)))
-    print(
-        f"\nAn env step: {duration(small / 64)} with 64 envs, {duration(large / 640)} with 640"
-    )
+    start_table("Cost of an env step", "64 envs", "640 envs", "Change")
+    for label, make in (
+        ("`load_batch`", lambda size: random_stepper(load_batch(CARTPOLE, size))),
+        (
+            "Bare `SyncVectorEnv`",
+            lambda size: bare_stepper(gymnasium.make_vec(CARTPOLE, size, "sync")),
+        ),
+    ):
+        small, large = seconds_per_call(make(64), make(640)) / np.array([64, 640])
+        print_row(label, duration(small), duration(large), f"{large / small - 1:+.0%}")
 
 
 class Busy(gymnasium.Wrapper):

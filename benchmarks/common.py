@@ -8,8 +8,8 @@ from importlib import metadata
 
 import numpy as np
 
-ROUNDS = 9
-ROUND_SECONDS = 0.25
+ROUNDS = 61
+ROUND_SECONDS = 0.04
 
 
 def seconds_per_call(*functions, rounds=ROUNDS):

@@ -11,7 +11,9 @@ NOTEBOOKS = sorted((TESTS.parent / "notebooks").glob("*.ipynb"))
 
 
 def execute(notebook, folder):
-    client = nbclient.NotebookClient(notebook, timeout=280, resources={"metadata": {"path": folder}})
+    client = nbclient.NotebookClient(
+        notebook, timeout=280, resources={"metadata": {"path": folder}}
+    )
     client.execute(env=clean_environment(SMALL_BUDGET="1"))
 
 
@@ -19,7 +21,9 @@ def execute(notebook, folder):
 def test_a_notebook_is_saved_with_clean_outputs_and_runs(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
-    assert "site-packages" not in path.read_text() and f"{os.sep}tmp{os.sep}" not in path.read_text()
+    assert (
+        "site-packages" not in path.read_text() and f"{os.sep}tmp{os.sep}" not in path.read_text()
+    )
     execute(notebook, tmp_path)
 
 

@@ -40,7 +40,9 @@ def test_the_checker_raises_no_false_alarm(module, env_id):
     report = check_env(
         env_id, tf=False, steps=40 if env_id == "CarRacing" else 600, ignore="never-ends"
     )
-    assert {f.code for f in report.findings if f.severity != "note"} <= TRUE_FAULTS.get(env_id, set())
+    assert {f.code for f in report.findings if f.severity != "note"} <= TRUE_FAULTS.get(
+        env_id, set()
+    )
 
 
 def test_a_mission_can_be_read_back():

@@ -45,7 +45,7 @@ class BatchEnvironment(CodecEnvironment):
 
     def _step(self, action: Any) -> TimeStep:
         outcomes, rewards, observations = self._lanes.step(action)
-        step_types, discounts = _STEP_TYPES[outcomes], self._discounts[outcomes]
+        step_types, discounts = _STEP_TYPES.take(outcomes), self._discounts.take(outcomes)
         return new_tuple(TimeStep, (step_types, rewards, discounts, observations))
 
     def seed(self, seed: Any) -> list[int] | None:
@@ -87,6 +87,16 @@ class BatchOfOne(Layer):
     @property
     def envs(self) -> list[Any]:
         return [self._env]
+
+    # Derived and not stored, since the TF env steps the inner env directly.
+    @property
+    def _current_time_step(self) -> TimeStep | None:
+        inner = getattr(self.__dict__.get("_env"), "_current_time_step", None)
+        return None if inner is None else self._batch(inner)
+
+    @_current_time_step.setter
+    def _current_time_step(self, value: TimeStep | None) -> None:
+        pass
 
     def should_reset(self, current_time_step: TimeStep) -> bool:
         return False

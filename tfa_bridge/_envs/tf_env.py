@@ -25,13 +25,13 @@ class _Crossing:
     """The Python side: flat arrays in, flat arrays out. Both are copies, as tensors may alias."""
 
     def __init__(self, batched_env: Any) -> None:
-        self._batched_env = batched_env
         self._is_single = type(batched_env) is BatchOfOne
         self._env = batched_env.wrapped_env() if self._is_single else batched_env
         self.size = batched_env.batch_size or 1
         self.actions = nest.describe_specs(self._env.action_spec(), "action")
         self.time_steps = nest.describe_specs(self._env.time_step_spec(), "")
         self._action_leaves = nest.leaves(self.actions)
+        self._has_one_action = self._action_leaves[:1] == [self.actions]
         self.leaves = nest.leaves(self.time_steps)
         outer = () if self._is_single else (self.size,)
         self._expected = [(leaf, outer + leaf.shape, leaf.dtype) for leaf in self.leaves]
@@ -46,10 +46,11 @@ class _Crossing:
         return self._call(self._env.current_time_step if self._started else self._env.reset)
 
     def step(self, *parts: Any) -> list[np.ndarray]:
-        arrays: Any = map(np.array, parts)
+        arrays = list(map(np.array, parts))
         if self._is_single:
-            arrays = map(unbatch, self._action_leaves, arrays)
-        return self._call(self._env.step, nest.pack(self.actions, arrays))
+            arrays = list(map(unbatch, self._action_leaves, arrays))
+        action = arrays[0] if self._has_one_action else nest.pack(self.actions, arrays)
+        return self._call(self._env.step, action)
 
     def _call(self, method: Callable[..., TimeStep], *arguments: Any) -> list[np.ndarray]:
         if not self._lock.acquire(blocking=False):
@@ -69,8 +70,6 @@ class _Crossing:
                 cure = "Return the spec's dtype; validate_py_environment finds all such faults."
                 raise SpaceError("dtype", leaf.path, str(dtype), str(array.dtype), cure)
             arrays.append(array[None] if self._is_single else array)
-        if self._is_single:
-            self._batched_env._current_time_step = self.pack([a.copy() for a in arrays])
         return arrays
 
     def pack(self, parts: list[Any]) -> TimeStep:

@@ -30,9 +30,13 @@ class ArrayCodec(Codec):
         return self._to_spec(value, self._shape)
 
     def encode_batch(self, batch: Any, size: int) -> ndarray:
-        if type(batch) is ndarray and batch.dtype == object and batch.ndim == 1 and self._numeric:
-            batch = list(batch)
-        return self._to_spec(batch, (size, *self._shape))
+        shape = (size, *self._shape)
+        if type(batch) is ndarray:
+            if batch.dtype == self._dtype and batch.shape == shape:
+                return batch.copy()
+            if batch.dtype.kind == "O" and batch.ndim == 1 and self._numeric:
+                batch = list(batch)
+        return self._to_spec(batch, shape)
 
     def decode(self, arrays: Any) -> Any:
         array = self._as_array(arrays)

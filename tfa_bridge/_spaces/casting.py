@@ -18,6 +18,8 @@ _SOME = 4096
 
 def as_numbers(value: Any, path: str) -> np.ndarray:
     """`value` as an array of real numbers in their own dtype. It may share memory with `value`."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value
     try:
         array = np.asarray(value)
     except (ValueError, TypeError) as error:
@@ -44,6 +46,8 @@ def cast(array: np.ndarray, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
     Rounding to a narrower float spoils nothing; overflowing it does.
     """
     source = array.dtype
+    if source == dtype:
+        return array.copy(), None
     if _is_safe(source, dtype):
         return array.astype(dtype, order="C"), None
     to_float = dtype.kind in "fV"

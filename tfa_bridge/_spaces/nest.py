@@ -79,7 +79,11 @@ def _names(items: Sequence[Any]) -> Sequence[str]:
 def stack(structure: Any, items: Sequence[Any]) -> Any:
     """One nest with a new first axis, from nests that are known to match `structure`."""
     if type(structure) is Leaf:
-        return np.array(items) if items else structure.filler((0,))
+        if not items:
+            return structure.filler((0,))
+        if not structure.shape:
+            return np.array(items)
+        return np.concatenate(items).reshape(len(items), *structure.shape)
     if isinstance(structure, Mapping):
         columns = {key: stack(structure[key], [item[key] for item in items]) for key in structure}
         return rebuild(structure, columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class Rewards:
         return nest.map_leaves(lambda leaf: np.zeros(outer + leaf.shape, _FLOAT32), self.structure)
 
     def encode(self, reward: Any, outer: tuple[int, ...] = (), ignored: Any = None) -> Any:
-        """Fresh float32 arrays, with zero in the lanes that `ignored` marks."""
+        """Fresh float32 arrays, with zero in the lanes that `ignored` picks."""
         if self.is_scalar:
             return self._encode_leaf(self.structure, reward, outer, ignored)
         parts = zip(
@@ -41,13 +42,21 @@ class Rewards:
         arrays = [self._encode_leaf(leaf, part, outer, ignored) for leaf, part in parts]
         return nest.pack(self.structure, arrays)
 
+    def stack(self, rewards: Sequence[Any]) -> Any:
+        """One batch from rewards that have been checked."""
+        return (
+            np.array(rewards, _FLOAT32) if self.is_scalar else nest.stack(self.structure, rewards)
+        )
+
     def _encode_leaf(self, leaf: Leaf, value: Any, outer: tuple[int, ...], ignored: Any) -> Any:
         array = reward_array(leaf, value, outer)
         result, _ = cast(array, _FLOAT32)
         if ignored is not None:
             result[ignored] = 0
+        if np.vdot(result, result) < np.inf:  # the quickest proof that all are finite
+            return result
         finite = np.isfinite(result)
-        if np.count_nonzero(finite) != result.size:
+        if not finite.all():
             if np.isnan(result).any():
                 found = f"NaN{at_index(first_index(np.isnan(result)))}"
                 cure = "Look for a 0/0 or the log of a negative number; check_env can replay it."

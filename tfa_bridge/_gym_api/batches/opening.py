@@ -25,4 +25,6 @@ def open_lanes(plan: LanePlan, num_envs: Any, parallel: bool, timeout: float | N
         raise ValueError(f"step_timeout: expected seconds above 0, or None, found {timeout!r}.")
     from .parallel import ParallelLanes
 
+    timeout = None if timeout == float("inf") else timeout
+
     return ParallelLanes(plan, int(num_envs), timeout)

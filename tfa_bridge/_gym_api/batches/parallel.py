@@ -6,6 +6,7 @@ import multiprocessing
 import multiprocessing.util
 import os
 import pickle
+import select
 import shutil
 import sys
 import tempfile
@@ -16,19 +17,20 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 from gymnasium.vector.async_vector_env import AsyncState
 
 from ..._spaces import nest
 from ..._spaces.custom import CONVERSIONS
 from ..._spaces.errors import warn
+from ..._spaces.leaf import Leaf
 from ..copying import allow_legacy_pickling
 from ..processes import STACK_SIGNAL, describe_exit
 from ..registry import Recipe
 from .base import Batch, Lanes, stack_frames
 from .infos import merge_infos
 from .lane import LanePlan, require_same_spaces
-from .serial import stack_steps
 from .worker import Failure, Worker
 
 _BUILD_SECONDS = 120.0
@@ -66,6 +68,9 @@ class ParallelLanes(Lanes):
         # Spawned, since a fork would copy TensorFlow's locks without its threads.
         with _main_module_hidden():
             self._pool.__init__([Worker] * self.size, False, False, "spawn")
+        self._polls = [select.poll() for _ in range(self.size)] if hasattr(select, "poll") else []
+        for poll, pipe in zip(self._polls, self._pool.parent_pipes, strict=False):
+            poll.register(pipe, select.POLLIN)
         timeout = None if self._timeout is None else max(self._timeout, _BUILD_SECONDS)
         self._ask("prepare", [str(self._folder / str(i)) for i in range(self.size)], timeout)
         may_share = self.size > 1 and not isinstance(plan.factory, (type, Recipe))
@@ -74,6 +79,7 @@ class ParallelLanes(Lanes):
         if isinstance(built[0], ValueError):
             raise built[0]
         self.codecs = built[0]
+        self._leaves = nest.leaves(self.codecs.observation_structure)
         for lane, codecs in enumerate(built):
             require_same_spaces(self.codecs, codecs, lane)
 
@@ -82,7 +88,10 @@ class ParallelLanes(Lanes):
 
     def step(self, actions: Any) -> Batch:
         actions = self.codecs.actions.decode_each(actions, self.size)
-        return stack_steps(self.codecs, self._ask("advance", actions, self._timeout))
+        outcomes, rewards, rows = zip(*self._ask("advance", actions, self._timeout), strict=True)
+        arrays = map(_join_rows, self._leaves, zip(*rows, strict=True))
+        observations = nest.pack(self.codecs.observation_structure, arrays)
+        return np.array(outcomes), self.codecs.rewards.stack(rewards), observations
 
     def seed(self, seeds: list[int] | None) -> None:
         self._ask("seed", [None] * self.size if seeds is None else seeds, self._timeout)
@@ -116,17 +125,28 @@ class ParallelLanes(Lanes):
                 "This batch's workers have ended, by close() or an earlier error. "
                 "Call load_batch again."
             )
-        messages = tuple(cloudpickle.dumps((command, argument)) for argument in arguments)
+        dumps = pickle.dumps if type(arguments[0]) is int else cloudpickle.dumps
+        messages = tuple([dumps((command, argument)) for argument in arguments])
         try:
             try:
                 self._pool.step_async(messages)
-                replies = self._pool.step_wait(timeout)[0]
+                replies = self._wait(timeout)
             except (multiprocessing.TimeoutError, EOFError, OSError) as error:
                 raise self._diagnose(error, timeout) from None
             return [self._open(lane, pickle.loads(reply)) for lane, reply in enumerate(replies)]
         except BaseException:
             self._end()
             raise
+
+    def _wait(self, timeout: float | None) -> Any:
+        if timeout is None or not self._polls:
+            return self._pool.step_wait(timeout)[0]
+        # As `step_wait(timeout)` does, but without building a selector for each pipe each time.
+        deadline = time.monotonic() + timeout
+        for poll in self._polls:
+            if not poll.poll(max(deadline - time.monotonic(), 0) * 1000):
+                raise multiprocessing.TimeoutError
+        return self._pool.step_wait()[0]
 
     def _open(self, lane: int, reply: Any) -> Any:
         if isinstance(reply, Failure):
@@ -168,6 +188,12 @@ class ParallelLanes(Lanes):
         path = self._folder / str(lane)
         text = path.read_text(errors="replace").strip() if path.exists() else ""
         return f"\n{text}" if text else ""
+
+
+def _join_rows(leaf: Leaf, rows: Sequence[Any]) -> np.ndarray:
+    if leaf.dtype.hasobject:
+        return np.array(rows)
+    return np.frombuffer(bytearray().join(rows), leaf.dtype).reshape(len(rows), *leaf.shape)
 
 
 def _end_workers(pool: Any, folder: Path) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 
 from ..._spaces import nest
 from ..._spaces.errors import SpaceError
-from ..encoded import Codecs
 from ..layers import innermost
 from ..options import warn_of_inner_limit
 from .base import Batch, Lanes, stack_frames
@@ -44,7 +43,17 @@ class SerialLanes(Lanes):
 
     def step(self, actions: Any) -> Batch:
         actions = self.codecs.actions.decode_each(actions, self.size)
-        return stack_steps(self.codecs, self._each(Lane.advance, actions))
+        # One flat list: a tuple kept for each lane would wake the garbage collector.
+        flat: list[Any] = []
+        try:
+            for result in map(Lane.advance, self._lanes, actions):
+                flat += result
+        except Exception as error:
+            _blame(error, len(flat) // 3)
+            raise
+        outcomes, rewards, observations = flat[::3], flat[1::3], flat[2::3]
+        stacked = nest.stack(self.codecs.observation_structure, observations)
+        return np.array(outcomes), self.codecs.rewards.stack(rewards), stacked
 
     def seed(self, seeds: list[int] | None) -> None:
         self._each(Lane.seed, [None] * self.size if seeds is None else seeds)
@@ -69,22 +78,14 @@ class SerialLanes(Lanes):
         try:
             for lane, argument in zip(self._lanes, arguments, strict=True):
                 results.append(method(lane, argument))
-        except SpaceError as error:
-            raise error.in_lane(len(results)) from None
         except Exception as error:
-            if hasattr(error, "add_note"):  # Python 3.11
-                error.add_note(f"Raised in lane {len(results)} of the batch.")
+            _blame(error, len(results))
             raise
         return results
 
 
-def stack_steps(codecs: Codecs, steps: list[tuple[int, Any, Any]]) -> Batch:
-    outcomes, rewards, observations = zip(*steps, strict=True)
-    structure = codecs.rewards.structure
-    return (
-        np.array(outcomes),
-        np.array(rewards, np.float32)
-        if codecs.rewards.is_scalar
-        else nest.stack(structure, rewards),
-        nest.stack(codecs.observation_structure, observations),
-    )
+def _blame(error: Exception, lane: int) -> None:
+    if isinstance(error, SpaceError):
+        raise error.in_lane(lane) from None
+    if hasattr(error, "add_note"):  # Python 3.11
+        error.add_note(f"Raised in lane {lane} of the batch.")

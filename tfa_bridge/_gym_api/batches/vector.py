@@ -37,6 +37,7 @@ class VectorLanes(Lanes):
         self._source = source = open_source(env, self.codecs.observations, self.codecs.actions)
         self.size = source.size
         self._structure = self.codecs.observations.structure
+        self._all_mid = np.full(self.size, MID)
         self._limit = options.max_episode_steps
         self._options = options
         self._reset_options = options.reset_options
@@ -85,22 +86,24 @@ class VectorLanes(Lanes):
         result = source.call_step(source.decode(actions))
         raw, rewards, terminated, truncated, self._infos = source.five_values(result)
         observations = self.codecs.observations.encode_batch(raw, self.size)
-        rewards = self.codecs.rewards.encode(rewards, (self.size,), starting)
+        firsts = None if starting is None else starting.nonzero()[0]  # indices are the faster
+        rewards = self.codecs.rewards.encode(rewards, (self.size,), firsts)
         self._reset_infos = {}
 
         ended = terminated | truncated
-        outcomes = ended.astype(np.intp)  # MID, TRUNCATED and TERMINATED are consecutive
-        outcomes += terminated
-        outcomes += MID
-        if starting is not None:
-            if source.autoreset is Autoreset.NEXT_STEP:
-                self._require_reset_happened(
-                    ended & starting if again is None else ended & starting & ~again
-                )
-            outcomes[starting] = FIRST
-            ended[starting] = False
+        outcomes = self._all_mid.copy()
         any_ended = np.count_nonzero(ended)
         if any_ended:
+            outcomes[truncated] = TRUNCATED
+            outcomes[terminated] = TERMINATED
+            if starting is not None and True in ended[firsts].tolist():
+                if source.autoreset is Autoreset.NEXT_STEP:
+                    self._require_reset_happened(ended & starting & ~self._cut)
+                ended[starting] = False
+                any_ended = np.count_nonzero(ended)
+        if firsts is not None:
+            outcomes[firsts] = FIRST
+        if any_ended and (self._same_step or self._infos):
             self._recover_final_observations(observations, outcomes, ended)
         if again is not None:
             self._reset_again(observations, again)
@@ -159,8 +162,7 @@ class VectorLanes(Lanes):
     def _recover_final_observations(self, observations: Any, outcomes: Any, ended: Any) -> None:
         if not self._same_step:
             if (
-                self._infos
-                and final_observation(lane_info(self._infos, int(ended.argmax()), self.size))
+                final_observation(lane_info(self._infos, int(ended.argmax()), self.size))
                 is not None
             ):
                 raise self._wrong_mode("its info has a final observation, as in SAME_STEP mode")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 import traceback
@@ -18,6 +19,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium
 
+from ..._spaces import nest
 from ..._spaces.custom import CONVERSIONS
 from ..._spaces.errors import BridgeWarning, SpaceError
 from ..copying import allow_legacy_pickling
@@ -47,9 +49,10 @@ class Worker(gymnasium.Env[bytes, bytes]):
 
     def step(self, action: bytes) -> tuple[bytes, float, bool, bool, dict[str, Any]]:
         try:
-            command, argument = cloudpickle.loads(action)
+            command, argument = pickle.loads(action)
             value = getattr(self, f"_on_{command}")(argument)
-            reply = cloudpickle.dumps((value, self._warnings))
+            # A step's results are plain data; the rest may be of classes from the user's script.
+            reply = (pickle if command == "advance" else cloudpickle).dumps((value, self._warnings))
         except SpaceError as error:
             reply = cloudpickle.dumps(Failure(error=error))
         except BaseException:
@@ -91,7 +94,11 @@ class Worker(gymnasium.Env[bytes, bytes]):
         return self._lane.start()
 
     def _on_advance(self, action: Any) -> Any:
-        return self._lane.advance(action)
+        outcome, reward, observation = self._lane.advance(action)
+        # Floats and bytes pickle many times faster than NumPy's scalars and arrays.
+        reward = float(reward) if self._lane.codecs.rewards.is_scalar else reward
+        arrays = nest.leaves(observation)
+        return outcome, reward, [a if a.dtype.hasobject else a.tobytes() for a in arrays]
 
     def _on_seed(self, seed: int | None) -> None:
         self._lane.seed(seed)
