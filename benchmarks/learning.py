@@ -48,12 +48,12 @@ def ppo(make_env):
     agent = PPOClipAgent(
         env.time_step_spec(),
         env.action_spec(),
-        tf.keras.optimizers.Adam(3e-3),
+        tf.keras.optimizers.Adam(1e-3),
         ActorDistributionNetwork(env.observation_spec(), env.action_spec(), **layers),
         ValueNetwork(env.observation_spec(), **layers),
         importance_ratio_clipping=0.2,
         use_gae=True,
-        num_epochs=4,
+        num_epochs=8,
     )
     buffer = TFUniformReplayBuffer(agent.collect_data_spec, env.batch_size, length)
     driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=10**9)
