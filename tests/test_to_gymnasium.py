@@ -25,6 +25,10 @@ def test_an_unseedable_native_env_passes_gymnasiums_checker_and_spares_the_globa
     check_env(env, skip_render_check=True)
 
 
+def test_episodes_of_one_step_pass_gymnasiums_checker():
+    check_env(to_gymnasium(wrap_env(Scripted(length=1))), skip_render_check=True)
+
+
 def test_rendering_passes_gymnasiums_checker():
     env = to_gymnasium(load("CartPole-v1"), render_mode="rgb_array")
     check_env(env)

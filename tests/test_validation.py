@@ -79,6 +79,12 @@ def test_a_seed_repeats_the_run_and_global_state_is_left_alone():
     )
 
 
+def test_a_seed_reaches_the_env_inside_a_stock_batch():
+    raw = Scripted()
+    validate_py_environment(TFPyEnvironment(wrap_env(raw)), 1, seed=4)
+    assert raw.resets == [(4, None)]
+
+
 def test_masked_actions_are_not_taken():
     raw = Scripted(
         action_space=spaces.Discrete(3, start=5), info={"action_mask": np.int8([1, 0, 1])}

@@ -247,6 +247,28 @@ def test_a_source_that_belies_its_mode_is_an_error(source, message):
         validate_py_environment(wrap_env(source()))
 
 
+def test_a_mode_that_is_not_declared_is_never_guessed_in_silence():
+    source = vectors.Clocks(NEXT)
+    source.metadata = {}
+    with pytest.warns(UserWarning, match="NEXT_STEP is assumed"):
+        validate_py_environment(wrap_env(source))
+    source = vectors.HandMadeVecEnv(factories(SCRIPTS))
+    source.single_observation_space = source.observation_space
+    source.single_action_space = source.action_space
+    with pytest.warns(UserWarning, match="first step of every later episode is lost"):
+        validate_py_environment(wrap_env(source))
+
+
+def test_ataris_native_vector_env_with_a_time_limit():
+    pytest.importorskip("ale_py")
+    batch = wrap_env(gymnasium.make_vec("ALE/Pong-v5", 2, noop_max=0), max_episode_steps=3)
+    frames = []
+    for step_type in [0, 1, 1, 2] * 2:
+        assert batch.step([0, 0]).step_type.tolist() == [step_type] * 2
+        frames.append(batch.get_info()["episode_frame_number"].tolist())
+    assert frames[:4] == frames[4:]
+
+
 def test_info_belongs_to_the_observation_that_each_lane_shows():
     batch = wrap_env(vectors.sync(SAME)(factories(SCRIPTS)))
     for _ in range(4):

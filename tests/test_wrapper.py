@@ -343,6 +343,20 @@ def test_load_prepares_rendering_but_leaves_it_off_while_stepping():
         env.render("ansi")
 
 
+def test_an_env_that_contains_another_still_renders():
+    class Outer(Painter):
+        def __init__(self, render_mode=None):
+            super().__init__(render_mode)
+            self.env = gymnasium.make("CartPole-v1", render_mode=render_mode)
+            self.env.reset()
+
+        def render(self):
+            return self.env.render()
+
+    gymnasium.register("Outer-v0", Outer)
+    assert load("Outer-v0").render().shape == (400, 600, 3)
+
+
 def test_attributes_info_and_close_go_through_every_wrapper():
     raw = Scripted(info={"k": 1})
     env = started(gymnasium.Wrapper(raw), max_episode_steps=4)

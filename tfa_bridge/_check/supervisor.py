@@ -30,7 +30,7 @@ _POLL_SECONDS = 0.02
 # The current folder comes off the path until the bridge has loaded: a user's file could shadow
 # one of the modules that it needs.
 _CHILD = (
-    "import sys; del sys.path[0]; sys.path.append(sys.argv.pop(1)); "
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
     "from tfa_bridge._check.journal import main; main()"
 )
 

@@ -112,13 +112,18 @@ def _of_id(name: str, env_id: str, keywords: Mapping[str, Any], imports: tuple[s
 
 
 def _of_object(value: Any, keywords: Mapping[str, Any]) -> Target:
+    if isinstance(value, partial) and not value.args:
+        return _of_object(value.func, {**value.keywords, **keywords})
     if isinstance(value, type) or (callable(value) and not hasattr(value, "reset")):
         name = getattr(value, "__name__", "<factory>")
         factory = partial(value, **keywords)
         _require_arguments(name, value, keywords)
         script = Script(_import_line(value), _call(name, keywords))
         if not name.isidentifier():
-            name, script = "the factory's env", Script((), _call("make_env", keywords))
+            name, script = (
+                "the factory's env",
+                Script((), _call("make_env", keywords) + "  # your factory"),
+            )
         renderer = (lambda mode: factory(render_mode=mode)) if isinstance(value, type) else None
         return Target(name, script, factory, with_render_mode=renderer)
     if not any(hasattr(value, name) for name in ("reset", "step", "observation_space")):

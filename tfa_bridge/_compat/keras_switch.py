@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 
@@ -14,10 +15,11 @@ HARM = "Under Keras 3, DQN and SAC crash, and REINFORCE runs without learning."
 
 @cache
 def installed_version(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
+    variants = ("", "-cpu", "-macos") if distribution == "tensorflow" else ("",)
+    for variant in variants:
+        with suppress(metadata.PackageNotFoundError):
+            return metadata.version(distribution + variant)
+    return None
 
 
 def keras_3_is_default() -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from numbers import Number
 from typing import Any
 
@@ -35,9 +34,16 @@ def validate(
         )
     with borrowed_globals(seed):
         if seed is not None:
-            with suppress(NotImplementedError, AttributeError):
-                env.seed(seed)
+            _seed(env, seed)
         _Validation(env, splitter, np.random.default_rng(seed)).run(episodes, max_steps)
+
+
+def _seed(env: Any, seed: int) -> None:
+    try:
+        env.seed(seed)
+    except (NotImplementedError, AttributeError):
+        for lane, inner in enumerate(getattr(env, "envs", ())):  # stock batches have no `seed`
+            _seed(inner, seed + lane)
 
 
 def first_mismatch(env: Any, time_step: Any) -> SpaceError | None:

@@ -25,6 +25,11 @@ def innermost(env: Any) -> Any:
     return list(layers(env))[-1]
 
 
+def unwrapped(env: Any) -> Any:
+    """Stops at an env that merely contains another, where `innermost` goes on."""
+    return env.unwrapped if hasattr(env, "unwrapped") else innermost(env)
+
+
 def find_attribute(env: Any, name: str, default: Any = _MISSING) -> Any:
     """Like `getattr`, but through Gymnasium's wrappers, which forward nothing."""
     for layer in layers(env):

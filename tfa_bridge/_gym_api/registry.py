@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._spaces.errors import show
-from .layers import innermost
+from .layers import unwrapped
 from .options import step_limit
 from .rendering import declared_modes, without_display
 
@@ -64,7 +64,7 @@ class Recipe:
         except Exception:
             return None  # a fault that has nothing to do with rendering is raised by the retry
         with suppress(AttributeError):
-            innermost(env).render_mode = None
+            unwrapped(env).render_mode = None
         return env
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
-from .layers import find_attribute, innermost, takes
+from .layers import find_attribute, takes, unwrapped
 
 
 def declared_modes(env: Any) -> list[str] | None:
@@ -22,7 +22,7 @@ def declared_modes(env: Any) -> list[str] | None:
 
 
 def takes_mode(env: Any) -> bool:
-    is_old = not hasattr(innermost(env), "render_mode")
+    is_old = not hasattr(unwrapped(env), "render_mode")
     return takes(env, "render", "mode", named=not is_old)
 
 
@@ -44,7 +44,7 @@ def render(env: Any, mode: str, keywords: Mapping[str, Any] | None = None) -> An
 
 
 def _render_switched(env: Any, mode: str, keywords: Mapping[str, Any]) -> Any:
-    base, modes = innermost(env), declared_modes(env)
+    base, modes = unwrapped(env), declared_modes(env)
     name = type(base).__name__
     if modes is not None and mode not in modes:
         raise NotImplementedError(f"render: {name} has the modes {modes}, not {mode!r}.")

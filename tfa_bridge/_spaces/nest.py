@@ -22,10 +22,10 @@ def ordered_keys(mapping: Mapping[Any, Any]) -> list[Any]:
 
 def rebuild(like: Any, items: Any) -> Any:
     """A container of the same type as `like`: from a dict for a mapping, else from a list."""
+    kind = dict if isinstance(like, defaultdict) else like.__class__  # sees through TF's proxies
     if isinstance(like, Mapping):
-        kind: Any = dict if isinstance(like, defaultdict) else type(like)
         return kind({key: items[key] for key in like})
-    return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
+    return kind(*items) if hasattr(like, "_fields") else kind(items)
 
 
 def leaves(structure: Any) -> list[Any]:

@@ -48,6 +48,7 @@ class VectorSource:
     """Gymnasium's vector envs, and Gym's."""
 
     is_seedable = True
+    is_mode_guessed = False
 
     def __init__(self, env: Any, observations: Codec, actions: Codec) -> None:
         self.env = env
@@ -65,6 +66,7 @@ class VectorSource:
             )
         self.autoreset = self._find_autoreset()
         self.resets_one_lane = self._can_reset_one_lane()
+        self._has_step = hasattr(env, "step")
         self._wants_action_list = self._takes_a_list()
 
     def reset(self, seeds: list[int] | None = None, options: Any = None) -> tuple[Any, Any]:
@@ -89,6 +91,9 @@ class VectorSource:
         return self._actions.decode_batch(actions, self.size)
 
     def call_step(self, actions: Any) -> Any:
+        if not self._has_step:
+            self.env.step_async(actions)
+            return self.env.step_wait()
         result = self.env.step(actions)
         if (
             self.autoreset is Autoreset.NEXT_STEP
@@ -131,7 +136,11 @@ class VectorSource:
         if mode is None or inherits(self.base, "gym", "Env"):
             # Until Gymnasium 1.0, a vector env was a kind of Env.
             is_old = any(inherits(self.base, library, "Env") for library in ("gym", "gymnasium"))
-            return Autoreset.SAME_STEP if is_old else Autoreset.NEXT_STEP
+            is_vec_env = hasattr(self.base, "step_wait") and not inherits(
+                self.base, "gymnasium", "VectorEnv"
+            )
+            self.is_mode_guessed = not (is_old or is_vec_env)
+            return Autoreset.NEXT_STEP if self.is_mode_guessed else Autoreset.SAME_STEP
         try:
             return Autoreset(str(getattr(mode, "value", mode)).lower().replace("_", ""))
         except ValueError:
@@ -214,10 +223,6 @@ class _VecEnv(VectorSource):
         return observations, find_attribute(
             self.env, "reset_infos", None
         ) if infos is None else infos
-
-    def call_step(self, actions: Any) -> Any:
-        self.env.step_async(actions)
-        return self.env.step_wait()
 
     def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
         if mode == "rgb_array" and hasattr(self.env, "get_images"):

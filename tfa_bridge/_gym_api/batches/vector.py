@@ -55,6 +55,11 @@ class VectorLanes(Lanes):
                 f"observation after it. If its info has no terminal_observation, {_LOST_FINAL}. "
                 "tfa_bridge.load_batch loses nothing."
             )
+        if source.is_mode_guessed:
+            warn(
+                f"{source.name}: it does not say how it resets its lanes, so NEXT_STEP is assumed. "
+                "Set metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode."
+            )
         for lane in getattr(source.base, "envs", [])[:1]:
             warn_of_inner_limit(lane, self._limit)
         self.codecs.observe_info(options, lambda: lane_info(source.reset()[1], 0, self.size))
@@ -126,10 +131,7 @@ class VectorLanes(Lanes):
         """The starting lanes' actions are meant to be ignored, so they are made harmless."""
         structure = self.codecs.actions.structure
         self._source.decode(actions)  # raises on a wrong batch before any lane moves
-        infos = {
-            lane: lane_info(self._infos, lane, self.size)
-            for lane in np.flatnonzero(starting).tolist()
-        }
+        infos = {lane: self._running_info(lane) for lane in np.flatnonzero(starting).tolist()}
         finished = starting & ~self._cut
         if self._source.autoreset is Autoreset.DISABLED and finished.any():
             infos.update(self._reset_lanes(finished)[2])  # it refuses to step a finished lane
@@ -210,19 +212,22 @@ class VectorLanes(Lanes):
         if self.codecs.info is None:
             return observations
         first, last = outcomes == FIRST, outcomes >= TRUNCATED
-        infos = [self._true_info(lane, first[lane], last[lane]) for lane in range(self.size)]
+        infos = [self._true_info(lane, last[lane]) for lane in range(self.size)]
         return self.codecs.info.attach_batch(observations, infos, first, last)
 
-    def _true_info(self, lane: int, first: bool, last: bool) -> Any:
+    def _true_info(self, lane: int, last: bool) -> Any:
         """The info that belongs with the observation that the lane shows."""
-        if lane in self._reset_infos:
-            return self._reset_infos[lane]
-        info = lane_info(self._infos, lane, self.size)
         if last:
+            info = lane_info(self._infos, lane, self.size)
             return info.get("final_info", info)
-        if first and "final_info" not in info and final_observation(info) is not None:
-            # The hidden step ended an episode of its own, and this info is that episode's.
-            return lane_info(find_attribute(self.gym, "reset_infos", None), lane, self.size)
+        return self._reset_infos[lane] if lane in self._reset_infos else self._running_info(lane)
+
+    def _running_info(self, lane: int) -> Any:
+        """The info of the episode that the source is now playing in this lane."""
+        info = lane_info(self._infos, lane, self.size)
+        if "final_info" not in info and final_observation(info) is not None:
+            # A VecEnv gives the ended episode's info, and keeps the new one's apart.
+            return lane_info(find_attribute(self.gym, "reset_infos", None), lane, self.size) or info
         return info
 
     def seed(self, seeds: list[int] | None) -> None:
