@@ -106,13 +106,16 @@ def findings():
     def stock_validator(env):  # stock's own wrapper cannot take these envs at all
         utils.validate_py_environment(wrap_env(env, max_size=100))
 
+    def gymnasiums(env):  # for a registered env it would also open a window
+        env_checker.check_env(env, skip_render_check=env.spec is not None)
+
     checkers = {
         "`check_env`": ours,
-        "Gymnasium's `check_env`": lambda make: complains(env_checker.check_env, make),
+        "Gymnasium's `check_env`": lambda make: complains(gymnasiums, make),
         "TF-Agents' validator, over our wrapper": lambda make: complains(stock_validator, make),
     }
     broken = [env for env, (_, severity) in faulty.FAULTY.items() if severity != "note"]
-    real = ("CartPole-v1", "Pendulum-v1", "Taxi", "LunarLander-v3", "Hopper-v5")
+    real = ("CartPole-v1", "Pendulum-v1", "Taxi", "Acrobot-v1", "Hopper-v5")
     sound = faulty.SOUND + [lambda name=name: gymnasium.make(name) for name in real]
     start_table("Checker", f"Faults found, of {len(broken)}", f"False alarms, of {len(sound)}")
     for name, checker in checkers.items():

@@ -309,6 +309,33 @@ class RemembersOnlyItsFirstEpisode(Walk):
         return float(self.is_used)
 
 
+@has("state-leak")
+class ChangesItsInitialArray(Walk):
+    def __init__(self):
+        super().__init__()
+        self.initial = np.zeros(1)
+
+    def reset(self, **keywords):
+        self.score = self.initial
+        return super().reset(**keywords)
+
+    def reward(self):
+        self.score += 1
+        return float(self.score[0])
+
+
+@has("state-shared")
+class CountsEpisodesOnTheClass(Walk):
+    episodes = 0
+
+    def reset(self, **keywords):
+        type(self).episodes += 1
+        return super().reset(**keywords)
+
+    def reward(self):
+        return float(self.episodes)
+
+
 @has("state-shared")
 class StateOnTheClass(Walk):
     cell = [0]

@@ -40,7 +40,7 @@ class Exploration:
         self._budget = budget = max(budget // 4, 1) if outer else budget
         share, broken = max(budget // 2, 1), 0
         longest = max(share // 2, 1) if outer else share  # a batch has no end of its own
-        while self.steps < share and self.runs < max(budget // 40, 3) and self._has_time(0.3):
+        while self.steps < share and self.runs < max(budget // 80, 3) and self._has_time(0.3):
             # An episode that has begun may pass the share, so that its last step is seen.
             trace = self._play(space.random(self._next_seed()), longest, 0.3)
             self.random_traces.append(trace)

@@ -60,7 +60,7 @@ class Player:
         subject, flag = self.subject, self._flag if judge else ignore
         rng = np.random.default_rng([trace.seed, 1])
         outcome = self._call("reset", trace, None, trace.seed, flag)
-        if judge and outcome is not None:
+        if judge and outcome is not None and trace.episode % 8 == 0:  # and after every episode
             subject.check_spaces(flag)
         is_over = False
         while outcome is not None:

@@ -32,8 +32,9 @@ def _find_verdict(case: Case, exploration: Exploration, traces: list[Trace]) -> 
     rule, longest = Repeatability(bench, player), max(traces, key=lambda trace: trace.step)
     # In another order, so that each episode follows other ones than it did.
     order = {id(trace): trace for trace in (longest, traces[0], *reversed(traces))}
+    stop_at = bench.calls + exploration.steps // 2
     for done, trace in enumerate(order.values()):
-        if done > 1 and not bench.has_time(0.75):
+        if done > 1 and (bench.calls > stop_at or not bench.has_time(0.75)):
             break
         calls = bench.calls
         divergence = rule.replay(player, trace)
@@ -59,10 +60,12 @@ def _report(case: Case, verdict: Verdict) -> None:
     fault, (trace, step, _), how = verdict
     if not case.subject.is_seedable and how != "beside":
         case.skip(CODES, "the env takes no seed, and its episodes differ")
-        return
-    if not case.subject.is_seedable and fault.severity != "error":
+        if fault.code == "not-deterministic":
+            return
+        fault = fault._replace(severity="note")  # it never promised to start afresh
+    elif not case.subject.is_seedable and fault.severity != "error":
         return  # with no seed to take, the global generator is all that the env has
-    if how != "beside":
+    elif how != "beside":
         case.skip(CODES, f"it needs episodes that repeat: mend {fault.code} first")
     player, again = case.bench.player(case.env), Trace(trace.seed, trace.episode)
     for _ in player.play(

@@ -38,7 +38,9 @@ class Resets:
     @property
     def is_seedable(self) -> bool:
         """Whether the env's author provided for seeding."""
-        return self._names_seed or _has_own_seed_method(self.env)
+        is_gymnasium = inherits(self.env, "gymnasium", "Env")  # where **kwargs must pass it on
+        takes_seed = self._takes_seed if is_gymnasium else self._names_seed
+        return takes_seed or _has_own_seed_method(self.env)
 
     def set_options(self, options: Any) -> None:
         if options is not None and not takes(self.env, "reset", "options"):

@@ -48,7 +48,7 @@ class Recipe:
 
     def _make_ready_to_render(self, spec: Any) -> Any:
         """The env, set up for frames but with rendering off: left on, it slows some envs."""
-        if "render_mode" in {**spec.kwargs, **self.keywords}:
+        if "render_mode" in {**getattr(spec, "kwargs", {}), **self.keywords}:
             return None
         try:
             creator = spec.entry_point
