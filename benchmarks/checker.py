@@ -79,7 +79,7 @@ def complains(checker, make):
         raise GaveUp
 
     signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(PEER_SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, PEER_SECONDS, 1)  # again, if a finalizer swallows it
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -89,7 +89,7 @@ def complains(checker, make):
         except (Exception, SystemExit):
             return True
         finally:
-            signal.alarm(0)
+            signal.setitimer(signal.ITIMER_REAL, 0)
     # Gymnasium gives this advice on every env that is not registered, or not normalised.
     advice = ("not having a spec", "recommend using a symmetric")
     return any(

@@ -2,7 +2,6 @@
 
 import itertools
 import platform
-import statistics
 import time
 from importlib import metadata
 
@@ -13,13 +12,17 @@ ROUND_SECONDS = 0.04
 
 
 def seconds_per_call(*functions, rounds=ROUNDS):
-    """The median for each function. They take turns, so that noise falls on all alike."""
+    """They take turns, and each is measured against the first within its round.
+
+    A machine whose speed drifts then changes all the times, but not their ratios.
+    """
     counts = [_calls_in_a_round(function) for function in functions]
     times = [[] for _ in functions]
     for _ in range(rounds):
         for function, count, found in zip(functions, counts, times, strict=True):
             found.append(_time(function, count) / count)
-    return [statistics.median(found) for found in times]
+    ratios = np.median(np.array(times) / times[0], axis=1)
+    return (ratios * np.median(times[0])).tolist()
 
 
 def _time(function, count):

@@ -101,7 +101,13 @@ def test_reproducers_of_repeatability_show_two_results_that_differ(env):
 
 
 @pytest.mark.parametrize(
-    "env", [faulty.KeepsItsScore, faulty.UsesTheGlobalGenerator, faulty.DivergesLate]
+    "env",
+    [
+        faulty.KeepsItsScore,
+        faulty.ChangesItsInitialArray,
+        faulty.UsesTheGlobalGenerator,
+        faulty.DivergesLate,
+    ],
 )
 def test_an_instance_is_enough_to_tell_a_leak_from_chance(env):
     assert codes(check(env())) == {faulty.FAULTY[env]}

@@ -49,8 +49,15 @@ class Rewards:
         )
 
     def _encode_leaf(self, leaf: Leaf, value: Any, outer: tuple[int, ...], ignored: Any) -> Any:
-        array = reward_array(leaf, value, outer)
-        result, _ = cast(array, _FLOAT32)
+        if (
+            type(value) is np.ndarray
+            and value.dtype is _FLOAT32
+            and value.shape == outer + leaf.shape
+        ):
+            array, result = value, value.copy()
+        else:
+            array = reward_array(leaf, value, outer)
+            result, _ = cast(array, _FLOAT32)
         if ignored is not None:
             result[ignored] = 0
         if np.vdot(result, result) < np.inf:  # the quickest proof that all are finite

@@ -94,6 +94,7 @@ class Repeatability:
                 )
             return self._chance(divergence, "", "error")
         # New envs agree with each other, so the used one should keep differing from them.
+        self._record(self._main, divergence)  # past the state that copies were taken from
         agreements = sum(self._record(self._main, divergence) == records[0] for _ in range(_TRIES))
         is_reliable = not agreements or (
             agreements == _TRIES and self._follows_from_history(divergence, records[0])

@@ -20,6 +20,7 @@ from .base import stack_frames
 from .infos import lane_info
 
 FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_BOOL = np.dtype(bool)
 
 
 class Autoreset(Enum):
@@ -66,6 +67,8 @@ class VectorSource:
             )
         self.autoreset = self._find_autoreset()
         self.resets_one_lane = self._can_reset_one_lane()
+        is_unshared = getattr(self.base, "shared_memory", None) is False
+        self._keeps_resets_pending = is_unshared and self.autoreset is Autoreset.NEXT_STEP
         self._has_step = hasattr(env, "step")
         self._wants_action_list = self._takes_a_list()
 
@@ -95,10 +98,7 @@ class VectorSource:
             self.env.step_async(actions)
             return self.env.step_wait()
         result = self.env.step(actions)
-        if (
-            self.autoreset is Autoreset.NEXT_STEP
-            and getattr(self.base, "shared_memory", 1) is False
-        ):
+        if self._keeps_resets_pending:
             _PENDING_RESETS[self.base] = np.logical_or(result[2], result[3])
         return result
 
@@ -192,7 +192,7 @@ class VectorSource:
 
     def _flags(self, value: Any, name: str) -> np.ndarray:
         flags = np.asarray(value)
-        if flags.shape == (self.size,) and flags.dtype == bool:
+        if flags.dtype is _BOOL and flags.shape == (self.size,):
             return flags
         if (
             flags.size != self.size

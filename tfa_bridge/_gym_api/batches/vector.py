@@ -46,6 +46,7 @@ class VectorLanes(Lanes):
         self._reset_infos: dict[int, Any] = {}  # of the lanes that were reset after the step
         self._ended: np.ndarray | None = None  # the lanes that gave LAST; None for no lane
         self._same_step = source.autoreset is Autoreset.SAME_STEP
+        self._may_hide_steps = bool(self._limit) or source.autoreset is not Autoreset.NEXT_STEP
         self._warned = self._same_step and not source.resets_one_lane
         self._refuse_what_cannot_work(options)
         if self._warned:
@@ -85,9 +86,11 @@ class VectorLanes(Lanes):
 
     def step(self, actions: Any) -> Batch:
         source, starting = self._source, self._ended
-        again = None if starting is None else self._lanes_to_reset_again(starting)
-        if starting is not None and (self._same_step or again is not None):
-            actions = self._prepare_hidden_step(actions, starting)
+        again = None
+        if starting is not None and self._may_hide_steps:
+            again = self._lanes_to_reset_again(starting)
+            if self._same_step or again is not None:
+                actions = self._prepare_hidden_step(actions, starting)
         result = source.call_step(source.decode(actions))
         raw, rewards, terminated, truncated, self._infos = source.five_values(result)
         observations = self.codecs.observations.encode_batch(raw, self.size)
@@ -99,8 +102,8 @@ class VectorLanes(Lanes):
         outcomes = self._all_mid.copy()
         any_ended = np.count_nonzero(ended)
         if any_ended:
-            outcomes[truncated] = TRUNCATED
-            outcomes[terminated] = TERMINATED
+            outcomes[ended.nonzero()] = TRUNCATED
+            outcomes[terminated.nonzero()] = TERMINATED
             if starting is not None and True in ended[firsts].tolist():
                 if source.autoreset is Autoreset.NEXT_STEP:
                     self._require_reset_happened(ended & starting & ~self._cut)
