@@ -30,6 +30,7 @@ class _Sample(NamedTuple):
 class MemoryRule:
     def __init__(self, env: Any) -> None:
         self._env = env
+        self._first_held = _held_bytes(env)
         self._calls = 0
         self._samples: list[_Sample] = []
         self._base = self._last = self._rises = 0
@@ -56,8 +57,9 @@ class MemoryRule:
     def after_reset(self, *, force: bool = False) -> Fault | None:
         """Sizes are compared here, since a history that a reset clears is no leak."""
         if self._rises > 5 and _resident_bytes() - self._base > _ALARM:
-            rate = (_resident_bytes() - self._base) / self._calls
-            return _growth("error", "the process grows", rate)
+            # The process first reuses memory that it had freed, so its size understates a leak.
+            growth = max(_resident_bytes() - self._base, _held_bytes(self._env) - self._first_held)
+            return _growth("error", "the process grows", growth / self._calls)
         latest = self._samples[-1].calls if self._samples else 0
         if self._calls >= max(64, latest * (1.2 if force else 2)):
             self._samples.append(_Sample(self._calls, _held_bytes(self._env), _resident_bytes()))
