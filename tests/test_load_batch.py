@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from tfa_bridge import load, load_batch
+from tfa_bridge import load, load_batch, register_space
 
 from support.envs import Episodic, Reporter, Scripted
 from support.processes import clean_environment, is_running, run_python
@@ -117,6 +117,22 @@ def test_a_lossy_cast_warns_once_and_a_wrong_shape_names_its_lane(parallel):
         batch.reset()
         with pytest.raises(ValueError, match="lane 1, observation: expected shape"):
             batch.step([0, 1])
+
+
+class Tag(spaces.Space):
+    pass
+
+
+def test_a_worker_gets_just_the_registered_spaces_that_it_needs():
+    import tensorflow as tf
+
+    register_space(Tag, lambda space: spaces.Discrete(3), encode=lambda space, value: len(value))
+    register_space(type("Unused", (spaces.Space,), {"__module__": "elsewhere"}), tf.identity)
+    make = partial(
+        Scripted, Tag(), observation="ab", info=lambda _: {"tf": "tensorflow" in sys.modules}
+    )
+    with load_batch(make, 1, parallel=True) as batch:
+        assert (batch.reset().observation, batch.get_info()["tf"]) == (2, False)
 
 
 def start_workers(trouble=None, **options):

@@ -158,6 +158,14 @@ def test_an_unknown_space_names_its_path_and_the_cure():
         wrap_env(Scripted(spaces.Tuple([Heading()])))
 
 
+def test_a_lenient_encoder_is_not_given_the_observation_and_info_together():
+    class Word(spaces.Space):
+        pass
+
+    register_space(Word, lambda space: spaces.Discrete(9), encode=lambda space, value: len(value))
+    assert wrap_env(Scripted(Word(), observation="hello")).reset().observation == 5
+
+
 class Compass(Heading):
     pass
 

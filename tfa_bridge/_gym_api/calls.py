@@ -126,7 +126,9 @@ def looks_like_pair(result: Any, codec: Codec, outer: tuple[int, ...] = ()) -> b
     is_lane_infos = outer and isinstance(info, (tuple, list)) and info and isinstance(info[0], dict)
     if not (info is None or isinstance(info, Mapping) or is_lane_infos):
         return False
-    return not (codec.may_be_pair(outer) and codec.fits(result, outer))
+    if not (codec.may_be_pair(outer) and codec.fits(result, outer)):
+        return True
+    return codec.fits(result[0], outer)  # a custom space's encoder may take anything
 
 
 def split_reset(result: Any, codec: Codec, outer: tuple[int, ...] = ()) -> tuple[Any, Any]:

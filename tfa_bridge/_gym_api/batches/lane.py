@@ -20,11 +20,11 @@ class LanePlan:
     wrappers: Sequence[Callable[[Any], Any]]
     options: EnvOptions
 
-    def build(self) -> Lane:
+    def make_env(self) -> Any:
         env = self.factory()
         for wrapper in self.wrappers:
             env = wrapper(env)
-        return Lane(env, self.options)
+        return env
 
 
 class Lane(EncodedEnv):

@@ -59,7 +59,8 @@ class ParallelLanes(Lanes):
     def _start(self, plan: LanePlan) -> None:
         allow_legacy_pickling()
         try:
-            cloudpickle.dumps((plan, CONVERSIONS))
+            cloudpickle.dumps(plan)
+            conversions = [(e[0].__module__, cloudpickle.dumps(e)) for e in CONVERSIONS.items()]
         except Exception as error:
             raise TypeError(
                 f"load_batch: the factory and its options cannot be sent to a worker ({error}). "
@@ -74,7 +75,7 @@ class ParallelLanes(Lanes):
         timeout = None if self._timeout is None else max(self._timeout, _BUILD_SECONDS)
         self._ask("prepare", [str(self._folder / str(i)) for i in range(self.size)], timeout)
         may_share = self.size > 1 and not isinstance(plan.factory, (type, Recipe))
-        orders = [(plan, CONVERSIONS, may_share and lane == 0) for lane in range(self.size)]
+        orders = [(plan, conversions, may_share and lane == 0) for lane in range(self.size)]
         built = self._ask("build", orders, timeout)
         if isinstance(built[0], ValueError):
             raise built[0]

@@ -25,7 +25,7 @@ class SerialLanes(Lanes):
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             for index in range(size):
-                lane = plan.build()
+                lane = Lane(plan.make_env(), plan.options)
                 if twin := by_base.get(id(innermost(lane.env))):
                     require_distinct(twin.env, lane.env)
                 by_base[id(innermost(lane.env))] = lane

@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import traceback
 import warnings
@@ -75,10 +76,14 @@ class Worker(gymnasium.Env[bytes, bytes]):
 
         warnings.showwarning = show
 
-    def _on_build(self, order: tuple[LanePlan, dict[type, Any], bool]) -> Any:
+    def _on_build(self, order: tuple[LanePlan, list[tuple[str, bytes]], bool]) -> Any:
         plan, conversions, test_factory = order
-        CONVERSIONS.update(conversions)
-        self._lane = plan.build()
+        env = plan.make_env()
+        # Only spaces from modules that the env has loaded: another might import TensorFlow.
+        CONVERSIONS.update(
+            pickle.loads(entry) for home, entry in conversions if home in sys.modules
+        )
+        self._lane = Lane(env, plan.options)
         if test_factory:
             spare = plan.factory()
             try:
