@@ -90,6 +90,14 @@ def test_actions_of_the_wrong_batch_size_are_an_error(actions):
     assert batch.gym[0].actions == []
 
 
+def test_an_env_that_runs_out_of_data_does_not_shorten_the_batch():
+    rewards = iter([1.0])
+    batch = load_batch(partial(Scripted, reward=lambda env: next(rewards)), 2)
+    batch.reset()
+    with pytest.raises(StopIteration):
+        batch.step([0, 0])
+
+
 def test_bad_arguments():
     sizes = iter([2, 3])
     with pytest.raises(

@@ -46,8 +46,8 @@ class SerialLanes(Lanes):
         # One flat list: a tuple kept for each lane would wake the garbage collector.
         flat: list[Any] = []
         try:
-            for result in map(Lane.advance, self._lanes, actions):
-                flat += result
+            for lane, action in zip(self._lanes, actions, strict=True):
+                flat += lane.advance(action)
         except Exception as error:
             _blame(error, len(flat) // 3)
             raise
