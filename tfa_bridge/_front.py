@@ -11,7 +11,7 @@ import gin
 if TYPE_CHECKING:
     from tf_agents.environments import PyEnvironment, TFEnvironment
 
-    from ._gym_api.options import EnvOptions, InfoKeys
+    from ._episodes.options import EnvOptions, InfoKeys
     from ._spaces.describe import MaxSize
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -34,7 +34,8 @@ def _time_limit(env: PyEnvironment, duration: int) -> PyEnvironment:
 def _env_options(
     spec_dtype_map: Any, max_size: MaxSize, max_episode_steps: Any, **others: Any
 ) -> EnvOptions:
-    from ._gym_api.options import EnvOptions, step_limit
+    from ._episodes.options import EnvOptions
+    from ._sources.registry import step_limit
     from ._spaces.describe import SpaceOptions
 
     return EnvOptions(
@@ -79,7 +80,7 @@ def wrap_env(
         terminal_on_life_loss: Ends an episode at each lost life, while the game goes on.
     """
     from ._envs.assembly import apply_wrappers, assemble
-    from ._gym_api.layers import is_tf_agents_env, require_gym_env
+    from ._sources.layers import is_tf_agents_env, require_gym_env
 
     if not gym_env_wrappers or isinstance(gym_env, (type, str)) or is_tf_agents_env(gym_env):
         require_gym_env(gym_env)  # otherwise a wrapper may yet make a Gym env of it
@@ -138,7 +139,7 @@ def load_with(
     **options: Any,
 ) -> PyEnvironment:
     from ._compat.loading import require_tf_agents
-    from ._gym_api.registry import find_recipe
+    from ._sources.registry import find_recipe
 
     require_tf_agents()
     recipe = find_recipe(
@@ -189,7 +190,7 @@ def load_batch(
     from ._envs.batch import BatchEnvironment
     from ._gym_api.batches.lane import LanePlan
     from ._gym_api.batches.opening import open_lanes
-    from ._gym_api.registry import find_recipe
+    from ._sources.registry import find_recipe
 
     factory: Any = id_or_factory
     if isinstance(factory, str):
@@ -267,7 +268,7 @@ def validate_py_environment(
 def to_tf_env(env: Any) -> TFEnvironment:
     """Gives a faster `TFPyEnvironment`, for anything that `wrap_env` takes or returns."""
     from ._envs.tf_env import BridgeTFEnvironment, is_tf_env
-    from ._gym_api.layers import is_tf_agents_env
+    from ._sources.layers import is_tf_agents_env
 
     if is_tf_env(env):
         return env

@@ -13,7 +13,7 @@ import typing as _typing
 import gin as _gin
 
 from . import _envs, _front  # noqa: F401  # _envs loads TF-Agents, whose gin names must exist
-from ._gym_api.registry import GYM_FIRST as _GYM_FIRST
+from ._sources.registry import GYM_FIRST as _GYM_FIRST
 
 __all__ = ["load", "wrap_env"]
 

@@ -10,7 +10,7 @@ import numpy as np
 from .._compat.patches import mend_categorical_projection
 from .._envs.base import Layer, new_tuple
 from .._envs.specs import specs_of
-from .._gym_api.layers import inherits
+from .._sources.layers import inherits
 from .._spaces import nest
 from .._spaces.describe import signature
 from .._spaces.errors import SpaceError, show

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._gym_api.info_keys import OBSERVATION_KEY
+from .._episodes.info_keys import OBSERVATION_KEY
 from .._spaces import nest
 from .._spaces.casting import as_numbers
 from .._spaces.errors import SpaceError

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._gym_api.info_keys import OBSERVATION_KEY
+from .._episodes.info_keys import OBSERVATION_KEY
 from .._spaces.errors import show, show_some
 from .._spaces.masks import MASK_KEY
 

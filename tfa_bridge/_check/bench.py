@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from .._gym_api.layers import innermost
+from .._sources.layers import innermost
 from .._spaces.describe import SpaceOptions
 from .faults import Flag
 from .player import Player, Trace, ignore

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from .._gym_api.layers import innermost
+from .._sources.layers import innermost
 from .._spaces.errors import SpaceError, show_some
 
 Severity = Literal["error", "warning", "note"]

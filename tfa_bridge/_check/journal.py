@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._gym_api.processes import dump_stacks_to
+from .._sources.child_processes import dump_stacks_to
 from .bench import Listener
 from .formats.data import plain
 from .player import MOST_RECORDED, Trace

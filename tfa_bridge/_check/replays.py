@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from .._gym_api.layers import innermost
+from .._sources.layers import innermost
 from .case import Case
 from .exploration import Exploration
 from .faults import Fault

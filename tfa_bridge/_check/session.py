@@ -9,7 +9,7 @@ from typing import Any
 
 from .._agents.rules import agent_fit
 from .._compat.loading import require_tf_agents
-from .._gym_api.global_random import borrowed_globals
+from .._sources.global_random import borrowed_globals
 from .._spaces.describe import SpaceOptions
 from .._spaces.errors import SpaceError
 from . import faults, replays

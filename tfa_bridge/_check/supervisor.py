@@ -17,7 +17,7 @@ from pathlib import Path
 from traceback import FrameSummary
 from typing import IO, Any
 
-from .._gym_api.processes import STACK_SIGNAL, describe_exit
+from .._sources.child_processes import STACK_SIGNAL, describe_exit
 from .faults import CODES, Fault, brief, choose_frame, hang, locate
 from .journal import Call
 from .report import Coverage, Finding, Report, by_severity

@@ -13,8 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._gym_api.layers import innermost
-from .._gym_api.registry import UnknownEnvError, find_recipe
+from .._sources.layers import innermost
+from .._sources.registry import UnknownEnvError, find_recipe
 from .._spaces.errors import show, show_some
 from .faults import describe_exception, locate, users_frame
 from .script import Script, literal

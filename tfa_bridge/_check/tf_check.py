@@ -16,7 +16,7 @@ from .._compat.patches import patch
 from .._envs.assembly import assemble
 from .._envs.base import Layer
 from .._envs.validation import first_mismatch
-from .._gym_api.options import EnvOptions
+from .._episodes.options import EnvOptions
 from .._spaces import nest
 from .._spaces.describe import SpaceOptions
 from .._spaces.errors import BridgeWarning

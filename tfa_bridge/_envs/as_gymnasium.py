@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from tf_agents.environments import py_environment
 
-from .._gym_api import global_random
+from .._sources import global_random
 from .._spaces import nest
 from .._spaces.containers import codec_of_leaves
 from .._spaces.describe import SPEC_HINT, SpaceOptions, describe

@@ -7,9 +7,9 @@ from typing import Any
 
 from tf_agents.environments import py_environment, wrappers
 
+from .._episodes.options import EnvOptions, warn_of_inner_limit
 from .._gym_api.batches.vector import VectorLanes
-from .._gym_api.layers import is_vector_env
-from .._gym_api.options import EnvOptions, warn_of_inner_limit
+from .._sources.layers import is_vector_env
 from .batch import BatchEnvironment
 from .single import GymWrapper
 from .time_limit import TimeLimit

@@ -11,9 +11,9 @@ import wrapt
 from tf_agents.environments import py_environment, wrappers
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._gym_api.copying import allow_legacy_pickling
 from .._gym_api.encoded import Codecs
-from .._gym_api.layers import find_attribute
+from .._sources.copying import allow_legacy_pickling
+from .._sources.layers import find_attribute
 from .._spaces.errors import show
 from .specs import specs_of
 

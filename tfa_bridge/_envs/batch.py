@@ -9,7 +9,7 @@ import numpy as np
 from tf_agents.trajectories.time_step import TimeStep
 
 from .._gym_api.batches.base import Lanes, lane_seeds, stack_frames
-from .._gym_api.batches.infos import merge_infos
+from .._sources.infos import merge_infos
 from .._spaces import nest
 from .._spaces.codec import batch_shape_error
 from .base import CodecEnvironment, Layer, checked_discount, new_tuple

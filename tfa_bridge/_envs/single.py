@@ -11,11 +11,11 @@ from numpy import array
 
 from tf_agents.trajectories.time_step import StepType, TimeStep
 
-from .._gym_api import copying
+from .._episodes.options import EnvOptions
 from .._gym_api.calls import MID, TERMINATED
 from .._gym_api.encoded import EncodedEnv
-from .._gym_api.layers import find_attribute, innermost
-from .._gym_api.options import EnvOptions
+from .._sources import copying
+from .._sources.layers import find_attribute, innermost
 from .._spaces.describe import MaxSize, SpaceOptions
 from .._spaces.errors import warn
 from .base import CodecEnvironment, checked_discount, extend_state, new_tuple, open_state

@@ -11,9 +11,9 @@ import numpy as np
 
 import tensorflow as tf
 
-from .._gym_api.global_random import borrowed_globals
-from .._gym_api.layers import is_tf_agents_env
 from .._sampling.arrays import random_stream
+from .._sources.global_random import borrowed_globals
+from .._sources.layers import is_tf_agents_env
 from .._spaces import nest
 from .._spaces.arrays import shape_error
 from .._spaces.errors import SpaceError, first_index, show

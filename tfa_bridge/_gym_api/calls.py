@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from .._sources.layers import inherits, innermost, layers, takes
 from .._spaces.codec import Codec
 from .._spaces.errors import SpaceError, show, warn
-from .layers import inherits, innermost, layers, takes
 
 TRUNCATED_KEY = "TimeLimit.truncated"
 

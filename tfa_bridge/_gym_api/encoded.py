@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from .._episodes.info_keys import InfoObserver
+from .._episodes.options import EnvOptions
+from .._sources import rendering
+from .._sources.layers import find_attribute, is_vector_env, require_gym_env
 from .._spaces.describe import describe
 from .._spaces.rewards import FLOAT32_MAX, Rewards
-from . import rendering
 from .calls import MID, TERMINATED, TRUNCATED, Resets, as_flag, five_values
-from .info_keys import InfoObserver
-from .layers import find_attribute, is_vector_env, require_gym_env
 from .lives import Lives
-from .options import EnvOptions
 
 _PLAIN_REWARDS = frozenset({float, int, np.float64, np.int64, np.int32})
 

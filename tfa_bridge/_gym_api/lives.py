@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from .._sources.layers import find_attribute, innermost
 from .calls import Resets, Step, as_flag, five_values
-from .layers import find_attribute, innermost
 
 
 class Lives:

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._gym_api import rendering
-from ..._gym_api.layers import find_attribute
+from ..._sources import rendering
+from ..._sources.layers import find_attribute
 from ..._spaces.errors import show
 from ..case import Case
 from ..faults import Fault, describe_exception, is_library, lacks_module, locate, users_frame

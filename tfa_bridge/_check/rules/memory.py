@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._gym_api.layers import layers
+from ..._sources.layers import layers
 from ..faults import Fault, Severity
 
 _MB = 2**20

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._gym_api import global_random
-from ..._gym_api.copying import allow_legacy_pickling
-from ..._gym_api.layers import innermost
+from ..._sources import global_random
+from ..._sources.copying import allow_legacy_pickling
+from ..._sources.layers import innermost
 from ..bench import Bench
 from ..faults import Fault, Severity
 from ..player import Player, Trace

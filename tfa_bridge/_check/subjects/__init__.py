@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._gym_api.layers import is_tf_agents_env, is_vector_env, require_gym_env
+from ..._sources.layers import is_tf_agents_env, is_vector_env, require_gym_env
 from ..._spaces.describe import SpaceOptions
 from .base import Subject
 from .native import NativeSubject

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._gym_api.global_random import seed_globals
-from ..._gym_api.layers import inherits
+from ..._sources.global_random import seed_globals
+from ..._sources.layers import inherits
 from ..._spaces import nest
 from ..._spaces.containers import codec_of_leaves
 from ..._spaces.errors import SpaceError, show

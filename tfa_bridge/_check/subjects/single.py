@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ..._episodes.options import EnvOptions
 from ..._gym_api.calls import TRUNCATED_KEY, Resets, looks_like_pair, wrong_step_result
 from ..._gym_api.encoded import Codecs
-from ..._gym_api.global_random import seed_globals
-from ..._gym_api.layers import find_attribute, inherits, inner_time_limits
-from ..._gym_api.options import EnvOptions
+from ..._sources.global_random import seed_globals
+from ..._sources.layers import find_attribute, inherits, inner_time_limits
 from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import BridgeWarning, show
 from ..faults import Flag, from_error

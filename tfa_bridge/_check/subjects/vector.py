@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._gym_api.batches.infos import lane_info
+from ..._episodes.options import EnvOptions
 from ..._gym_api.batches.sources import (
     Autoreset,
     final_observation,
@@ -19,9 +19,9 @@ from ..._gym_api.batches.sources import (
     space_prefix,
 )
 from ..._gym_api.encoded import Codecs
-from ..._gym_api.global_random import seed_globals
-from ..._gym_api.layers import inner_time_limits
-from ..._gym_api.options import EnvOptions
+from ..._sources.global_random import seed_globals
+from ..._sources.infos import lane_info
+from ..._sources.layers import inner_time_limits
 from ..._spaces import nest
 from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import BridgeWarning, SpaceError, show

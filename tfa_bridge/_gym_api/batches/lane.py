@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..._episodes.options import EnvOptions
+from ..._sources.layers import layers
 from ..._spaces import nest
 from ..._spaces.describe import signature
 from ..calls import FIRST, MID, TRUNCATED
 from ..encoded import Codecs, EncodedEnv
-from ..layers import layers
-from ..options import EnvOptions
 
 
 @dataclass(frozen=True)

@@ -21,15 +21,15 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 from gymnasium.vector.async_vector_env import AsyncState
 
+from ..._sources.child_processes import STACK_SIGNAL, describe_exit
+from ..._sources.copying import allow_legacy_pickling
+from ..._sources.infos import merge_infos
+from ..._sources.registry import Recipe
 from ..._spaces import nest
 from ..._spaces.custom import CONVERSIONS
 from ..._spaces.errors import warn
 from ..._spaces.leaf import Leaf
-from ..copying import allow_legacy_pickling
-from ..processes import STACK_SIGNAL, describe_exit
-from ..registry import Recipe
 from .base import Batch, Lanes, stack_frames
-from .infos import merge_infos
 from .lane import LanePlan, require_same_spaces
 from .worker import Failure, Worker
 

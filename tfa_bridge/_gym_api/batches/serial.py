@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._episodes.options import warn_of_inner_limit
+from ..._sources.infos import merge_infos
+from ..._sources.layers import innermost
 from ..._spaces import nest
 from ..._spaces.errors import SpaceError
-from ..layers import innermost
-from ..options import warn_of_inner_limit
 from .base import Batch, Lanes, stack_frames
-from .infos import merge_infos
 from .lane import Lane, LanePlan, require_distinct, require_same_spaces
 
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from ..._sources import rendering
+from ..._sources.infos import lane_info
+from ..._sources.layers import find_attribute, inherits, innermost, layers, takes
 from ..._spaces import nest
 from ..._spaces.codec import Codec
 from ..._spaces.errors import SpaceError, show, warn
-from .. import rendering
 from ..calls import TRUNCATED_KEY, Step, split_reset, wrong_step_result
-from ..layers import find_attribute, inherits, innermost, layers, takes
 from .base import stack_frames
-from .infos import lane_info
 
 FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
 _BOOL = np.dtype(bool)

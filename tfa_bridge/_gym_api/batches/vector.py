@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from ..._episodes.options import EnvOptions, warn_of_inner_limit
+from ..._sources.infos import lane_info, merge_infos
+from ..._sources.layers import find_attribute
 from ..._spaces import nest
 from ..._spaces.errors import SpaceError, warn
 from ..._spaces.masks import MASK_KEY
 from ..calls import FIRST, MID, TERMINATED, TRUNCATED
 from ..encoded import Codecs
-from ..layers import find_attribute
-from ..options import EnvOptions, warn_of_inner_limit
 from .base import Batch, Lanes
-from .infos import lane_info, merge_infos
 from .sources import Autoreset, copy_rows, final_observation, open_source, space_prefix
 
 _LOST_FINAL = (

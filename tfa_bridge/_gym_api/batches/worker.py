@@ -20,12 +20,12 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium
 
+from ..._episodes.options import warn_of_inner_limit
+from ..._sources.child_processes import dump_stacks_to
+from ..._sources.copying import allow_legacy_pickling
 from ..._spaces import nest
 from ..._spaces.custom import CONVERSIONS
 from ..._spaces.errors import BridgeWarning, SpaceError
-from ..copying import allow_legacy_pickling
-from ..options import warn_of_inner_limit
-from ..processes import dump_stacks_to
 from .lane import Lane, LanePlan, require_distinct
 
 

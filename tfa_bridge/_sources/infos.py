@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._spaces import nest
+from .._spaces import nest
 
 
 def lane_info(infos: Any, lane: int, size: int) -> dict[Any, Any]:

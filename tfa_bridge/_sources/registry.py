@@ -6,6 +6,7 @@ import copy
 import difflib
 import importlib
 import importlib.util
+import operator
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +15,6 @@ from typing import Any
 
 from .._spaces.errors import show
 from .layers import unwrapped
-from .options import step_limit
 from .rendering import declared_modes, without_display
 
 GYMNASIUM_FIRST = ("gymnasium", "gym")
@@ -66,6 +66,21 @@ class Recipe:
         with suppress(AttributeError):
             unwrapped(env).render_mode = None
         return env
+
+
+def step_limit(max_episode_steps: Any) -> int:
+    """The limit as an int, where 0 is none."""
+    if max_episode_steps is None or max_episode_steps == float("inf"):
+        return 0
+    if isinstance(max_episode_steps, float) and max_episode_steps.is_integer():
+        max_episode_steps = int(max_episode_steps)
+    try:
+        return max(operator.index(max_episode_steps), 0)
+    except TypeError:
+        raise TypeError(
+            f"max_episode_steps: expected a whole number, found {show(max_episode_steps)}. "
+            "Pass 0 for no limit."
+        ) from None
 
 
 def find_recipe(

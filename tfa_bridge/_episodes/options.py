@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from .._sources.layers import inner_time_limits
 from .._spaces.describe import SpaceOptions
-from .._spaces.errors import show, warn
-from .layers import inner_time_limits
+from .._spaces.errors import warn
 
 InfoKeys: TypeAlias = "str | Sequence[str] | Mapping[str, Any]"
 
@@ -22,21 +21,6 @@ class EnvOptions:
     reset_options: Any = None
     info_keys: InfoKeys = ()
     terminal_on_life_loss: bool = False
-
-
-def step_limit(max_episode_steps: Any) -> int:
-    """The limit as an int, where 0 is none."""
-    if max_episode_steps is None or max_episode_steps == float("inf"):
-        return 0
-    if isinstance(max_episode_steps, float) and max_episode_steps.is_integer():
-        max_episode_steps = int(max_episode_steps)
-    try:
-        return max(operator.index(max_episode_steps), 0)
-    except TypeError:
-        raise TypeError(
-            f"max_episode_steps: expected a whole number, found {show(max_episode_steps)}. "
-            "Pass 0 for no limit."
-        ) from None
 
 
 def warn_of_inner_limit(env: Any, limit: int) -> None:

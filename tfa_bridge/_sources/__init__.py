@@ -1,0 +1,1 @@
+"""One module for each foreign env API, behind one Protocol. No TensorFlow."""
