@@ -1,0 +1,1 @@
+"""Many lanes behind one interface, each going FIRST, MID..., LAST, FIRST. No TensorFlow."""
