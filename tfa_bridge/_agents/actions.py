@@ -29,13 +29,10 @@ def outer_shape(leaf: Leaf, array: np.ndarray) -> tuple[int, ...]:
     return array.shape[:rank]
 
 
-def require_inside(leaf: Leaf, array: np.ndarray, cure: str) -> None:
-    """`array` must hold whole numbers inside the leaf's bounds."""
-    outside = (array < leaf.low) | (array > leaf.high)
-    if array.dtype.kind == "f":
-        outside |= array != np.floor(array)
-    if np.count_nonzero(outside):
-        raise leaf.bounds_error(array, outside, cure)
+def _refuse_nan(leaf: Leaf, array: np.ndarray, cure: str) -> None:
+    if np.count_nonzero(array != array):
+        found = f"NaN{at_index(first_index(array != array))}"
+        raise SpaceError("bounds", leaf.path, "a number", found, cure)
 
 
 class ActionMap(ABC):
@@ -92,7 +89,7 @@ class _Levels(ActionMap):
         for leaf, array, steps in zip(self.inner, arrays, self._steps, strict=True):
             outer_shape(leaf, array)
             if leaf.is_discrete:
-                require_inside(leaf, array, "Give an action that the env's spec contains.")
+                leaf.require_inside(array, "Give an action that the env's spec contains.")
                 level = np.subtract(array.astype(np.int64), leaf.low.astype(np.int64))
             else:
                 width = leaf.high.astype(np.float64) - leaf.low
@@ -113,7 +110,7 @@ class Joined(_Levels):
         self._tables = self._values(np.arange(count)[:, None] // self._strides % np.array(sizes))
 
     def to_env(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        require_inside(self.outer[0], arrays[0], _STAY_INSIDE)
+        self.outer[0].require_inside(arrays[0], _STAY_INSIDE)
         index = arrays[0].astype(np.intp, copy=False)
         return [np.asarray(table.take(index, axis=0)) for table in self._tables]
 
@@ -139,7 +136,7 @@ class Split(_Levels):
 
     def to_env(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         levels = np.stack(arrays, axis=-1)
-        require_inside(self._all, levels, _STAY_INSIDE)
+        self._all.require_inside(levels, _STAY_INSIDE)
         return self._values(levels)
 
     def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
@@ -155,7 +152,7 @@ class Unchanged(ActionMap):
 
     def to_env(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         for leaf, array in zip(self.inner, arrays, strict=True):
-            require_inside(leaf, array, _STAY_INSIDE)
+            leaf.require_inside(array, _STAY_INSIDE)
         return [array.astype(leaf.dtype) for leaf, array in zip(self.inner, arrays, strict=True)]
 
     to_agent = to_env
@@ -179,10 +176,8 @@ class Vector(ActionMap):
 
     def to_env(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         elements, outer = arrays[0], outer_shape(self.outer[0], arrays[0])
-        if np.count_nonzero(elements != elements):
-            found = f"NaN{at_index(first_index(elements != elements))}"
-            cure = "The policy has diverged: look for a NaN in its loss or its observations."
-            raise SpaceError("bounds", self.outer[0].path, "a number", found, cure)
+        cure = "The policy has diverged: look for a NaN in its loss or its observations."
+        _refuse_nan(self.outer[0], elements, cure)
         if self.fixed_count:
             elements = np.broadcast_to(self._low, outer + self._low.shape).astype(np.float64)
             elements[..., self._free] = arrays[0]
@@ -222,6 +217,8 @@ class ActionPlan:
 
     def to_agent(self, action: Any) -> Any:
         arrays = _arrays(self.inner, self._inner_leaves, action)
+        for leaf, array in zip(self._inner_leaves, arrays, strict=True):
+            _refuse_nan(leaf, array, "Give an action that the env's spec contains.")
         parts = zip(self.maps, self._places, strict=True)
         flat = [a for part, places in parts for a in part.to_agent([arrays[i] for i in places])]
         return nest.pack(self.outer, flat)

@@ -14,7 +14,7 @@ from .._spaces.casting import as_numbers
 from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, is_joint, split_parts
-from .actions import outer_shape, require_inside
+from .actions import outer_shape
 
 MOST_ONE_HOT = 65_536
 
@@ -53,9 +53,8 @@ class _Feature:
             if self._scale is None:
                 return array.astype(np.float32)
             return np.asarray(np.divide(array, self._scale, dtype=np.float32))
-        require_inside(
-            self.leaf, array, "A one-hot needs a value inside the space: widen the space."
-        )
+        cure = "A one-hot needs a value inside the space: widen the space."
+        self.leaf.require_inside(array, cure)
         columns = array.reshape(-1, self.leaf.size).astype(np.int64, copy=False) + self._offsets
         one_hot = np.zeros((len(columns), self.result.size), np.float32)
         one_hot[np.arange(len(columns))[:, None], columns] = 1

@@ -21,8 +21,6 @@ from .._spaces.leaf import Leaf
 from .._spaces.masks import choose_allowed
 from .tf_env import is_tf_env
 
-_FEW = 16  # up to this many elements, Python's comparisons beat NumPy's
-
 
 def validate(
     env: Any, episodes: int, splitter: Callable[[Any], Any] | None, seed: int | None, max_steps: int
@@ -152,12 +150,6 @@ class _LeafCheck:
         self._dtype = leaf.dtype
         self._is_batched = bool(outer)
         self._compares = leaf.is_numeric and (leaf.bounded or leaf.dtype.kind == "f")
-        self._few_bounds = None
-        if self._compares and math.prod(self._shape) <= _FEW:
-            low, high = (
-                np.broadcast_to(b, self._shape).ravel().tolist() for b in (leaf.low, leaf.high)
-            )
-            self._few_bounds = list(zip(low, high, strict=True))
 
     def __call__(self, value: Any) -> None:
         if type(value) is not np.ndarray:
@@ -172,16 +164,8 @@ class _LeafCheck:
             raise SpaceError(
                 "dtype", self._leaf.path, f"dtype {self._dtype}", str(value.dtype), cure
             )
-        if self._few_bounds is not None:
-            for element, (low, high) in zip(value.ravel().tolist(), self._few_bounds, strict=False):
-                if not low <= element <= high:
-                    break
-            else:
-                return
-        if self._compares:
-            inside = (value >= self._leaf.low) & (value <= self._leaf.high)
-            if not inside.all():
-                cure = "Keep the value inside its bounds, or widen them."
-                error = self._leaf.bounds_error(value, ~inside, cure)
-                error.lane = first_index(~inside)[0] if self._is_batched else None
-                raise error
+        if self._compares and (outside := self._leaf.outside(value)) is not None:
+            cure = "Keep the value inside its bounds, or widen them."
+            error = self._leaf.bounds_error(value, outside, cure)
+            error.lane = first_index(outside)[0] if self._is_batched else None
+            raise error

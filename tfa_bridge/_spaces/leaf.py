@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,8 @@ from .errors import SpaceError, at_index, first_index
 
 # A "category" has no order (Discrete), a "flag" is 0 or 1, a "character" is part of a string.
 Kind = Literal["number", "category", "flag", "character"]
+
+_FEW = 16  # up to this many elements, Python's comparisons beat NumPy's
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +30,9 @@ class Leaf:
     def of(
         cls, path: str, shape: Any, dtype: Any, low: Any, high: Any, kind: Kind = "number"
     ) -> Leaf:
-        shape = tuple(int(size) for size in shape)
+        shape, dtype = tuple(int(size) for size in shape), native(np.dtype(dtype))
         low, high = (np.broadcast_to(np.array(bound, dtype), shape) for bound in (low, high))
-        return cls(path, shape, np.dtype(dtype), low, high, kind)
+        return cls(path, shape, dtype, low, high, kind)
 
     @classmethod
     def unbounded(cls, path: str, shape: Any, dtype: Any) -> Leaf:
@@ -75,6 +78,29 @@ class Leaf:
         low, high = (np.broadcast_to(bound, shape) for bound in (self.low, self.high))
         return replace(self, shape=shape, low=low, high=high)
 
+    def outside(self, array: np.ndarray) -> np.ndarray | None:
+        """Marks what the leaf cannot hold, NaN too, under any outer axes; None if all is well."""
+        may_be_fraction = array.dtype.kind == "f" and self.is_discrete
+        if array.size <= _FEW and not may_be_fraction:
+            for value, (low, high) in zip(array.ravel().tolist(), self._few_bounds, strict=False):
+                if not low <= value <= high:
+                    break
+            else:
+                return None
+        inside = (array >= self.low) & (array <= self.high)
+        if may_be_fraction:
+            inside &= array == np.floor(array)
+        return None if np.count_nonzero(inside) == array.size else np.asarray(~inside)
+
+    @cached_property
+    def _few_bounds(self) -> list[tuple[float, float]]:
+        low, high = (bound.flat[:_FEW].tolist() for bound in (self.low, self.high))
+        return (list(zip(low, high, strict=True)) * _FEW)[:_FEW]
+
+    def require_inside(self, array: np.ndarray, cure: str) -> None:
+        if (outside := self.outside(array)) is not None:
+            raise self.bounds_error(array, outside, cure)
+
     def bounds_error(self, array: np.ndarray, outside: Any, cure: str) -> SpaceError:
         """Describes the first element that `outside` marks; `array` may have outer axes."""
         index = first_index(outside)
@@ -84,6 +110,11 @@ class Leaf:
         expected = f"a value in [{self.low[own]!s}, {self.high[own]!s}]"
         found = f"{array[index]!s}{at_index(index)}{others}"
         return SpaceError("bounds", self.path, expected, found, cure)
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """In this machine's byte order, the only one that TensorFlow reads."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def widest_bounds(dtype: np.dtype[Any]) -> tuple[Any, Any]:

@@ -35,9 +35,7 @@ class _PaddedString(Codec):
 
     def _codes(self, arrays: Any) -> list[int]:
         array = self._array.decode(arrays)
-        outside = (array < self.structure.low) | (array > self.structure.high)
-        if outside.any():
-            raise self.structure.bounds_error(array, outside, "Stay inside action_spec().")
+        self.structure.require_inside(array, "Stay inside action_spec().")
         codes: list[int] = array.tolist()
         return codes[: codes.index(0)] if 0 in codes else codes
 
