@@ -49,13 +49,16 @@ def merge_infos(infos: Sequence[Any]) -> dict[Any, Any]:
 def _column(values: dict[int, Any], size: int) -> Any:
     if all(isinstance(value, Mapping) for value in values.values()):
         return merge_infos([values.get(lane) for lane in range(size)])
-    if all(isinstance(value, (Number, np.bool_, np.ndarray)) for value in values.values()):
+    if all(isinstance(v, (Number, np.bool_)) or type(v) is np.ndarray for v in values.values()):
         arrays = [np.asarray(value) for value in values.values()]
         if len({a.shape for a in arrays}) == 1 and all(a.dtype.kind in "biufc" for a in arrays):
             stacked = np.array(arrays)
-            column = np.zeros((size, *stacked.shape[1:]), stacked.dtype)
-            column[list(values)] = stacked
-            return column
+            # A float column would round the large integers of some lanes.
+            pairs = zip(arrays, stacked, strict=True)
+            if all(a.dtype.kind not in "iu" or a.tolist() == row.tolist() for a, row in pairs):
+                column = np.zeros((size, *stacked.shape[1:]), stacked.dtype)
+                column[list(values)] = stacked
+                return column
     column = np.full(size, None, object)
     for lane, value in values.items():
         column[lane] = value

@@ -9,30 +9,38 @@ from typing import Any
 import numpy as np
 
 from .errors import SpaceError, show
-from .leaf import largest_float
+from .leaf import largest_float, native
 
 # Up to these sizes, the shortcuts below beat NumPy's fixed cost per call.
 _FEW = 32
 _SOME = 4096
+_PLAIN = frozenset({float, int, bool, np.float32, np.float64, np.int64, np.ndarray})
 
 
-def as_numbers(value: Any, path: str) -> np.ndarray:
+def as_numbers(value: object, path: str) -> np.ndarray:
     """`value` as an array of real numbers in their own dtype. It may share memory with `value`."""
-    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+    if type(value) is np.ndarray and value.dtype.kind in "fiub" and value.dtype.isnative:
         return value
+    if _has_masked_element(value):
+        cure = "A masked element has no value: choose one with np.ma.filled(value, ...)."
+        raise SpaceError("dtype", path, "numbers", "a masked element", cure)
     try:
         array = np.asarray(value)
-    except (ValueError, TypeError) as error:
-        cure = "Give every row the same length, padding the short ones."
-        found = f"{show(value)} that makes no array"
-        raise SpaceError("shape", path, "a rectangular array", found, cure) from error
+    except Exception as error:
+        if isinstance(value, (tuple, list)) and isinstance(error, ValueError):
+            cure = "Give every row the same length, padding the short ones."
+            found = f"{show(value)} that makes no array"
+            raise SpaceError("shape", path, "a rectangular array", found, cure) from error
+        found = f"{show(value)} whose conversion raised {error!r}"
+        raise SpaceError("dtype", path, "numbers", found, "Return a NumPy array.") from error
+    if array.dtype.kind == "f" and isinstance(value, (tuple, list)) and _is_past_exact(array).any():
+        array = np.array(value, object)  # NumPy makes floats of integers that share no dtype
     if array.dtype.kind in "fiub" or array.dtype.name == "bfloat16":
-        return array
+        return array.astype(native(array.dtype), copy=False)
     if array.dtype.kind == "O":
         odd = [item for item in array.flat if not isinstance(item, (Real, np.bool_))]
         if not odd:
-            array = np.array(array.tolist())
-            return array.astype(np.float64) if array.dtype.kind == "O" else array
+            return _from_objects(array)
         if odd[0] is None or isinstance(odd[0], dict):
             cure = "Give a value of the declared space every time, on the last step too."
             raise SpaceError("structure", path, "numbers", show(odd[0]), cure)
@@ -40,10 +48,33 @@ def as_numbers(value: Any, path: str) -> np.ndarray:
     raise SpaceError("dtype", path, "numbers", show(value), cure)
 
 
+def _has_masked_element(value: object) -> bool:
+    if isinstance(value, (tuple, list)):
+        return not _PLAIN.issuperset(map(type, value)) and any(map(_has_masked_element, value))
+    return isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
+
+
+def _is_past_exact(array: np.ndarray) -> np.ndarray:
+    """Marks where a float64 no longer holds every integer."""
+    return np.asarray(np.abs(array.astype(np.float64)) >= 2**53)
+
+
+def _from_objects(array: np.ndarray) -> np.ndarray:
+    result = np.array(array.tolist())
+    if result.dtype.kind in "iub":
+        return result
+    floats = array.astype(np.float64)
+    if _is_past_exact(floats).any() and np.isfinite(floats).all() and not (floats % 1).any():
+        whole = [int(item) for item in array.flat]
+        if min(whole) >= -(2**63) and max(whole) < 2 ** (63 if min(whole) < 0 else 64):
+            return np.array(whole, np.int64 if min(whole) < 0 else np.uint64).reshape(array.shape)
+    return floats
+
+
 def cast(array: np.ndarray, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
     """A copy in `dtype`, and a mask of the elements that the cast spoilt (None if none).
 
-    Rounding to a narrower float spoils nothing; overflowing it does.
+    Rounding to a float spoils only an integer past 2**53; overflowing the float spoils any value.
     """
     source = array.dtype
     if source == dtype:
@@ -54,19 +85,23 @@ def cast(array: np.ndarray, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
     if to_float and source.char == "d" and array.size <= _SOME:
         if np.vdot(array, array) < _squared_limit(dtype):
             return array.astype(dtype, order="C"), None
-    elif not to_float and source.kind in "iu" and array.size <= _FEW:
+    elif source.kind in "iu" and array.size <= _FEW and (not to_float or dtype.char in "fd"):
         result = array.astype(dtype, order="C")
         if result.tolist() == array.tolist():
             return result, None
     with np.errstate(all="ignore"):
         result = array.astype(dtype, order="C")
         spoilt = np.isinf(result) & np.isfinite(array) if to_float else result != array
+    if to_float and source.kind in "iu" and (large := _is_past_exact(array)).any():
+        spoilt |= large & (result.astype(object) != array.astype(object))
     return result, spoilt if spoilt.any() else None
 
 
 @cache
 def _is_safe(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
-    return np.can_cast(source, target) or (source.kind in "iu" and target.char == "f")
+    if source.kind in "iu" and target.char in "fd":
+        return source.itemsize < 8
+    return np.can_cast(source, target)
 
 
 @cache

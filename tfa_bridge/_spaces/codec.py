@@ -100,7 +100,7 @@ class _ShapeVisitor:
     def array(self, leaf: Leaf, dtype: np.dtype[Any], value: Any, outer: tuple[int, ...]) -> None:
         try:
             array = np.asarray(value)
-        except (ValueError, TypeError):
+        except Exception:  # an object's own conversion may raise anything
             self.fits = False
         else:
             numeric = array.dtype.kind in "fiub"
