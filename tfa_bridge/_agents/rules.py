@@ -59,7 +59,8 @@ def agent_fit(observation: Any, action: Any, reward: Any) -> dict[str, tuple[str
     """For each agent: "as is", "after adapt" or "no", and the changes or the reason."""
     fit = {}
     for agent in AGENTS:
-        bins = 2 if agent in VALUE_AGENTS and part_sizes(action) is None else None
+        is_continuous = not all(leaf.is_discrete for leaf in nest.leaves(action))
+        bins = 2 if agent in VALUE_AGENTS and is_continuous else None
         try:
             changes = make_plan(agent, observation, action, reward, bins).changes
         except Misfit as misfit:
@@ -78,6 +79,8 @@ def _plan_actions(agent: str, action: Any, bins: Any) -> ActionPlan:
         )
     discrete = [leaf for leaf in leaves if leaf.is_discrete]
     continuous = [leaf for leaf in leaves if not leaf.is_discrete]
+    counted = leaves if agent in VALUE_AGENTS else discrete
+    _require_few(sum(leaf.size for leaf in counted), "elements", "Make the action space smaller.")
     for leaf in continuous:
         limit = min(largest_float(leaf.dtype), FLOAT32_MAX)
         if (leaf.low <= -limit).any() or (leaf.high >= limit).any():

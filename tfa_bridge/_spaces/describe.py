@@ -19,7 +19,7 @@ from .containers import DictCodec, TupleCodec
 from .custom import CONVERSIONS, CustomCodec
 from .errors import SpaceError, show
 from .leaf import Kind, Leaf, child_path, widest_bounds
-from .padded import GraphCodec, OneOfCodec, SequenceCodec
+from .padded import GraphCodec, OneOfCodec, SequenceCodec, require_modest_size
 from .text import DEFAULT_STRING_BYTES, TextCodec, Utf8Codec
 
 MaxSize: TypeAlias = "int | tuple[int, int] | Mapping[str, int | tuple[int, int]] | None"
@@ -240,6 +240,7 @@ def _sizes(size: Any, path: str) -> tuple[int, int]:
     if len(pair) != 2 or not all(isinstance(n, (int, np.integer)) and n > 0 for n in pair):
         cure = "Pass a whole number as max_size, or (nodes, edges) for a Graph."
         raise SpaceError("space", path, "a max_size of 1 or more", repr(size), cure)
+    require_modest_size(path, int(max(pair)), 1)
     return int(pair[0]), int(pair[1])
 
 

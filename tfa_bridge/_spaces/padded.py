@@ -18,6 +18,15 @@ from .codec import Codec, Visitor
 from .errors import SpaceError, show
 from .leaf import Leaf, child_path
 
+MOST_PADDED_ELEMENTS = 2**26  # every step fills an array of the full size
+
+
+def require_modest_size(path: str, limit: int, item_size: int) -> None:
+    if limit > (most := MOST_PADDED_ELEMENTS // max(item_size, 1)):
+        expected = f"a max_size of at most {most:,}, or {MOST_PADDED_ELEMENTS:,} padded elements"
+        cure = "Pass the largest size that the env really gives."
+        raise SpaceError("space", path, expected, f"{limit:,}", cure)
+
 
 class _Count(ArrayCodec):
     def __init__(self, path: str, most: int, *, category: bool = False) -> None:
@@ -25,8 +34,7 @@ class _Count(ArrayCodec):
 
     def read(self, value: Any) -> int:
         count = self.decode(value)
-        if not 0 <= count <= self.leaf.high:
-            raise self.leaf.bounds_error(count, True, "Stay inside the spec.")
+        self.leaf.require_inside(count, "Stay inside the spec.")
         return int(count)
 
 
@@ -34,6 +42,7 @@ class _Rows:
     """Up to `limit` values of one codec."""
 
     def __init__(self, item: Codec, limit: int, owner: str, noun: str) -> None:
+        require_modest_size(owner, limit, sum(leaf.size for leaf in nest.leaves(item.structure)))
         self.item = item
         self.structure = nest.map_leaves(lambda leaf: leaf.repeated(limit), item.structure)
         self._fillers = [leaf.filler() for leaf in nest.leaves(self.structure)]
