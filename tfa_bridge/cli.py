@@ -13,19 +13,19 @@ from pathlib import Path
 from typing import Any
 
 from . import __version__
-from ._check.faults import known_codes
-from ._check.formats import data
-from ._check.formats.text import as_text, defuse
-from ._check.formats.words import printable
-from ._check.report import failing
-from ._check.settings import Settings
-from ._check.supervisor import check_in_child
-from ._check.targets import LoadError
+from ._check.isolation.parent import check_in_child
+from ._check.report.machine import Result, Unloadable, as_github, as_json, as_junit
+from ._check.report.model import failing
+from ._check.report.text import as_text, defuse
+from ._check.report.words import printable
+from ._check.running.faults import known_codes
+from ._check.running.settings import Settings
+from ._check.running.targets import LoadError
 from ._compat.doctor import diagnose
 
 __all__: list[str] = []
 
-_FORMATS = {"json": data.as_json, "junit": data.as_junit, "github": data.as_github}
+_FORMATS = {"json": as_json, "junit": as_junit, "github": as_github}
 _BAR_WIDTH = 30
 
 
@@ -151,7 +151,7 @@ def _check(arguments: argparse.Namespace) -> int:
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     for target in arguments.targets:
         results.append(result := _check_one(target, settings))
-        if isinstance(result, data.Unloadable):
+        if isinstance(result, Unloadable):
             print(_as_text(result, strict), file=sys.stderr)
         elif shows_text:
             print(
@@ -166,18 +166,16 @@ def _check(arguments: argparse.Namespace) -> int:
         arguments.output.write_text(f"{document}\n", encoding="utf-8")
     elif not shows_text:
         print(document)
-    return max(
-        2 if isinstance(r, data.Unloadable) else int(bool(failing(r, strict))) for r in results
-    )
+    return max(2 if isinstance(r, Unloadable) else int(bool(failing(r, strict))) for r in results)
 
 
-def _as_text(result: data.Result, strict: bool) -> str:
-    if isinstance(result, data.Unloadable):
+def _as_text(result: Result, strict: bool) -> str:
+    if isinstance(result, Unloadable):
         return defuse("\n".join(map(printable, f"tfa-bridge: {result.reason}".split("\n"))))
     return as_text(result, strict=strict)
 
 
-def _check_one(target: str, settings: Settings) -> data.Result:
+def _check_one(target: str, settings: Settings) -> Result:
     on_terminal = sys.stderr.isatty()
 
     def show_progress(share: float) -> None:
@@ -194,7 +192,7 @@ def _check_one(target: str, settings: Settings) -> data.Result:
     try:
         return check_in_child(target, settings, show_progress)
     except LoadError as error:
-        return data.Unloadable(target, str(error))
+        return Unloadable(target, str(error))
     finally:
         if on_terminal:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._spaces.describe import MaxSize
-from .bench import Listener
-from .faults import known_codes
 from .report import Report
+from .running.context import Listener
+from .running.faults import known_codes
+from .running.settings import Settings
 from .session import run_check
-from .settings import Settings
 
 
 def check_env(

@@ -12,24 +12,36 @@ from .._compat.loading import require_tf_agents
 from .._sources.global_random import borrowed_globals
 from .._spaces.describe import SpaceOptions
 from .._spaces.errors import SpaceError
-from . import faults, replays
-from .bench import Bench, Listener
-from .case import Case
-from .exploration import Exploration, MemoryAlarm
-from .faults import CODES, Fault
-from .ledger import Ledger
-from .player import Player
-from .report import Coverage, Report
+from .isolation.watchdog import Hang, Watchdog
+from .report import Report
+from .report.model import Coverage
 from .rules.endings import check_endings
 from .rules.frames import check_rendering
 from .rules.observations import Ranges
-from .settings import Settings
-from .shrinking import shorten_reproducers
-from .subjects import open_subject
-from .subjects.base import Subject
-from .summary import summarize
-from .targets import LoadError, resolve
-from .watchdog import Hang, Watchdog
+from .rules.replays import REPLAY_CODES, check_replays
+from .running.case import Case
+from .running.collector import Collector
+from .running.context import Bench, Listener
+from .running.exploration import Exploration, MemoryAlarm
+from .running.faults import (
+    CODES,
+    Fault,
+    brief,
+    crash,
+    describe_exception,
+    from_error,
+    hang,
+    lacks_module,
+    locate,
+    users_frame,
+)
+from .running.rollouts import Driver
+from .running.settings import Settings
+from .running.shrinking import shorten_reproducers
+from .running.subjects import open_subject
+from .running.subjects.base import Subject
+from .running.summary import summarize
+from .running.targets import LoadError, resolve
 
 _IMPORT_SECONDS = 180.0
 _GUESSED_SIZE = 8
@@ -52,7 +64,7 @@ class _Session:
     def __init__(self, bench: Bench, settings: Settings) -> None:
         self._bench = bench
         self._settings = settings
-        self._ledger = Ledger(settings.ignore)
+        self._collector = Collector(settings.ignore)
         self._seen: Ranges = {}
         self._env: Any = bench.target.instance
         self._case: Case | None = None
@@ -64,54 +76,52 @@ class _Session:
         try:
             try:
                 if subject := self._open():
-                    self._case = Case(self._bench, self._ledger, subject)
+                    self._case = Case(self._bench, self._collector, subject)
                     self._examine(self._case)
             except MemoryAlarm:
                 reason = "the check stopped to keep the env from using up the memory"
             self._close()
         except Hang as error:
-            place = faults.locate(faults.users_frame(error, self._env))
-            add = self._case.flag if self._case else self._ledger.add
-            add(faults.hang(error.call, error.seconds, place))
+            place = locate(users_frame(error, self._env))
+            add = self._case.flag if self._case else self._collector.add
+            add(hang(error.call, error.seconds, place))
             reason = "the check stopped when the env hung"
-        self._ledger.skip(tuple(code for code in CODES if code in self._unfinished), reason)
+        self._collector.skip(tuple(code for code in CODES if code in self._unfinished), reason)
         return self._report()
 
     def _open(self) -> Subject | None:
-        target, add = self._bench.target, self._ledger.add
+        target, add = self._bench.target, self._collector.add
         try:
             if target.factory is not None:
                 self._env = self._bench.guard_slow("__init__", target.factory)
         except (Exception, SystemExit) as error:
-            text = faults.describe_exception(error)
-            if faults.lacks_module(error) or re.match(
-                r"TypeError: \S*__init__\(\).*argument", text
-            ):
+            text = describe_exception(error)
+            if lacks_module(error) or re.match(r"TypeError: \S*__init__\(\).*argument", text):
                 raise LoadError(f"{target.name} cannot be made: {text}") from error
-            add(faults.crash("__init__", error))
+            add(crash("__init__", error))
             return None
         try:
             return open_subject(self._env, self._bench.options, target.limit)
         except SpaceError as error:
-            add(faults.from_error("space-invalid", error))
+            add(from_error("space-invalid", error))
         except Exception as error:
-            if faults.users_frame(error, self._env) is not None:
-                add(faults.crash("observation_space", error, self._env))
+            if users_frame(error, self._env) is not None:
+                add(crash("observation_space", error, self._env))
             else:  # one of the bridge's own refusals: a sentence, then the cure
                 text, _, cure = str(error).partition(". ")
                 code = "space-invalid" if "_space" in text else "api-invalid"
-                add(Fault(code, "error", "", faults.brief(text), cure))
+                add(Fault(code, "error", "", brief(text), cure))
         return None
 
     def _examine(self, case: Case) -> None:
         bench, settings = self._bench, self._settings
-        bench.listener.on_script(case.script)
+        bench.listener.on_template(case.template)
         for path in dict.fromkeys(bench.options.guessed_paths):
             message = "its size has no limit, and a spec needs one"
             hint = f"Pass max_size={{{path!r}: ...}} to wrap_env, and to the checker."
             case.add(Fault("space-invalid", "note", path, message, hint))
-        player = Player(case.subject, bench.guard, case.flag, self._seen)
-        explored = self._exploration = Exploration(bench, player, self._ledger, settings.seed)
+        driver = Driver(case.subject, bench.guard, case.flag, self._seen)
+        explored = self._exploration = Exploration(bench, driver, self._collector, settings.seed)
 
         def endings() -> None:
             was_cut_short = explored.has_broken_runs or bench.ran_out_of_time
@@ -119,7 +129,7 @@ class _Session:
 
         phases: list[tuple[Callable[[], None], tuple[str, ...]]] = [
             (endings, ("never-ends", "time-limit")),
-            (partial(replays.check_replays, case, explored), replays.CODES),
+            (partial(check_replays, case, explored), REPLAY_CODES),
             (explored.judge_memory, ("memory-growth",)),
             (partial(check_rendering, case), ("render-invalid",)),
             (partial(shorten_reproducers, case), ()),
@@ -128,21 +138,21 @@ class _Session:
         self._unfinished = {code for _, codes in phases for code in codes}
         explored.run(settings.steps)
         case.subject.conclude(case.add)
-        self._excuse_first_actions(case, player)
+        self._excuse_first_actions(case, driver)
         for done, (phase, codes) in enumerate(phases):
             bench.listener.on_progress(0.7 + 0.05 * done)
             if not codes or not settings.ignore.issuperset(codes):
                 phase()
             self._unfinished -= set(codes)
 
-    def _excuse_first_actions(self, case: Case, player: Player) -> None:
+    def _excuse_first_actions(self, case: Case, driver: Driver) -> None:
         """Old Gym's reset gives no info, so an env may refuse a first action through no fault."""
-        if not player.has_seen_mask:
+        if not driver.has_seen_mask:
             case.skip(("mask-invalid",), "the env gives no action_mask")
             return
-        for key, entry in list(self._ledger.entries.items()):
+        for key, entry in list(self._collector.entries.items()):
             if entry.fault.code == "crash" and entry.always_lacked_mask:
-                del self._ledger.entries[key]
+                del self._collector.entries[key]
                 message = "step gives a mask but reset does not, and the env refused a first action"
                 hint = "Give the mask at reset too, in the info or the observation."
                 case.add(Fault("mask-invalid", "note", "reset", message, hint))
@@ -158,7 +168,7 @@ class _Session:
 
         def check() -> Fault | None:
             require_tf_agents()
-            from .tf_check import check_with_tf
+            from .rules.tf_check import check_with_tf
 
             return check_with_tf(case.subject, options, case.target.limit, self._settings.seed)
 
@@ -170,14 +180,12 @@ class _Session:
             try:
                 self._bench.guard_slow("close", self._env.close, 0)
             except Exception as error:
-                self._ledger.add(
-                    faults.crash("close", error, self._env)._replace(severity="warning")
-                )
+                self._collector.add(crash("close", error, self._env)._replace(severity="warning"))
 
     def _report(self) -> Report:
-        findings, explored, settings = self._ledger.findings(), self._exploration, self._settings
+        findings, explored, settings = self._collector.findings(), self._exploration, self._settings
         found = {finding.code for finding in findings}
-        skipped = {code: why for code, why in self._ledger.skipped.items() if code not in found}
+        skipped = {code: why for code, why in self._collector.skipped.items() if code not in found}
         skipped.update(dict.fromkeys(sorted(settings.ignore), "ignored"))
         if self._bench.ran_out_of_time:
             skipped["full-budget"] = f"the env is too slow for it in {settings.max_seconds:g} s"

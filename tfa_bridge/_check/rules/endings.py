@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ..case import Case
-from ..faults import Fault
+from ..running.case import Case
+from ..running.faults import Fault
 
 _ENOUGH = 3  # equal lengths that are no longer taken for chance
 

@@ -15,9 +15,16 @@ import numpy as np
 from ..._sources import rendering
 from ..._sources.layers import find_attribute
 from ..._spaces.errors import show
-from ..case import Case
-from ..faults import Fault, describe_exception, is_library, lacks_module, locate, users_frame
-from ..player import Trace
+from ..running.case import Case
+from ..running.faults import (
+    Fault,
+    describe_exception,
+    is_library,
+    lacks_module,
+    locate,
+    users_frame,
+)
+from ..running.rollouts import Trace
 
 _CODE = ("render-invalid",)
 _CHECKED_MODES = ("rgb_array", "ansi")  # "human" would open a window
@@ -45,9 +52,9 @@ def check_rendering(case: Case) -> None:
 
 
 def _draw(case: Case, env: Any, mode: str, is_made_for_mode: bool) -> None:
-    player, drawn = case.bench.player(env), []
+    driver, drawn = case.bench.driver(env), []
     try:
-        for _ in player.play(Trace(0), itertools.islice(player.space.random(0), 2), judge=False):
+        for _ in driver.play(Trace(0), itertools.islice(driver.space.random(0), 2), judge=False):
             drawn.append(case.bench.guard_slow("render", partial(rendering.render, env, mode)))
     except Exception as error:
         if fault := _judge_failure(mode, error, env) if is_made_for_mode else None:

@@ -14,7 +14,8 @@ from ..._spaces.casting import as_numbers, cast
 from ..._spaces.codec import Codec
 from ..._spaces.errors import SpaceError, at_index, first_index, show
 from ..._spaces.leaf import Leaf
-from ..faults import Fault, Flag, Severity, from_error
+from ..report.model import Severity
+from ..running.faults import Fault, Flag, from_error
 
 _CODES = {"shape": "obs-shape", "dtype": "obs-dtype", "bounds": "obs-bounds"}
 _HELD = 4

@@ -15,11 +15,12 @@ import numpy as np
 from ..._sources import global_random
 from ..._sources.copying import allow_legacy_pickling
 from ..._sources.layers import innermost
-from ..bench import Bench
-from ..faults import Fault, Severity
-from ..player import Player, Trace
-from ..script import Comparison
-from .memory import shared_values
+from ..report.model import Severity
+from ..running.context import Bench
+from ..running.faults import Fault
+from ..running.memory import shared_values
+from ..running.reproducers import Comparison
+from ..running.rollouts import Driver, Trace
 from .observations import checksum
 
 _WITNESSES = 8  # new envs that must agree before chance is ruled out
@@ -45,29 +46,29 @@ class Verdict(NamedTuple):
 class Repeatability:
     """Replays traces of random actions, which their seed regenerates."""
 
-    def __init__(self, bench: Bench, main: Player) -> None:
+    def __init__(self, bench: Bench, main: Driver) -> None:
         self._bench = bench
         self._main = main
         self._env = main.subject.env
 
     def replay(
         self,
-        player: Player,
+        driver: Driver,
         trace: Trace,
         most: int | None = None,
         between: Callable[[], Any] | None = None,
     ) -> Divergence | None:
-        width, again = len(player.columns), Trace(trace.seed, trace.episode)
+        width, again = len(driver.columns), Trace(trace.seed, trace.episode)
         steps = trace.step if most is None else min(trace.step, most)
-        for _ in player.play(
-            again, itertools.islice(player.space.random(trace.seed), steps), judge=False
+        for _ in driver.play(
+            again, itertools.islice(driver.space.random(trace.seed), steps), judge=False
         ):
             row = again.checksums[-width:]
             expected = trace.checksums[again.step * width : (again.step + 1) * width]
             del again.checksums[:]
             if len(expected) == width and row != expected:
                 column = next(i for i in range(width) if row[i] != expected[i])
-                return Divergence(trace, again.step, player.columns[column])
+                return Divergence(trace, again.step, driver.columns[column])
             if again.step > _FEWEST_REPLAYED and not self._bench.has_time(0.9):
                 break
             if between is not None:
@@ -140,14 +141,14 @@ class Repeatability:
         assert self._bench.target.factory is not None
         with self._bench.borrowed(self._bench.target.factory, self._env) as env:
             if env is not None:
-                other = self._bench.player(env)
+                other = self._bench.driver(env)
                 for attempt in range(seed, seed + _MOST_INTERLEAVED):
                     yield from other.play(Trace(attempt), other.space.random(attempt), judge=False)
 
-    def _record(self, player: Player, divergence: Divergence) -> bytes:
+    def _record(self, driver: Driver, divergence: Divergence) -> bytes:
         trace = Trace(divergence.trace.seed, divergence.trace.episode)
-        actions = itertools.islice(player.space.random(trace.seed), divergence.step)
-        for _ in player.play(trace, actions, judge=False):
+        actions = itertools.islice(driver.space.random(trace.seed), divergence.step)
+        for _ in driver.play(trace, actions, judge=False):
             pass
         return trace.checksums.tobytes()
 
@@ -168,7 +169,7 @@ class Repeatability:
         allow_legacy_pickling()
         make = self._bench.target.factory or (lambda: copy.deepcopy(self._env))
         with self._bench.borrowed(make, self._env) as env:
-            return None if env is None else self._record(self._bench.player(env), divergence)
+            return None if env is None else self._record(self._bench.driver(env), divergence)
 
     def _unseeded_generator(self, divergence: Divergence) -> str:
         """Names a generator that is in another state each time after the same seeded run."""

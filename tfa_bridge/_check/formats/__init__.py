@@ -1,1 +1,0 @@
-"""A report for people and for machines. In each format, the user's text stays text."""

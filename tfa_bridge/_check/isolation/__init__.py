@@ -1,0 +1,1 @@
+"""Surviving an env that hangs or takes its process with it."""

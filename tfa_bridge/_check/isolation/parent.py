@@ -1,0 +1,154 @@
+"""Checking a target in a child process, so that a crash or a hang in native code is a finding."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from traceback import FrameSummary
+from typing import IO, Any
+
+from ..._sources.child_processes import STACK_SIGNAL, describe_exit
+from ..report import Report
+from ..report.model import Coverage, Finding, by_severity
+from ..running.faults import CODES, Fault, brief, choose_frame, hang, locate
+from ..running.reproducers import ReplayTemplate
+from ..running.settings import Settings
+from ..running.targets import LoadError
+from .child import Call
+
+_GRACE_SECONDS = 2.0  # the child's own watchdog gives the better report, so it goes first
+_POLL_SECONDS = 0.02
+# The current folder comes off the path until the bridge has loaded: a user's file could shadow
+# one of the modules that it needs.
+_CHILD = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
+    "from tfa_bridge._check.isolation.child import main; main()"
+)
+
+
+def check_in_child(target: str, settings: Settings, progress: Callable[[float], None]) -> Report:
+    with tempfile.TemporaryDirectory(prefix="tfa_bridge_") as name:
+        folder = Path(name)
+        (folder / "order").write_bytes(pickle.dumps((target, settings)))
+        for journal in ("calls", "events", "stacks"):
+            (folder / journal).touch()
+        with (folder / "output").open("wb") as output, (folder / "events").open("rb") as events:
+            child = subprocess.Popen(
+                [sys.executable, "-c", _CHILD, str(Path(__file__).parents[3]), name],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+            try:
+                return _Supervision(target, settings, folder, child).follow(events, progress)
+            finally:
+                with suppress(OSError, AttributeError):
+                    os.killpg(child.pid, signal.SIGKILL)  # with any workers that the env started
+                child.kill()
+                child.wait()
+
+
+def _records(file: IO[bytes]) -> Iterator[Any]:
+    while True:
+        start = file.tell()
+        try:
+            yield pickle.load(file)
+        except Exception:  # the end, or a record that is still being written
+            file.seek(start)
+            return
+
+
+class _Supervision:
+    def __init__(self, target: str, settings: Settings, folder: Path, child: Any) -> None:
+        self._target = target
+        self._settings = settings
+        self._folder = folder
+        self._child = child
+        self._findings: list[Finding] = []
+        self._script: ReplayTemplate | None = None
+
+    def follow(self, events: IO[bytes], progress: Callable[[float], None]) -> Report:
+        last_change, last_stamp = time.monotonic(), None
+        while True:
+            has_exited = self._child.poll() is not None
+            for kind, value in _records(events):
+                if kind == "report":
+                    report: Report = value
+                    return report
+                if kind == "unloadable":
+                    raise LoadError(value)
+                if kind == "progress":
+                    progress(value)
+                elif kind == "finding":
+                    self._findings.append(value)
+                else:
+                    self._script = value
+            if has_exited:
+                return self._post_mortem(hung=False)
+            status = (self._folder / "calls").stat()
+            if (stamp := (status.st_size, status.st_mtime_ns)) != last_stamp:
+                last_change, last_stamp = time.monotonic(), stamp
+            elif self._is_overdue(time.monotonic() - last_change):
+                if STACK_SIGNAL is not None:
+                    self._child.send_signal(STACK_SIGNAL)
+                    time.sleep(0.2)
+                return self._post_mortem(hung=True)
+            time.sleep(_POLL_SECONDS)
+
+    def _calls(self) -> list[Call]:
+        with (self._folder / "calls").open("rb") as file:
+            return [Call(*record) for record in _records(file)]
+
+    def _is_overdue(self, silence: float) -> bool:
+        timeout = self._settings.step_timeout
+        if timeout is None or silence < timeout + _GRACE_SECONDS:
+            return False
+        calls = self._calls()
+        return bool(calls) and silence > (calls[-1].seconds or timeout) + _GRACE_SECONDS
+
+    def _post_mortem(self, *, hung: bool) -> Report:
+        calls = self._calls()
+        last = calls[-1] if calls else Call("import", None, None, None)
+        stacks = (self._folder / "stacks").read_text(errors="replace")
+        found = re.findall(r'File "(.*)", line (\d+) in (.*)', stacks)
+        frames = [FrameSummary(file, int(line), name) for file, line, name in reversed(found)]
+        place = locate(choose_frame(frames))
+        if hung:
+            fault = hang(last.name, last.seconds or 0, place)
+        else:
+            message = f"the process died ({describe_exit(self._child.returncode)}){place}"
+            hint = "Look at what the env does in native code, and for calls to os._exit or abort."
+            fault = Fault("crash", "error", last.name, message + self._last_words(), hint)
+        if last.name == "import":
+            raise LoadError(f"{self._target} cannot be imported: {fault.message}")
+        finding = Finding(*fault[:5])
+        if last.place is not None:
+            seed, episode, step = last.place
+            finding = replace(finding, episode=episode, step=step)
+            actions = [call.action for call in calls if call.name == "step"]
+            if self._script is not None and len(actions) == step:
+                finding = replace(finding, reproducer=self._script.replay((seed, actions)))
+        findings = [finding] * (finding.code not in self._settings.ignore) + self._findings
+        found_codes = {finding.code for finding in findings}
+        skipped = {code: "the process did not survive" for code in CODES if code not in found_codes}
+        coverage = Coverage(
+            checks=tuple(code for code in CODES if code in found_codes), skipped=skipped
+        )
+        return Report(self._target, self._settings.seed, by_severity(findings), coverage)
+
+    def _last_words(self) -> str:
+        with (self._folder / "output").open("rb") as output:
+            output.seek(max(output.seek(0, os.SEEK_END) - 2000, 0))
+            lines = output.read().decode(errors="replace").strip().splitlines()
+        return f"; its last output was {brief(lines[-1])!r}" if lines else ""

@@ -1,0 +1,77 @@
+"""The report in a notebook. Colours are translucent, so that light and dark themes both work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from html import escape
+from typing import Any
+
+from . import words
+from .model import Finding, LeafSummary, ReportData, failing
+
+_TINTS = {"error": "220,50,47", "warning": "230,160,0", "note": "38,139,210", "ok": "40,160,70"}
+_CELL = "text-align:left;vertical-align:top;padding:4px 10px;border-bottom:1px solid #8884"
+
+
+def _text(value: Any) -> str:
+    # Jupyter would typeset whatever stands between two dollar signs.
+    return escape(words.printable(value)).replace("$", "<span>$</span>")
+
+
+def _badge(label: str, tint: str) -> str:
+    style = f"background:rgba({_TINTS[tint]},.25);padding:1px 6px;border-radius:4px;font-weight:600"
+    return f'<span style="{style}">{label}</span>'
+
+
+def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    def row(tag: str, cells: Iterable[str]) -> str:
+        return (
+            "<tr>" + "".join(f'<{tag} style="{_CELL}">{cell}</{tag}>' for cell in cells) + "</tr>"
+        )
+
+    body = "".join(row("td", cells) for cells in rows)
+    style = "border-collapse:collapse;margin:8px 0;table-layout:auto"
+    return (
+        f'<table style="{style}"><thead>{row("th", headings)}</thead><tbody>{body}</tbody></table>'
+    )
+
+
+def as_html(report: ReportData) -> str:
+    verdict = _badge("FAILED", "error") if failing(report, False) else _badge("OK", "ok")
+    parts = [f"<p><b>{_text(report.target)}</b> {verdict} {_text(words.tally(report))}</p>"]
+    if report.findings:
+        parts.append(_table(("", "Code", "Where", "Finding"), map(_finding_row, report.findings)))
+    if report.specs:
+        rows = (row for spec in report.specs for row in _spec_rows(spec))
+        parts.append(_table(("Spec", "Shape", "Dtype", "Declared bounds", "Seen range"), rows))
+    notes = [f"Agents that {what}: {text}" for what, text in words.agents_by_fit(report)]
+    notes += [f"Skipped {codes}: {reason}" for codes, reason in words.skipped_by_reason(report)]
+    parts.append(f'<p style="opacity:.75">{"<br>".join(map(_text, notes))}</p>')
+    return f"<div>{''.join(parts)}</div>"
+
+
+def _finding_row(finding: Finding) -> list[str]:
+    where = f"<code>{_text(finding.path)}</code><br>" if finding.path else ""
+    text = f"{_text(finding.message)}<br><b>Fix:</b> {_text(finding.hint)}"
+    if replay := words.replay_lines(finding):
+        code = escape("\n".join(replay))
+        code = f'<pre style="white-space:pre-wrap">{code}</pre>'
+        text += f"<details><summary>Replay</summary>{code}</details>"
+    return [
+        _badge(finding.severity, finding.severity),
+        f'<code style="white-space:nowrap">{finding.code}</code>',
+        where + _text(words.occurrence(finding)),
+        text,
+    ]
+
+
+def _spec_rows(spec: LeafSummary) -> list[list[str]]:
+    rows = []
+    for i, bounds in enumerate(spec.bounds):
+        seen = words.span(spec.seen[i]) if spec.seen else ""
+        if spec.seen and not bounds[0] <= spec.seen[i][0] <= spec.seen[i][1] <= bounds[1]:
+            seen = _badge(seen, "error")
+        name = f"<code>{_text(spec.path)}{f'[{i}]' if len(spec.bounds) > 1 else ''}</code>"
+        kind = [str(spec.shape), _text(spec.dtype)] if i == 0 else ["", ""]
+        rows.append([name, *kind, words.span(bounds), seen])
+    return rows

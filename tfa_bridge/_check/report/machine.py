@@ -1,0 +1,142 @@
+"""Reports for machines: JSON, JUnit XML and GitHub annotations."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+
+from ..running.faults import CODES
+from . import words
+from .model import Finding, ReportData, failing
+from .text import defuse, finding_lines
+from .words import printable
+
+SCHEMA_VERSION = 1
+
+
+class Unloadable(NamedTuple):
+    target: str
+    reason: str
+
+
+Result = ReportData | Unloadable
+
+
+def plain(value: Any) -> Any:
+    """`value` in the types that strict JSON has."""
+    if is_dataclass(value) and type(value).__module__.startswith("tfa_bridge"):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if value is None or type(value) in (str, int, float, bool) else repr(value)
+
+
+def as_json(results: Sequence[Result], strict: bool) -> str:
+    def entry(result: Result) -> dict[str, Any]:
+        if isinstance(result, Unloadable):
+            return {
+                "target": result.target,
+                "ok": False,
+                "load_error": result.reason,
+                "findings": [],
+            }
+        return {"target": result.target, "ok": not failing(result, strict), **plain(result)}
+
+    reports = [entry(result) for result in results]
+    ok = all(report["ok"] for report in reports)
+    return json.dumps({"schema_version": SCHEMA_VERSION, "ok": ok, "reports": reports}, indent=2)
+
+
+def as_junit(results: Sequence[Result], strict: bool) -> str:
+    """A suite for each target, and a case for each code."""
+    root = ElementTree.Element("testsuites", name="tfa-bridge check")
+    for result in results:
+        suite = ElementTree.SubElement(root, "testsuite", name=printable(result.target))
+        if isinstance(result, Unloadable):
+            case = ElementTree.SubElement(
+                suite, "testcase", classname=printable(result.target), name="load"
+            )
+            ElementTree.SubElement(case, "error", message=printable(result.reason))
+        else:
+            for code in CODES:
+                _add_case(suite, result, code, strict)
+    for element in (root, *root):
+        for name, tag in (
+            ("tests", "testcase"),
+            ("failures", "failure"),
+            ("errors", "error"),
+            ("skipped", "skipped"),
+        ):
+            element.set(name, str(len(list(element.iter(tag)))))
+    ElementTree.indent(root)
+    # ASCII with character references is right whatever the encoding of the output.
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root).decode()
+
+
+def _add_case(suite: ElementTree.Element, report: ReportData, code: str, strict: bool) -> None:
+    case = ElementTree.SubElement(suite, "testcase", classname=printable(report.target), name=code)
+    findings = [finding for finding in report.findings if finding.code == code]
+    text = "\n\n".join("\n".join(finding_lines(f, f.severity)) for f in findings)
+    if failed := [finding for finding in failing(report, strict) if finding.code == code]:
+        message = printable(f"{failed[0].path}: {failed[0].message}".removeprefix(": "))
+        ElementTree.SubElement(
+            case, "failure", type=failed[0].severity, message=message
+        ).text = text
+    elif findings:
+        ElementTree.SubElement(case, "system-out").text = text
+    elif code in report.coverage.skipped:
+        ElementTree.SubElement(case, "skipped", message=printable(report.coverage.skipped[code]))
+
+
+def as_github(results: Sequence[Result], strict: bool) -> str:
+    lines = []
+    for result in results:
+        if isinstance(result, Unloadable):
+            lines.append(
+                _annotation("error", {"title": f"{result.target}: cannot be loaded"}, result.reason)
+            )
+            continue
+        for finding in result.findings:
+            level = "error" if finding in failing(result, strict) else finding.severity
+            properties = {
+                **_place(result.target, finding),
+                "title": f"{result.target}: {finding.code}",
+            }
+            text = "\n".join(finding_lines(finding, finding.severity))
+            lines.append(_annotation("notice" if level == "note" else level, properties, text))
+        verdict = "FAILED" if failing(result, strict) else "OK"
+        lines.append(defuse(f"{verdict} {printable(result.target)}: {words.tally(result)}"))
+    return "\n".join(lines)
+
+
+def _place(target: str, finding: Finding) -> dict[str, str]:
+    for file, line in reversed(re.findall(r", at (\S+\.py):(\d+) in ", finding.message)):
+        if not Path(file).is_absolute() and Path(file).is_file():
+            return {"file": file, "line": line}
+    file = target.rpartition(":")[0]
+    return {"file": file} if file.endswith(".py") else {}
+
+
+def _annotation(level: str, properties: Mapping[str, str], text: str) -> str:
+    def escape(value: str, special: str) -> str:
+        return "".join(f"%{ord(c):02X}" if c in special else c for c in value)
+
+    settings = ",".join(
+        f"{key}={escape(printable(value), '%:,')}" for key, value in properties.items()
+    )
+    body = "\n".join(map(printable, text.split("\n")))
+    return f"::{level} {settings}::" + escape(body, "%\n").replace("##[", "## [")

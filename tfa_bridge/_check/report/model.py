@@ -1,0 +1,94 @@
+"""The data in a report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """Reset with `seed` and take `actions`. `code`, which is also the `str`, does just that."""
+
+    seed: int
+    actions: list[Any]
+    code: str
+    earlier_episodes: list[tuple[int, list[Any]]] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return self.code
+
+    def __eq__(self, other: object) -> bool:  # the actions may be arrays; the code spells them out
+        return isinstance(other, Reproducer) and self.code == other.code
+
+    def __hash__(self) -> int:
+        return hash(self.code)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault, with its first occurrence.
+
+    Attributes:
+        severity: "error" if training would crash or be wrong; "warning" if it is probably a bug,
+            or one that the bridge covers for; "note" for advice.
+        path: The leaf, such as "observation/position", or the call.
+        episode: Counted from 0. None, like `step`, for a fault that belongs to no one step.
+        step: 0 is the reset.
+        count: How often it was seen.
+    """
+
+    code: str
+    severity: Severity
+    path: str
+    message: str
+    hint: str
+    episode: int | None = None
+    step: int | None = None
+    count: int = 1
+    reproducer: Reproducer | None = None
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """`skipped` gives the reason for each check that could not run."""
+
+    steps: int = 0
+    episodes: int = 0
+    checks: tuple[str, ...] = ()
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LeafSummary:
+    """A spec, and for an observation the range that was seen: a pair for each element, or one."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: str
+    bounds: list[tuple[Any, Any]]
+    seen: list[tuple[Any, Any]] | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class ReportData:
+    """The fields of a `Report`, which is all that the formats need."""
+
+    target: str
+    seed: int
+    findings: list[Finding]
+    coverage: Coverage = field(default_factory=Coverage)
+    specs: list[LeafSummary] = field(default_factory=list)
+    agents: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+
+def by_severity(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def failing(report: ReportData, strict: bool) -> list[Finding]:
+    severities = ("error", "warning") if strict else ("error",)
+    return [finding for finding in report.findings if finding.severity in severities]

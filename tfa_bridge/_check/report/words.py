@@ -1,0 +1,83 @@
+"""Phrases that the formats share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from ..._spaces.rewards import FLOAT32_MAX
+from .model import SEVERITIES, Finding, ReportData
+
+_LONGEST_LINE = 400
+
+
+def printable(text: Any) -> str:
+    """With control characters spelt out, so that none can move a cursor or break XML."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tally(report: ReportData) -> str:
+    counts = Counter(finding.severity for finding in report.findings)
+    found = ", ".join(count(counts[s], s) for s in SEVERITIES if counts[s]) or "no findings"
+    coverage = report.coverage
+    if not coverage.steps:
+        return found
+    return (
+        f"{found} in {count(coverage.steps, 'step')} and {count(coverage.episodes, 'episode')} "
+        f"({count(len(coverage.checks), 'check')}, seed {report.seed})"
+    )
+
+
+def occurrence(finding: Finding) -> str:
+    parts = []
+    if finding.step is not None:
+        parts.append(
+            f"episode {finding.episode}, {f'step {finding.step}' if finding.step else 'reset'}"
+        )
+    if finding.count > 1:
+        parts.append(f"{finding.count:,} times")
+    return ", ".join(parts)
+
+
+def replay_lines(finding: Finding) -> list[str]:
+    if finding.reproducer is None:
+        return []
+    rest = " ...  # cut: the whole is in finding.reproducer, and in --format json"
+    lines = map(printable, finding.reproducer.code.split("\n"))
+    return [line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + rest for line in lines]
+
+
+def span(pair: tuple[Any, Any]) -> str:
+    return f"[{_number(pair[0])}, {_number(pair[1])}]"
+
+
+def _number(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(int(value))
+    return f"{value * float('inf') if abs(value) >= FLOAT32_MAX else value:.4g}"
+
+
+def agents_by_fit(report: ReportData) -> list[tuple[str, str]]:
+    """(Heading, text) for each group of agents."""
+    groups: dict[str, list[str]] = {"as is": [], "after adapt": [], "no": []}
+    for agent, (verdict, detail) in report.agents.items():
+        groups[verdict].append(f"{agent} (with bins=)" if detail == "with bins=" else agent)
+    rows = [(f"fit {verdict}", ", ".join(groups[verdict])) for verdict in ("as is", "after adapt")]
+    if groups["no"]:
+        reason = report.agents[groups["no"][-1]][1].partition(". ")[0].partition(", and ")[0]
+        rows.append(("cannot fit", f"{', '.join(groups['no'])} ({reason})"))
+    return [row for row in rows if row[1]]
+
+
+def skipped_by_reason(report: ReportData) -> list[tuple[str, str]]:
+    groups: dict[str, list[str]] = {}
+    for code, reason in report.coverage.skipped.items():
+        groups.setdefault(reason, []).append(code)
+    return [
+        (", ".join(codes) if len(codes) <= 8 else f"{len(codes)} checks", reason)
+        for reason, codes in groups.items()
+    ]

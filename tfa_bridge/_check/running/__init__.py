@@ -1,0 +1,1 @@
+"""Running an env: opening it, choosing actions, playing episodes and collecting faults."""

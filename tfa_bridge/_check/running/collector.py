@@ -1,0 +1,84 @@
+"""Counting faults, and remembering how each first came about."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ..report.model import SEVERITIES, Finding, Reproducer, by_severity
+from .faults import Fault
+from .rollouts import MOST_RECORDED, Run, Trace
+
+_MOST_OF_A_CODE = 12
+
+
+@dataclass
+class Entry:
+    fault: Fault
+    episode: int | None = None
+    step: int | None = None
+    count: int = 1
+    run: Run | None = None
+    history: list[Run] = field(default_factory=list)
+    reproducer: Reproducer | None = None
+    always_lacked_mask: bool = False
+
+    def finding(self) -> Finding:
+        code, severity, path, message, hint, _ = self.fault
+        return Finding(
+            code,
+            severity,
+            path,
+            message,
+            hint,
+            self.episode,
+            self.step,
+            self.count,
+            self.reproducer,
+        )
+
+
+class Collector:
+    def __init__(self, ignore: frozenset[str]) -> None:
+        self.entries: dict[tuple[str, ...], Entry] = {}
+        self.skipped: dict[str, str] = {}
+        self._ignore = ignore
+        self._per_code: Counter[str] = Counter()
+        self._history: list[Run] = []
+        self._recorded = 0
+
+    def add(self, fault: Fault, trace: Trace | None = None) -> Entry | None:
+        """Gives the entry if it is new."""
+        if fault.code in self._ignore:
+            return None
+        lacked_mask = trace is not None and trace.lacks_mask and trace.step == 1
+        entry = self.entries.get(fault.key)
+        if entry is None and self._per_code[fault.code] >= _MOST_OF_A_CODE:
+            entry = next(e for e in reversed(self.entries.values()) if e.fault.code == fault.code)
+            if SEVERITIES.index(fault.severity) < SEVERITIES.index(entry.fault.severity):
+                entry = None
+        if entry is not None:
+            entry.count += 1
+            entry.always_lacked_mask &= lacked_mask
+            return None
+        self._per_code[fault.code] += 1
+        entry = self.entries[fault.key] = Entry(fault, always_lacked_mask=lacked_mask)
+        if trace is not None:
+            entry.episode, entry.step = trace.episode, trace.step
+            if len(trace.actions) == trace.step:
+                entry.run, entry.history = (trace.seed, list(trace.actions)), list(self._history)
+        return entry
+
+    def remember(self, trace: Trace) -> None:
+        """Moves a finished run's actions into the history, while there is room."""
+        self._recorded += trace.step + 1
+        if self._recorded <= MOST_RECORDED:
+            self._history.append((trace.seed, trace.actions))
+        trace.actions = []
+
+    def skip(self, codes: tuple[str, ...], reason: str) -> None:
+        for code in codes:
+            self.skipped.setdefault(code, reason)
+
+    def findings(self) -> list[Finding]:
+        return by_severity([entry.finding() for entry in self.entries.values()])

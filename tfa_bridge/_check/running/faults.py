@@ -1,0 +1,127 @@
+"""What the rules find, before it is counted and given a reproducer."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..._sources.layers import innermost
+from ..._spaces.errors import SpaceError, show_some
+from ..report.model import Severity
+
+CODES = (
+    *("space-invalid", "api-invalid"),
+    *("obs-shape", "obs-dtype", "obs-structure", "obs-bounds", "obs-not-finite", "obs-lossy-cast"),
+    *("obs-aliased", "action-mutated", "reward-invalid", "flag-invalid", "info-invalid"),
+    *("not-deterministic", "state-leak", "state-shared", "never-ends", "time-limit"),
+    *("crash", "hang", "memory-growth", "mask-invalid", "render-invalid", "tf-failure"),
+)
+
+_PACKAGE = os.path.join(Path(__file__).parents[2], "")
+_LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
+_LONGEST_TEXT = 300
+
+
+class Fault(NamedTuple):
+    code: str
+    severity: Severity
+    path: str
+    message: str
+    hint: str
+    variant: str = ""  # keeps different faults at one path apart
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.code, self.severity, self.path, self.variant
+
+
+Flag = Callable[[Fault], object]
+
+
+def known_codes(codes: str | Iterable[str]) -> frozenset[str]:
+    chosen = frozenset([codes] if isinstance(codes, str) else codes)
+    if unknown := sorted(chosen.difference(CODES)):
+        raise ValueError(f"ignore: no such code as {show_some(unknown)}. Use: {', '.join(CODES)}.")
+    return chosen
+
+
+def from_error(code: str, error: SpaceError, severity: Severity = "error") -> Fault:
+    return Fault(code, severity, error.path, error.mismatch, error.cure, error.fault)
+
+
+def brief(text: Any) -> str:
+    line = " ".join(str(text).split())
+    return line if len(line) <= _LONGEST_TEXT else f"{line[: _LONGEST_TEXT - 3]}..."
+
+
+def users_frame(error: BaseException, env: Any = None) -> traceback.FrameSummary | None:
+    return choose_frame(traceback.extract_tb(error.__traceback__), env)
+
+
+def choose_frame(
+    stack: Iterable[traceback.FrameSummary], env: Any = None
+) -> traceback.FrameSummary | None:
+    """The innermost frame of the user's code, or else of the env's own file, or else of any."""
+    frames = [frame for frame in stack if not frame.filename.startswith((_PACKAGE, "<string>"))]
+    own = [frame for frame in frames if not is_library(frame)]
+    home = [frame for frame in frames if frame.filename == _source_file(env)]
+    return next((chosen[-1] for chosen in (own, home, frames) if chosen), None)
+
+
+def is_library(frame: traceback.FrameSummary) -> bool:
+    return frame.filename.startswith(_LIBRARIES)
+
+
+def _source_file(env: Any) -> str | None:
+    try:
+        return inspect.getsourcefile(type(innermost(env))) if env is not None else None
+    except (TypeError, OSError):
+        return None
+
+
+def short_path(filename: str) -> str:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if shell is not None and (label := shell.compile.format_code_name(filename)):
+        return " ".join(label)  # "Cell In[3]", and not the cell's temporary file
+    path = Path(filename)
+    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else filename
+
+
+def locate(frame: traceback.FrameSummary | None) -> str:
+    if frame is None:
+        return ""
+    line = f": {brief(frame.line)}" if frame.line else ""
+    return f", at {short_path(frame.filename)}:{frame.lineno} in {frame.name}{line}"
+
+
+def describe_exception(error: BaseException) -> str:
+    try:
+        text = brief(error)
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def lacks_module(error: BaseException) -> bool:
+    return isinstance(error, ImportError) or type(error).__name__ == "DependencyNotInstalled"
+
+
+def crash(call: str, error: BaseException, env: Any = None) -> Fault:
+    frame = users_frame(error, env)
+    hint = "Mend that line: an agent takes every action that the space and the mask allow."
+    if call != "step":
+        hint = "Mend that line."
+    variant = f"{type(error).__name__} {frame and (frame.filename, frame.lineno)}"
+    message = f"raised {describe_exception(error)}{locate(frame)}"
+    return Fault("crash", "error", call, message, hint, variant)
+
+
+def hang(call: str, seconds: float, place: str) -> Fault:
+    hint = "Look for a loop or a wait with no end. If the env is only slow, raise step_timeout."
+    return Fault("hang", "error", call, f"no answer within {seconds:g} s{place}", hint)

@@ -1,0 +1,38 @@
+"""The arguments of one check."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+from ..._compat.loading import require_tf_agents_installed
+from ..._spaces.describe import MaxSize
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    tf: bool = True
+    steps: int = 20_000
+    step_timeout: float | None = 30.0
+    max_seconds: float | None = 45.0
+    env_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    max_size: MaxSize = None
+    ignore: frozenset[str] = frozenset()
+
+    def check(self) -> None:
+        for name, least in (("seed", 0), ("steps", 1)):
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or int(value) < least:
+                raise ValueError(
+                    f"{name}: expected a whole number, {least} or more, found {value!r}."
+                )
+            object.__setattr__(self, name, int(value))
+        for name in ("step_timeout", "max_seconds"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and float(value) > 0):
+                raise ValueError(f"{name}: expected a number of seconds above 0, found {value!r}.")
+        if self.tf:
+            require_tf_agents_installed()

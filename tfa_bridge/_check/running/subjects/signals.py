@@ -1,0 +1,92 @@
+"""Checks on what comes with an observation: the reward, the flags, the info and the mask."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...._gym_api.calls import as_flag
+from ...._spaces import nest
+from ...._spaces.errors import SpaceError, at_index, first_index, show
+from ...._spaces.leaf import Leaf
+from ...._spaces.masks import is_joint, mask_array, split_parts
+from ...._spaces.rewards import FLOAT32_MAX, reward_array
+from ..faults import Fault, Flag, from_error
+
+
+def check_reward(structure: Any, reward: Any, outer: tuple[int, ...], flag: Flag) -> None:
+    is_plain = isinstance(structure, Leaf) and not structure.shape and not outer
+    if is_plain and isinstance(reward, (float, int)) and -FLOAT32_MAX <= reward <= FLOAT32_MAX:
+        return
+    try:
+        parts = nest.flatten(structure, reward, "reward")
+        for leaf, part in zip(nest.leaves(structure), parts, strict=True):
+            _check_reward_leaf(leaf, part, outer, flag)
+    except SpaceError as error:
+        flag(from_error("reward-invalid", error))
+
+
+def _check_reward_leaf(leaf: Leaf, value: Any, outer: tuple[int, ...], flag: Flag) -> None:
+    if value is None:
+        raise SpaceError("structure", leaf.path, "a number", "None", "Return 0.0 for no reward.")
+    array = reward_array(leaf, value, outer)
+    if np.shape(value) != array.shape:
+        message = f"expected shape {array.shape}, found shape {np.shape(value)}"
+        flag(Fault("reward-invalid", "warning", leaf.path, message, "Return float(reward)."))
+    fits = np.abs(array.astype(np.float64)) <= FLOAT32_MAX
+    if np.count_nonzero(fits) != array.size:
+        index = first_index(~fits)
+        found = f"{array[index]!s}{at_index(index)}"
+        cure = "Look for a division by zero or an overflow, and keep penalties moderate."
+        raise SpaceError("bounds", leaf.path, "a finite float32", found, cure)
+
+
+def read_flag(name: str, value: Any, flag: Flag) -> bool:
+    if type(value) is bool or type(value) is np.bool_:
+        return bool(value)
+    try:
+        result = as_flag(value, name)
+    except SpaceError as error:
+        flag(from_error("flag-invalid", error))
+        return False
+    message = f"expected a boolean, found {show(value)}"
+    flag(Fault("flag-invalid", "warning", name, message, f"Return bool({name})."))
+    return result
+
+
+def check_info(info: Any, call: str, flag: Flag) -> None:
+    if not isinstance(info, Mapping):
+        message = f"expected a dict from {call}, found {show(info)}"
+        hint = "Return {} when there is nothing to say; Gym's wrappers write into it."
+        flag(Fault("info-invalid", "warning", "info", message, hint, call))
+
+
+def read_mask(
+    mask: Any, path: str, sizes: Sequence[int], outer: tuple[int, ...], ended: Any, flag: Flag
+) -> list[np.ndarray] | None:
+    """What is allowed: an array for each part of the action, or one for all combinations."""
+    try:
+        array = mask_array(mask, path)
+        if array.shape[: len(outer)] != outer:
+            cure = "Give one mask for each lane."
+            raise SpaceError("shape", path, f"{outer[0]} masks", f"shape {array.shape}", cure)
+        joint = is_joint(array.shape[len(outer) :], sizes, path)
+    except SpaceError as error:
+        if mask is not None or not np.all(ended):
+            flag(from_error("mask-invalid", error))
+        return None
+    allowed = array.reshape(*outer, -1) != 0
+    odd = allowed & (array.reshape(allowed.shape) != 1)
+    if np.count_nonzero(odd):
+        index = first_index(odd)
+        message = f"expected 0 or 1, found {array.reshape(odd.shape)[index]!s}{at_index(index)}"
+        hint = "Give 1 for each action that is allowed and 0 for the others."
+        flag(Fault("mask-invalid", "error", path, message, hint, "values"))
+    parts = [allowed] if joint else split_parts(allowed, sizes)
+    if not all((part.any(axis=-1) | ended).all() for part in parts):
+        message = "expected an allowed action while the episode runs, found none"
+        hint = "Always allow one action, such as 'pass', or end the episode."
+        flag(Fault("mask-invalid", "error", path, message, hint, "empty"))
+    return parts
