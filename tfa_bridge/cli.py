@@ -7,7 +7,7 @@ import ast
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,18 @@ from ._check.report.machine import Result, Unloadable, as_github, as_json, as_ju
 from ._check.report.model import failing
 from ._check.report.text import as_text, defuse
 from ._check.report.words import printable
-from ._check.running.faults import known_codes
+from ._check.rules.table import CODES, known_codes
 from ._check.running.settings import Settings
 from ._check.running.targets import LoadError
 from ._compat.doctor import diagnose
 
 __all__: list[str] = []
 
-_FORMATS = {"json": as_json, "junit": as_junit, "github": as_github}
+_FORMATS: dict[str, Callable[[Sequence[Result], bool], str]] = {
+    "json": as_json,
+    "junit": partial(as_junit, codes=CODES),
+    "github": as_github,
+}
 _BAR_WIDTH = 30
 
 
@@ -138,7 +142,6 @@ def _check(arguments: argparse.Namespace) -> int:
             max_size=arguments.max_size,
             ignore=known_codes([code for codes in arguments.ignore for code in codes.split(",")]),
         )
-        settings.check()
         if arguments.output:  # found out now, and not after the checks
             arguments.output.parent.mkdir(parents=True, exist_ok=True)
             arguments.output.open("a").close()

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._spaces.describe import MaxSize
+from .isolation.watchdog import Watchdog
 from .report import Report
-from .running.context import Listener
-from .running.faults import known_codes
+from .rules.table import known_codes
 from .running.settings import Settings
 from .session import run_check
 
@@ -43,15 +43,7 @@ def check_env(
     Raises:
         ValueError: If the target cannot be found or imported, or an argument is wrong.
     """
-    settings = Settings(
-        seed,
-        tf,
-        steps,
-        step_timeout,
-        max_seconds,
-        dict(env_kwargs or {}),
-        max_size,
-        known_codes(ignore),
-    )
-    settings.check()
-    return run_check(target, settings, Listener())
+    keywords, codes = dict(env_kwargs or {}), known_codes(ignore)
+    settings = Settings(seed, tf, steps, step_timeout, max_seconds, keywords, max_size, codes)
+    with Watchdog(step_timeout) as watchdog:
+        return run_check(target, settings, watchdog)

@@ -1,32 +1,26 @@
-"""One run of the checker, phase by phase."""
+"""One check from start to end: opening the env, exploring, the rules, and the report."""
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from .._agents.rules import agent_fit
-from .._compat.loading import require_tf_agents
+from .._gym_api.batches.sources import space_prefix
 from .._sources.global_random import borrowed_globals
-from .._spaces.describe import SpaceOptions
-from .._spaces.errors import SpaceError
-from .isolation.watchdog import Hang, Watchdog
+from .._sources.layers import is_tf_agents_env
+from .._spaces import nest
+from .._spaces.errors import SpaceError, show
 from .report import Report
 from .report.model import Coverage
-from .rules.endings import check_endings
-from .rules.frames import check_rendering
-from .rules.observations import Ranges
-from .rules.replays import REPLAY_CODES, check_replays
-from .running.case import Case
-from .running.collector import Collector
-from .running.context import Bench, Listener
-from .running.exploration import Exploration, MemoryAlarm
+from .report.summary import summarize
+from .rules.table import CODES, IMPORT_SECONDS, RULES, STEP_RULES, Stage
+from .running.context import Context
+from .running.exploration import Exploration
 from .running.faults import (
-    CODES,
     Fault,
-    brief,
     crash,
     describe_exception,
     from_error,
@@ -35,170 +29,127 @@ from .running.faults import (
     locate,
     users_frame,
 )
+from .running.memory import MemoryAlarm
+from .running.monitor import Hang, Monitor
 from .running.rollouts import Driver
 from .running.settings import Settings
 from .running.shrinking import shorten_reproducers
 from .running.subjects import open_subject
-from .running.subjects.base import Subject
-from .running.summary import summarize
 from .running.targets import LoadError, resolve
 
-_IMPORT_SECONDS = 180.0
-_GUESSED_SIZE = 8
+_WRONG_ARGUMENTS = r"\S*__init__\(\).*argument"
 
 
-def run_check(target: Any, settings: Settings, listener: Listener) -> Report:
-    with borrowed_globals(settings.seed), Watchdog(settings.step_timeout) as watchdog:
-        seconds = watchdog.allowance(_IMPORT_SECONDS)
-        listener.on_call("import", seconds, None, None)
+def run_check(target: Any, settings: Settings, monitor: Monitor) -> Report:
+    with borrowed_globals(settings.seed):
+        seconds = settings.allowance(IMPORT_SECONDS)
         try:
-            resolved = watchdog.call("import", seconds, resolve, target, settings.env_kwargs)
+            found = monitor.call("import", seconds, partial(resolve, target, settings.env_kwargs))
         except Hang:
             raise LoadError(f"{target} cannot be imported: no answer in {seconds:g} s.") from None
-        options = SpaceOptions(max_size=settings.max_size, guess_size=_GUESSED_SIZE)
-        bench = Bench(resolved, options, watchdog, listener, settings.max_seconds)
-        return _Session(bench, settings).run()
-
-
-class _Session:
-    def __init__(self, bench: Bench, settings: Settings) -> None:
-        self._bench = bench
-        self._settings = settings
-        self._collector = Collector(settings.ignore)
-        self._seen: Ranges = {}
-        self._env: Any = bench.target.instance
-        self._case: Case | None = None
-        self._exploration: Exploration | None = None
-        self._unfinished = set(CODES)
-
-    def run(self) -> Report:
-        reason = "the env could not be opened"
+        context = Context(found, settings, monitor, STEP_RULES)
+        unfinished, reason, explored = set(CODES), "the env could not be opened", None
         try:
             try:
-                if subject := self._open():
-                    self._case = Case(self._bench, self._collector, subject)
-                    self._examine(self._case)
+                if _open(context):
+                    driver = Driver(context.subject, context.guard, context.flag, STEP_RULES)
+                    explored = Exploration(context, driver)
+                    _examine(context, explored, unfinished)
             except MemoryAlarm:
                 reason = "the check stopped to keep the env from using up the memory"
-            self._close()
+            _close(context)
         except Hang as error:
-            place = locate(users_frame(error, self._env))
-            add = self._case.flag if self._case else self._collector.add
-            add(hang(error.call, error.seconds, place))
+            context.flag(hang(error.call, error.seconds, locate(users_frame(error, context.env))))
             reason = "the check stopped when the env hung"
-        self._collector.skip(tuple(code for code in CODES if code in self._unfinished), reason)
-        return self._report()
+        context.skip(tuple(code for code in CODES if code in unfinished), reason)
+        return _report(context, explored)
 
-    def _open(self) -> Subject | None:
-        target, add = self._bench.target, self._collector.add
+
+def _open(context: Context) -> bool:
+    """Makes the main env and reads its spaces, or else files the reason why not."""
+    target, add = context.target, context.collector.add
+    try:
+        if target.factory is not None:
+            context.env = context.guard_slow("__init__", target.factory)
+    except (Exception, SystemExit) as error:
+        text = describe_exception(error)
+        # Python has no other sign of a call with the wrong arguments than its message.
+        is_miscalled = type(error) is TypeError and re.match(_WRONG_ARGUMENTS, str(error))
+        if lacks_module(error) or is_miscalled:
+            raise LoadError(f"{target.name} cannot be made: {text}") from error
+        add(crash("__init__", error))
+        return False
+    try:
+        context.subject = open_subject(context.env, context.options, target.limit)
+        return True
+    except SpaceError as error:
+        add(from_error("space-invalid", error))
+    except Exception as error:
+        if users_frame(error, context.env) is not None:
+            add(crash("observation_space", error, context.env))
+        else:
+            add(_refusal(context.env, error))
+    return False
+
+
+def _refusal(env: Any, error: Exception) -> Fault:
+    """The bridge's own refusal of `env`, told apart by what the env lacks."""
+    spaces = [f"{space_prefix(env)}{name}_space" for name in ("observation", "action")]
+    needed = [*spaces, "reset", "step_wait" if hasattr(env, "step_wait") else "step"]
+    missing = [name for name in needed if getattr(env, name, None) is None]
+    is_multi_agent = hasattr(env, "possible_agents") or hasattr(env, "agents")
+    is_other_kind = is_multi_agent or callable(env) or isinstance(env, str) or is_tf_agents_env(env)
+    if is_other_kind or not missing:
+        return Fault("api-invalid", "error", "", str(error), "Do as the message says.")
+    found = f"{show(env)} with no {' and no '.join(missing)}"
+    hint = "An env sets its two spaces in __init__, and has reset and step methods."
+    code = "space-invalid" if missing[0] in spaces else "api-invalid"
+    return Fault(code, "error", "", f"Expected a Gym or Gymnasium env, found {found}", hint)
+
+
+def _examine(context: Context, explored: Exploration, unfinished: set[str]) -> None:
+    """Takes each code out of `unfinished` when its rule has run."""
+    context.monitor.send("template", context.template)
+    for path in dict.fromkeys(context.options.guessed_paths):
+        message = "its size has no limit, and a spec needs one"
+        hint = f"Pass max_size={{{path!r}: ...}} to wrap_env, and to the checker."
+        context.add(Fault("space-invalid", "note", path, message, hint))
+    unfinished &= {code for rule in RULES if rule.stage > Stage.EXPLORE for code in rule.codes}
+    explored.run(context.settings.steps)
+    context.subject.conclude(context.add)
+    for stage in Stage:
+        context.monitor.send("progress", 0.7 + 0.25 * stage / Stage.LAST)
+        if stage is Stage.LAST:
+            shorten_reproducers(context)
+        for rule in (rule for rule in RULES if rule.stage is stage):
+            is_wanted = stage is Stage.EXPLORE or not context.settings.ignore.issuperset(rule.codes)
+            if rule.check and is_wanted:
+                rule.check(context, explored)
+            unfinished.difference_update(rule.codes)
+
+
+def _close(context: Context) -> None:
+    if context.target.factory is not None and hasattr(context.env, "close"):
         try:
-            if target.factory is not None:
-                self._env = self._bench.guard_slow("__init__", target.factory)
-        except (Exception, SystemExit) as error:
-            text = describe_exception(error)
-            if lacks_module(error) or re.match(r"TypeError: \S*__init__\(\).*argument", text):
-                raise LoadError(f"{target.name} cannot be made: {text}") from error
-            add(crash("__init__", error))
-            return None
-        try:
-            return open_subject(self._env, self._bench.options, target.limit)
-        except SpaceError as error:
-            add(from_error("space-invalid", error))
+            context.guard_slow("close", context.env.close, 0)
         except Exception as error:
-            if users_frame(error, self._env) is not None:
-                add(crash("observation_space", error, self._env))
-            else:  # one of the bridge's own refusals: a sentence, then the cure
-                text, _, cure = str(error).partition(". ")
-                code = "space-invalid" if "_space" in text else "api-invalid"
-                add(Fault(code, "error", "", brief(text), cure))
-        return None
+            context.collector.add(crash("close", error, context.env)._replace(severity="warning"))
 
-    def _examine(self, case: Case) -> None:
-        bench, settings = self._bench, self._settings
-        bench.listener.on_template(case.template)
-        for path in dict.fromkeys(bench.options.guessed_paths):
-            message = "its size has no limit, and a spec needs one"
-            hint = f"Pass max_size={{{path!r}: ...}} to wrap_env, and to the checker."
-            case.add(Fault("space-invalid", "note", path, message, hint))
-        driver = Driver(case.subject, bench.guard, case.flag, self._seen)
-        explored = self._exploration = Exploration(bench, driver, self._collector, settings.seed)
 
-        def endings() -> None:
-            was_cut_short = explored.has_broken_runs or bench.ran_out_of_time
-            check_endings(case, explored.endings, was_cut_short=was_cut_short)
-
-        phases: list[tuple[Callable[[], None], tuple[str, ...]]] = [
-            (endings, ("never-ends", "time-limit")),
-            (partial(check_replays, case, explored), REPLAY_CODES),
-            (explored.judge_memory, ("memory-growth",)),
-            (partial(check_rendering, case), ("render-invalid",)),
-            (partial(shorten_reproducers, case), ()),
-            (partial(self._check_with_tf, case), ("tf-failure",)),
-        ]
-        self._unfinished = {code for _, codes in phases for code in codes}
-        explored.run(settings.steps)
-        case.subject.conclude(case.add)
-        self._excuse_first_actions(case, driver)
-        for done, (phase, codes) in enumerate(phases):
-            bench.listener.on_progress(0.7 + 0.05 * done)
-            if not codes or not settings.ignore.issuperset(codes):
-                phase()
-            self._unfinished -= set(codes)
-
-    def _excuse_first_actions(self, case: Case, driver: Driver) -> None:
-        """Old Gym's reset gives no info, so an env may refuse a first action through no fault."""
-        if not driver.has_seen_mask:
-            case.skip(("mask-invalid",), "the env gives no action_mask")
-            return
-        for key, entry in list(self._collector.entries.items()):
-            if entry.fault.code == "crash" and entry.always_lacked_mask:
-                del self._collector.entries[key]
-                message = "step gives a mask but reset does not, and the env refused a first action"
-                hint = "Give the mask at reset too, in the info or the observation."
-                case.add(Fault("mask-invalid", "note", "reset", message, hint))
-
-    def _check_with_tf(self, case: Case) -> None:
-        options = self._bench.options
-        if not self._settings.tf or options.guessed_paths:
-            case.skip(
-                ("tf-failure",),
-                "it needs max_size" if self._settings.tf else "TensorFlow was turned off",
-            )
-            return
-
-        def check() -> Fault | None:
-            require_tf_agents()
-            from .rules.tf_check import check_with_tf
-
-            return check_with_tf(case.subject, options, case.target.limit, self._settings.seed)
-
-        if fault := self._bench.guard_slow("the TensorFlow check", check, _IMPORT_SECONDS):
-            case.add(fault)
-
-    def _close(self) -> None:
-        if self._bench.target.factory is not None and hasattr(self._env, "close"):
-            try:
-                self._bench.guard_slow("close", self._env.close, 0)
-            except Exception as error:
-                self._collector.add(crash("close", error, self._env)._replace(severity="warning"))
-
-    def _report(self) -> Report:
-        findings, explored, settings = self._collector.findings(), self._exploration, self._settings
-        found = {finding.code for finding in findings}
-        skipped = {code: why for code, why in self._collector.skipped.items() if code not in found}
-        skipped.update(dict.fromkeys(sorted(settings.ignore), "ignored"))
-        if self._bench.ran_out_of_time:
-            skipped["full-budget"] = f"the env is too slow for it in {settings.max_seconds:g} s"
-        checks = tuple(code for code in CODES if code not in skipped)
-        report = partial(Report, self._bench.target.name, settings.seed, findings)
-        if self._case is None or explored is None:
-            return report(Coverage(0, 0, checks, skipped))
-        subject = self._case.subject
-        steps = explored.steps * (subject.outer[0] if subject.outer else 1)
-        return report(
-            Coverage(steps, explored.endings.count, checks, skipped),
-            summarize(subject, self._seen),
-            agent_fit(
-                subject.observations.structure, subject.actions.structure, subject.reward_structure
-            ),
-        )
+def _report(context: Context, explored: Exploration | None) -> Report:
+    findings, settings = context.collector.findings(), context.settings
+    found = {finding.code for finding in findings}
+    skipped = {code: why for code, why in context.collector.skipped.items() if code not in found}
+    skipped.update(dict.fromkeys(sorted(settings.ignore), "ignored"))
+    if context.ran_out_of_time:
+        skipped["full-budget"] = f"the env is too slow for it in {settings.max_seconds:g} s"
+    checks = tuple(code for code in CODES if code not in skipped)
+    report = partial(Report, context.target.name, settings.seed, findings)
+    if explored is None:
+        return report(Coverage(0, 0, checks, skipped))
+    subject, seen = context.subject, explored.driver.seen
+    steps = explored.steps * math.prod(subject.outer)
+    nests = subject.observations.structure, subject.actions.structure, subject.reward_structure
+    specs = [summarize(leaf, seen.get(leaf.path)) for leaf in nest.leaves(nests)]
+    coverage = Coverage(steps, explored.endings.count, checks, skipped)
+    return report(coverage, specs, agent_fit(*nests))

@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +15,10 @@ from typing import Any, NamedTuple
 from ..._sources.child_processes import dump_stacks_to
 from ..report.machine import plain
 from ..report.model import Finding
-from ..running.context import Listener
-from ..running.reproducers import ReplayTemplate
 from ..running.rollouts import MOST_RECORDED, Trace
 from ..running.targets import LoadError
 from ..session import run_check
+from .watchdog import Watchdog
 
 
 class Call(NamedTuple):
@@ -28,34 +28,30 @@ class Call(NamedTuple):
     action: Any
 
 
-class _Journal(Listener):
-    """`calls` has the calls since the latest reset; `events` has (kind, value) pairs."""
+class _RecordingWatchdog(Watchdog):
+    """The file `calls` has the calls since the latest reset; `events` has (kind, value) pairs."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, timeout: float | None, folder: Path) -> None:
+        super().__init__(timeout)
         flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
         self._calls = os.open(folder / "calls", flags)
         self._events = os.open(folder / "events", flags)
 
-    def on_call(self, name: str, seconds: float | None, trace: Trace | None, action: Any) -> None:
+    def call(
+        self, name: str, seconds: float | None, run: Callable[[], Any], trace: Trace | None = None
+    ) -> Any:
         if trace is None or trace.step % MOST_RECORDED == 0:
             os.ftruncate(self._calls, 0)
         place = trace and (trace.seed, trace.episode, trace.step)
         try:
-            record = pickle.dumps((name, seconds, place, action))
+            record = pickle.dumps((name, seconds, place, trace and trace.latest_action))
         except Exception:
             record = pickle.dumps((name, seconds, place, None))
         os.write(self._calls, record)
+        return super().call(name, seconds, run)
 
-    def on_template(self, template: ReplayTemplate) -> None:
-        self.send("template", template)
-
-    def on_finding(self, finding: Finding) -> None:
-        self.send("finding", _portable(finding))
-
-    def on_progress(self, share: float) -> None:
-        self.send("progress", share)
-
-    def send(self, kind: str, value: Any) -> None:
+    def send(self, kind: str, value: object) -> None:
+        value = _portable(value) if isinstance(value, Finding) else value
         os.write(self._events, pickle.dumps((kind, value)))
 
 
@@ -64,9 +60,8 @@ def _portable(finding: Finding) -> Finding:
     if (reproducer := finding.reproducer) is None:
         return finding
     actions, earlier = plain(reproducer.actions), plain(reproducer.earlier_episodes)
-    return replace(
-        finding, reproducer=replace(reproducer, actions=actions, earlier_episodes=earlier)
-    )
+    reproducer = replace(reproducer, actions=actions, earlier_episodes=earlier)
+    return replace(finding, reproducer=reproducer)
 
 
 def main() -> None:
@@ -74,14 +69,15 @@ def main() -> None:
     target, settings = pickle.loads((folder / "order").read_bytes())
     dump_stacks_to(folder / "stacks")
     sys.path.insert(0, os.getcwd())
-    journal = _Journal(folder)
+    watchdog = _RecordingWatchdog(settings.step_timeout, folder)
     try:
-        report = run_check(target, settings, journal)
-        journal.send("report", replace(report, findings=list(map(_portable, report.findings))))
+        with watchdog:
+            report = run_check(target, settings, watchdog)
+        watchdog.send("report", replace(report, findings=list(map(_portable, report.findings))))
     except (LoadError, ImportError) as error:
-        journal.send("unloadable", str(error))
+        watchdog.send("unloadable", str(error))
     except Exception:
-        journal.send("unloadable", f"the checker itself failed:\n{traceback.format_exc()}")
+        watchdog.send("unloadable", f"the checker itself failed:\n{traceback.format_exc()}")
     with suppress(Exception):
         sys.stdout.flush()
     os._exit(0)  # without waiting for threads that the env left behind

@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from traceback import FrameSummary
 from typing import IO, Any
@@ -20,7 +20,9 @@ from typing import IO, Any
 from ..._sources.child_processes import STACK_SIGNAL, describe_exit
 from ..report import Report
 from ..report.model import Coverage, Finding, by_severity
-from ..running.faults import CODES, Fault, brief, choose_frame, hang, locate
+from ..rules.table import CODES
+from ..running.collector import Entry
+from ..running.faults import Fault, brief, choose_frame, hang, locate
 from ..running.reproducers import ReplayTemplate
 from ..running.settings import Settings
 from ..running.targets import LoadError
@@ -37,11 +39,12 @@ _CHILD = (
 
 
 def check_in_child(target: str, settings: Settings, progress: Callable[[float], None]) -> Report:
+    """Raises LoadError if the target cannot be loaded. Leaves no process behind."""
     with tempfile.TemporaryDirectory(prefix="tfa_bridge_") as name:
         folder = Path(name)
         (folder / "order").write_bytes(pickle.dumps((target, settings)))
-        for journal in ("calls", "events", "stacks"):
-            (folder / journal).touch()
+        for log in ("calls", "events", "stacks"):
+            (folder / log).touch()
         with (folder / "output").open("wb") as output, (folder / "events").open("rb") as events:
             child = subprocess.Popen(
                 [sys.executable, "-c", _CHILD, str(Path(__file__).parents[3]), name],
@@ -51,7 +54,7 @@ def check_in_child(target: str, settings: Settings, progress: Callable[[float], 
                 start_new_session=True,
             )
             try:
-                return _Supervision(target, settings, folder, child).follow(events, progress)
+                return _ChildProcess(target, settings, folder, child).follow(events, progress)
             finally:
                 with suppress(OSError, AttributeError):
                     os.killpg(child.pid, signal.SIGKILL)  # with any workers that the env started
@@ -69,23 +72,24 @@ def _records(file: IO[bytes]) -> Iterator[Any]:
             return
 
 
-class _Supervision:
-    def __init__(self, target: str, settings: Settings, folder: Path, child: Any) -> None:
-        self._target = target
-        self._settings = settings
-        self._folder = folder
-        self._child = child
-        self._findings: list[Finding] = []
-        self._script: ReplayTemplate | None = None
+@dataclass
+class _ChildProcess:
+    """Follows the files that the child writes, and reports in its place if it dies or hangs."""
+
+    _target: str
+    _settings: Settings
+    _folder: Path
+    _child: subprocess.Popen[bytes]
+    _findings: list[Finding] = field(default_factory=list)
+    _template: ReplayTemplate | None = None
 
     def follow(self, events: IO[bytes], progress: Callable[[float], None]) -> Report:
         last_change, last_stamp = time.monotonic(), None
         while True:
             has_exited = self._child.poll() is not None
             for kind, value in _records(events):
-                if kind == "report":
-                    report: Report = value
-                    return report
+                if isinstance(value, Report):
+                    return value
                 if kind == "unloadable":
                     raise LoadError(value)
                 if kind == "progress":
@@ -93,9 +97,9 @@ class _Supervision:
                 elif kind == "finding":
                     self._findings.append(value)
                 else:
-                    self._script = value
+                    self._template = value
             if has_exited:
-                return self._post_mortem(hung=False)
+                return self._report_loss(hung=False)
             status = (self._folder / "calls").stat()
             if (stamp := (status.st_size, status.st_mtime_ns)) != last_stamp:
                 last_change, last_stamp = time.monotonic(), stamp
@@ -103,7 +107,7 @@ class _Supervision:
                 if STACK_SIGNAL is not None:
                     self._child.send_signal(STACK_SIGNAL)
                     time.sleep(0.2)
-                return self._post_mortem(hung=True)
+                return self._report_loss(hung=True)
             time.sleep(_POLL_SECONDS)
 
     def _calls(self) -> list[Call]:
@@ -117,7 +121,7 @@ class _Supervision:
         calls = self._calls()
         return bool(calls) and silence > (calls[-1].seconds or timeout) + _GRACE_SECONDS
 
-    def _post_mortem(self, *, hung: bool) -> Report:
+    def _report_loss(self, *, hung: bool) -> Report:
         calls = self._calls()
         last = calls[-1] if calls else Call("import", None, None, None)
         stacks = (self._folder / "stacks").read_text(errors="replace")
@@ -132,19 +136,16 @@ class _Supervision:
             fault = Fault("crash", "error", last.name, message + self._last_words(), hint)
         if last.name == "import":
             raise LoadError(f"{self._target} cannot be imported: {fault.message}")
-        finding = Finding(*fault[:5])
+        entry = Entry(fault)
         if last.place is not None:
-            seed, episode, step = last.place
-            finding = replace(finding, episode=episode, step=step)
+            seed, entry.episode, entry.step = last.place
             actions = [call.action for call in calls if call.name == "step"]
-            if self._script is not None and len(actions) == step:
-                finding = replace(finding, reproducer=self._script.replay((seed, actions)))
-        findings = [finding] * (finding.code not in self._settings.ignore) + self._findings
+            if self._template is not None and len(actions) == entry.step:
+                entry.reproducer = self._template.replay((seed, actions))
+        findings = [entry.finding()] * (fault.code not in self._settings.ignore) + self._findings
         found_codes = {finding.code for finding in findings}
         skipped = {code: "the process did not survive" for code in CODES if code not in found_codes}
-        coverage = Coverage(
-            checks=tuple(code for code in CODES if code in found_codes), skipped=skipped
-        )
+        coverage = Coverage(0, 0, tuple(code for code in CODES if code in found_codes), skipped)
         return Report(self._target, self._settings.seed, by_severity(findings), coverage)
 
     def _last_words(self) -> str:

@@ -9,15 +9,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..running.monitor import Hang
+from ..running.rollouts import Trace
+
 # Ignored by default, so one that arrives late does no harm.
 _SIGNAL = getattr(signal, "SIGURG", None)
-
-
-class Hang(BaseException):
-    """Not an Exception, so that an env's own `except Exception` does not swallow it."""
-
-    call = ""
-    seconds = 0.0
 
 
 class Watchdog:
@@ -44,18 +40,18 @@ class Watchdog:
         if self._signal is not None:
             signal.signal(self._signal, self._old_handler or signal.SIG_DFL)
 
-    def allowance(self, at_least: float) -> float | None:
-        return None if self.timeout is None else max(self.timeout, at_least)
+    def send(self, kind: str, value: object) -> None:
+        """Inside the caller's process, nobody needs to be told."""
 
     def call(
-        self, name: str, seconds: float | None, function: Callable[..., Any], *args: Any
+        self, name: str, seconds: float | None, run: Callable[[], Any], trace: Trace | None = None
     ) -> Any:
         if seconds is None:
-            return function(*args)
+            return run()
         self._deadline = deadline = time.monotonic() + seconds
         try:
             try:
-                result = function(*args)
+                result = run()
             finally:
                 self._deadline = None
             if time.monotonic() > deadline:

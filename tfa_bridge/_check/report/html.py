@@ -25,15 +25,12 @@ def _badge(label: str, tint: str) -> str:
 
 def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
-        return (
-            "<tr>" + "".join(f'<{tag} style="{_CELL}">{cell}</{tag}>' for cell in cells) + "</tr>"
-        )
+        inside = "".join(f'<{tag} style="{_CELL}">{cell}</{tag}>' for cell in cells)
+        return f"<tr>{inside}</tr>"
 
-    body = "".join(row("td", cells) for cells in rows)
+    head, body = row("th", headings), "".join(row("td", cells) for cells in rows)
     style = "border-collapse:collapse;margin:8px 0;table-layout:auto"
-    return (
-        f'<table style="{style}"><thead>{row("th", headings)}</thead><tbody>{body}</tbody></table>'
-    )
+    return f'<table style="{style}"><thead>{head}</thead><tbody>{body}</tbody></table>'
 
 
 def as_html(report: ReportData) -> str:

@@ -13,13 +13,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from ..running.faults import CODES
 from . import words
 from .model import Finding, ReportData, failing
 from .text import defuse, finding_lines
 from .words import printable
 
 SCHEMA_VERSION = 1
+_TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 class Unloadable(NamedTuple):
@@ -48,12 +48,8 @@ def plain(value: Any) -> Any:
 def as_json(results: Sequence[Result], strict: bool) -> str:
     def entry(result: Result) -> dict[str, Any]:
         if isinstance(result, Unloadable):
-            return {
-                "target": result.target,
-                "ok": False,
-                "load_error": result.reason,
-                "findings": [],
-            }
+            target, reason = result
+            return {"target": target, "ok": False, "load_error": reason, "findings": []}
         return {"target": result.target, "ok": not failing(result, strict), **plain(result)}
 
     reports = [entry(result) for result in results]
@@ -61,26 +57,20 @@ def as_json(results: Sequence[Result], strict: bool) -> str:
     return json.dumps({"schema_version": SCHEMA_VERSION, "ok": ok, "reports": reports}, indent=2)
 
 
-def as_junit(results: Sequence[Result], strict: bool) -> str:
+def as_junit(results: Sequence[Result], strict: bool, codes: Sequence[str]) -> str:
     """A suite for each target, and a case for each code."""
     root = ElementTree.Element("testsuites", name="tfa-bridge check")
     for result in results:
-        suite = ElementTree.SubElement(root, "testsuite", name=printable(result.target))
+        target = printable(result.target)
+        suite = ElementTree.SubElement(root, "testsuite", name=target)
         if isinstance(result, Unloadable):
-            case = ElementTree.SubElement(
-                suite, "testcase", classname=printable(result.target), name="load"
-            )
+            case = ElementTree.SubElement(suite, "testcase", classname=target, name="load")
             ElementTree.SubElement(case, "error", message=printable(result.reason))
         else:
-            for code in CODES:
+            for code in codes:
                 _add_case(suite, result, code, strict)
     for element in (root, *root):
-        for name, tag in (
-            ("tests", "testcase"),
-            ("failures", "failure"),
-            ("errors", "error"),
-            ("skipped", "skipped"),
-        ):
+        for name, tag in _TOTALS.items():
             element.set(name, str(len(list(element.iter(tag)))))
     ElementTree.indent(root)
     # ASCII with character references is right whatever the encoding of the output.
@@ -93,9 +83,8 @@ def _add_case(suite: ElementTree.Element, report: ReportData, code: str, strict:
     text = "\n\n".join("\n".join(finding_lines(f, f.severity)) for f in findings)
     if failed := [finding for finding in failing(report, strict) if finding.code == code]:
         message = printable(f"{failed[0].path}: {failed[0].message}".removeprefix(": "))
-        ElementTree.SubElement(
-            case, "failure", type=failed[0].severity, message=message
-        ).text = text
+        failure = ElementTree.SubElement(case, "failure", type=failed[0].severity, message=message)
+        failure.text = text
     elif findings:
         ElementTree.SubElement(case, "system-out").text = text
     elif code in report.coverage.skipped:
@@ -106,16 +95,13 @@ def as_github(results: Sequence[Result], strict: bool) -> str:
     lines = []
     for result in results:
         if isinstance(result, Unloadable):
-            lines.append(
-                _annotation("error", {"title": f"{result.target}: cannot be loaded"}, result.reason)
-            )
+            title = f"{result.target}: cannot be loaded"
+            lines.append(_annotation("error", {"title": title}, result.reason))
             continue
         for finding in result.findings:
             level = "error" if finding in failing(result, strict) else finding.severity
-            properties = {
-                **_place(result.target, finding),
-                "title": f"{result.target}: {finding.code}",
-            }
+            title = f"{result.target}: {finding.code}"
+            properties = {**_place(result.target, finding), "title": title}
             text = "\n".join(finding_lines(finding, finding.severity))
             lines.append(_annotation("notice" if level == "note" else level, properties, text))
         verdict = "FAILED" if failing(result, strict) else "OK"
@@ -135,8 +121,6 @@ def _annotation(level: str, properties: Mapping[str, str], text: str) -> str:
     def escape(value: str, special: str) -> str:
         return "".join(f"%{ord(c):02X}" if c in special else c for c in value)
 
-    settings = ",".join(
-        f"{key}={escape(printable(value), '%:,')}" for key, value in properties.items()
-    )
+    settings = ",".join(f"{k}={escape(printable(v), '%:,')}" for k, v in properties.items())
     body = "\n".join(map(printable, text.split("\n")))
     return f"::{level} {settings}::" + escape(body, "%\n").replace("##[", "## [")

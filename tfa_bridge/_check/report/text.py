@@ -22,18 +22,9 @@ def as_text(report: ReportData, *, strict: bool = False, colour: bool = False) -
     blocks = [[f"{printable(report.target)}: {paint(verdict)}, {words.tally(report)}"]]
     blocks += [finding_lines(finding, paint(finding.severity)) for finding in report.findings]
     blocks.append(_spec_lines(report.specs))
-    blocks.append(
-        [
-            line
-            for row in words.agents_by_fit(report)
-            for line in _wrap(f"agents that {row[0]}: {row[1]}", "")
-        ]
-        + [
-            line
-            for row in words.skipped_by_reason(report)
-            for line in _wrap(f"skipped {row[0]}: {row[1]}", "")
-        ]
-    )
+    notes = [f"agents that {what}: {text}" for what, text in words.agents_by_fit(report)]
+    notes += [f"skipped {codes}: {reason}" for codes, reason in words.skipped_by_reason(report)]
+    blocks.append([line for note in notes for line in _wrap(note, "")])
     return defuse("\n\n".join("\n".join(block) for block in blocks if block))
 
 
@@ -53,14 +44,9 @@ def finding_lines(finding: Finding, severity: str) -> list[str]:
 
 
 def _wrap(text: str, indent: str) -> list[str]:
-    return textwrap.wrap(
-        printable(text),
-        _WIDTH,
-        initial_indent=indent,
-        subsequent_indent=f"{indent}  ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    wrapper = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
+    wrapper.initial_indent, wrapper.subsequent_indent = indent, f"{indent}  "
+    return wrapper.wrap(printable(text))
 
 
 def _spec_lines(specs: list[LeafSummary]) -> list[str]:

@@ -35,9 +35,8 @@ def tally(report: ReportData) -> str:
 def occurrence(finding: Finding) -> str:
     parts = []
     if finding.step is not None:
-        parts.append(
-            f"episode {finding.episode}, {f'step {finding.step}' if finding.step else 'reset'}"
-        )
+        call = f"step {finding.step}" if finding.step else "reset"
+        parts.append(f"episode {finding.episode}, {call}")
     if finding.count > 1:
         parts.append(f"{finding.count:,} times")
     return ", ".join(parts)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import itertools
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -15,7 +14,8 @@ import numpy as np
 from ..._sources import rendering
 from ..._sources.layers import find_attribute
 from ..._spaces.errors import show
-from ..running.case import Case
+from ..running.context import Context
+from ..running.exploration import Exploration
 from ..running.faults import (
     Fault,
     describe_exception,
@@ -30,39 +30,39 @@ _CODE = ("render-invalid",)
 _CHECKED_MODES = ("rgb_array", "ansi")  # "human" would open a window
 
 
-def check_rendering(case: Case) -> None:
-    env, make = case.env, case.target.with_render_mode
-    if case.subject.is_native or case.subject.outer:
-        case.skip(_CODE, "it is checked on single Gym envs only")
+def check_rendering(context: Context, explored: Exploration) -> None:
+    env, make = context.env, context.target.with_render_mode
+    if context.subject.is_native or context.subject.outer:
+        context.skip(_CODE, "it is checked on single Gym envs only")
         return
     current, modes = find_attribute(env, "render_mode", None), rendering.declared_modes(env) or []
     if isinstance(current, str) and current not in modes:
         message = f"render_mode is {current!r}, but metadata['render_modes'] is {modes}"
-        case.add(Fault(*_CODE, "warning", "render_mode", message, "List the mode there."))
+        context.add(Fault(*_CODE, "warning", "render_mode", message, "List the mode there."))
     modes = [mode for mode in modes if mode in _CHECKED_MODES]
     if not modes:
-        case.skip(_CODE, "the metadata declares neither rgb_array nor ansi")
+        context.skip(_CODE, "the metadata declares neither rgb_array nor ansi")
     for mode in modes:
         is_ready = rendering.takes_mode(env) or current == mode
         with rendering.without_display(), ExitStack() as stack:
             other = None
             if make is not None and not is_ready:
-                other = stack.enter_context(case.bench.borrowed(partial(make, mode), env))
-            _draw(case, env if other is None else other, mode, is_ready or other is not None)
+                other = stack.enter_context(context.extra_env(partial(make, mode)))
+            _draw(context, env if other is None else other, mode, is_ready or other is not None)
 
 
-def _draw(case: Case, env: Any, mode: str, is_made_for_mode: bool) -> None:
-    driver, drawn = case.bench.driver(env), []
+def _draw(context: Context, env: Any, mode: str, is_made_for_mode: bool) -> None:
+    driver, drawn = context.driver(env), []
     try:
-        for _ in driver.play(Trace(0), itertools.islice(driver.space.random(0), 2), judge=False):
-            drawn.append(case.bench.guard_slow("render", partial(rendering.render, env, mode)))
+        for _ in driver.play(Trace(0), driver.random_actions(0, 2), judge=False):
+            drawn.append(context.guard_slow("render", partial(rendering.render, env, mode)))
     except Exception as error:
         if fault := _judge_failure(mode, error, env) if is_made_for_mode else None:
-            case.add(fault)
+            context.add(fault)
         else:
-            case.skip(_CODE, f"no frame could be drawn here: {describe_exception(error)}")
+            context.skip(_CODE, f"no frame could be drawn here: {describe_exception(error)}")
     for fault in _check_frames(mode, drawn):
-        case.add(fault)
+        context.add(fault)
 
 
 def _invalid(mode: str, message: str, hint: str) -> Fault:
@@ -71,13 +71,12 @@ def _invalid(mode: str, message: str, hint: str) -> Fault:
 
 def _check_frames(mode: str, frames: Sequence[Any]) -> Iterator[Fault]:
     for frame in frames:
+        is_array = isinstance(frame, np.ndarray)
         if mode == "ansi":
             if not isinstance(frame, (str, io.StringIO)):
                 yield _invalid(mode, f"expected a string, found {show(frame)}", "Return the text.")
                 return
-        elif not (
-            isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.shape[2:] == (3,)
-        ):
+        elif not is_array or frame.dtype != np.uint8 or frame.shape[2:] != (3,):
             message = f"expected a uint8 array of shape (height, width, 3), found {show(frame)}"
             yield _invalid(mode, message, "Return such an array, or take the mode out of metadata.")
             return
@@ -89,10 +88,8 @@ def _check_frames(mode: str, frames: Sequence[Any]) -> Iterator[Fault]:
 
 def _judge_failure(mode: str, error: Exception, env: Any) -> Fault | None:
     """None where this machine is at fault, lacking a library or OpenGL, and not the env."""
-    innermost_frame = traceback.extract_tb(error.__traceback__)[-1]
-    if not isinstance(error, NotImplementedError) and (
-        lacks_module(error) or is_library(innermost_frame)
-    ):
+    is_in_library = is_library(traceback.extract_tb(error.__traceback__)[-1])
+    if not isinstance(error, NotImplementedError) and (lacks_module(error) or is_in_library):
         return None
     message = f"raised {describe_exception(error)}{locate(users_frame(error, env))}"
     return _invalid(mode, message, "Make render work in this mode, or take it out of metadata.")

@@ -2,85 +2,37 @@
 
 from __future__ import annotations
 
-import zlib
 from collections import deque
 from typing import Any
 
 import numpy as np
 
-from ..._spaces import nest
 from ..._spaces.arrays import shape_error
 from ..._spaces.casting import as_numbers, cast
-from ..._spaces.codec import Codec
 from ..._spaces.errors import SpaceError, at_index, first_index, show
 from ..._spaces.leaf import Leaf
 from ..report.model import Severity
-from ..running.faults import Fault, Flag, from_error
+from ..running.faults import Fault, from_error
+from ..running.rollouts import Driver, StepRule, Trace
+from ..running.subjects.base import Outcome
 
 _CODES = {"shape": "obs-shape", "dtype": "obs-dtype", "bounds": "obs-bounds"}
 _HELD = 4
 
-Ranges = dict[str, tuple[np.ndarray, np.ndarray]]
 
+class ObservationRule(StepRule):
+    """Checks each leaf against its space, and notes the range of its values."""
 
-def checksum(value: Any, start: int = 0) -> int:
-    """Of any nest of arrays and plain values; other objects count by their type alone."""
-    if isinstance(value, np.ndarray):
-        if value.dtype.kind != "O":
-            return zlib.crc32(value.tobytes(), start)
-        value = value.tolist()
-    if isinstance(value, dict):
-        value = [item for pair in value.items() for item in pair]
-    if isinstance(value, (tuple, list)):
-        for item in value:
-            start = checksum(item, start)
-        return start
-    if isinstance(value, (float, int, str, bytes)):
-        return zlib.crc32(str(value).encode(errors="replace"), start)
-    if hasattr(value, "__array__"):
-        return checksum(np.asarray(value), start)
-    return zlib.crc32(type(value).__name__.encode(), start)
-
-
-class Checksums:
-    """Gives one checksum for each leaf of an observation."""
-
-    def __init__(self, codec: Codec, outer: tuple[int, ...]) -> None:
-        self.paths = [leaf.path for leaf in nest.leaves(codec.structure)]
-        self._column = {path: i for i, path in enumerate(self.paths)}
-        self._codec = codec
-        self._outer = outer
-        self._row: list[int] = []
-
-    def of(self, observation: Any, outer: tuple[int, ...] | None = None) -> list[int]:
-        self._row = [0] * len(self.paths)
-        self._codec.walk(observation, self, self._outer if outer is None else outer)
-        return self._row
-
-    def array(self, leaf: Leaf, dtype: np.dtype[Any], value: Any, outer: tuple[int, ...]) -> None:
-        column = self._column[leaf.path]
-        self._row[column] = checksum(value, self._row[column])
+    def observe(self, trace: Trace, outcome: Outcome, row: list[int]) -> None:
+        subject = self.driver.subject
+        subject.observations.walk(outcome.observation, self, subject.outer)
+        for observation in outcome.extra_observations:
+            subject.observations.walk(observation, self, ())
 
     def fault(self, error: SpaceError) -> None:
-        pass
-
-
-class ObservationRules(Checksums):
-    """With `exact`, no wrapper will cast the values, so every mismatch is an error."""
-
-    def __init__(
-        self, codec: Codec, outer: tuple[int, ...], flag: Flag, seen: Ranges, *, exact: bool
-    ) -> None:
-        super().__init__(codec, outer)
-        self._flag = flag
-        self._seen = seen
-        self._exact = exact
-
-    def fault(self, error: SpaceError) -> None:
-        self._flag(from_error(_CODES.get(error.fault, "obs-structure"), error))
+        self.driver.flag(from_error(_CODES.get(error.fault, "obs-structure"), error))
 
     def array(self, leaf: Leaf, dtype: np.dtype[Any], value: Any, outer: tuple[int, ...]) -> None:
-        super().array(leaf, dtype, value, outer)
         array = as_numbers(value, leaf.path) if leaf.is_numeric else np.asarray(value)
         if array.shape != outer + leaf.shape:
             raise shape_error(leaf, outer + leaf.shape, array.shape)
@@ -104,7 +56,7 @@ class ObservationRules(Checksums):
         index = first_index(~finite)
         message = f"expected a finite number, found {array[index]!s}{at_index(index)}"
         hint = "Look for a division by zero or an overflow; give a finite stand-in for 'nothing'."
-        self._flag(Fault("obs-not-finite", "error", leaf.path, message, hint))
+        self.driver.flag(Fault("obs-not-finite", "error", leaf.path, message, hint))
         return ~finite
 
     def _check_dtype(
@@ -119,7 +71,7 @@ class ObservationRules(Checksums):
                 f"which the cast turns into {converted[index]!s}"
             )
             hint = "Declare a dtype that holds the values, or round and clip them in the env."
-            self._flag(Fault("obs-lossy-cast", "error", leaf.path, message, hint))
+            self.driver.flag(Fault("obs-lossy-cast", "error", leaf.path, message, hint))
         elif severity := self._dtype_severity(leaf, dtype, value, array):
             is_array = isinstance(value, (np.ndarray, np.generic))
             found = f"dtype {array.dtype}" if is_array else show(value)
@@ -127,7 +79,7 @@ class ObservationRules(Checksums):
             hint = (
                 f"Return np.asarray(value, dtype=np.{dtype}), or declare the dtype that you return."
             )
-            self._flag(Fault("obs-dtype", severity, leaf.path, message, hint))
+            self.driver.flag(Fault("obs-dtype", severity, leaf.path, message, hint))
         if spoilt is None:
             return converted, excused
         return array, spoilt if excused is None else spoilt | excused
@@ -136,7 +88,7 @@ class ObservationRules(Checksums):
         self, leaf: Leaf, dtype: np.dtype[Any], value: Any, array: np.ndarray
     ) -> Severity | None:
         is_list = isinstance(value, (list, tuple))
-        if self._exact:
+        if self.driver.subject.is_native:  # no wrapper will cast the value
             return "error" if is_list or array.dtype != dtype else None
         if leaf.kind != "number":  # Gym's discrete spaces contain integers of any width
             return "warning" if array.dtype.kind == "f" else None
@@ -151,32 +103,31 @@ class ObservationRules(Checksums):
         low = high = array
         if outer:
             low, high = np.fmin.reduce(array), np.fmax.reduce(array)
-        if (before := self._seen.get(leaf.path)) is None:
-            self._seen[leaf.path] = np.array(low), np.array(high)
+        if (before := self.driver.seen.get(leaf.path)) is None:
+            self.driver.seen[leaf.path] = np.array(low), np.array(high)
         else:
-            self._seen[leaf.path] = np.fmin(before[0], low), np.fmax(before[1], high)
+            self.driver.seen[leaf.path] = np.fmin(before[0], low), np.fmax(before[1], high)
 
 
-class AliasRule:
+class AliasRule(StepRule):
     """Holds on to observations, as a replay buffer would, and sees whether they change."""
 
-    def __init__(self, checksums: Checksums, flag: Flag, *, exact: bool) -> None:
-        self._checksums = checksums
-        self._flag = flag
-        self._severity: Severity = "error" if exact else "warning"
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver)
+        self._severity: Severity = "error" if driver.subject.is_native else "warning"
         self._recent: deque[tuple[Any, list[int]]] = deque()
         self._first: list[tuple[Any, list[int]]] = []  # held for a whole episode
 
-    def hold(self, observation: Any, row: list[int], *, is_first: bool) -> None:
-        if is_first:
-            self.look_again()
+    def observe(self, trace: Trace, outcome: Outcome, row: list[int]) -> None:
+        if not trace.step:
+            self.end_run()
             self._recent.clear()
-            self._first = [(observation, row)]
+            self._first = [(outcome.observation, row)]
         elif len(self._recent) == _HELD:
             self._compare(*self._recent.popleft())
-        self._recent.append((observation, row))
+        self._recent.append((outcome.observation, row))
 
-    def look_again(self) -> None:
+    def end_run(self) -> None:
         for held in (*self._first, *self._recent):
             if self._compare(*held):
                 self._first = []
@@ -184,12 +135,12 @@ class AliasRule:
                 return
 
     def _compare(self, observation: Any, row: list[int]) -> bool:
-        now = self._checksums.of(observation)
+        now = self.driver.checksums.of(observation)
         if now == row:
             return False
-        for path, then, later in zip(self._checksums.paths, row, now, strict=True):
+        for path, then, later in zip(self.driver.checksums.paths, row, now, strict=True):
             if then != later:
                 message = "an observation that the env had handed out changed during a later call"
                 hint = "Return a new array, such as self.state.copy(), in a new dict."
-                self._flag(Fault("obs-aliased", self._severity, path, message, hint))
+                self.driver.flag(Fault("obs-aliased", self._severity, path, message, hint))
         return True

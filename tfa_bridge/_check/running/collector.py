@@ -14,6 +14,8 @@ _MOST_OF_A_CODE = 12
 
 @dataclass
 class Entry:
+    """A fault's first sighting, the runs that led to it, and how often it has been seen."""
+
     fault: Fault
     episode: int | None = None
     step: int | None = None
@@ -24,18 +26,8 @@ class Entry:
     always_lacked_mask: bool = False
 
     def finding(self) -> Finding:
-        code, severity, path, message, hint, _ = self.fault
-        return Finding(
-            code,
-            severity,
-            path,
-            message,
-            hint,
-            self.episode,
-            self.step,
-            self.count,
-            self.reproducer,
-        )
+        first = self.episode, self.step
+        return Finding(*self.fault[:5], *first, self.count, self.reproducer)
 
 
 class Collector:

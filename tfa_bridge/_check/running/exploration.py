@@ -3,40 +3,53 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..rules.endings import Endings
-from .collector import Collector
-from .context import Bench
-from .memory import MemoryRule
+from .context import Context
+from .memory import MemoryAlarm, MemoryMeter
 from .rollouts import Driver, Trace
 
 _MOST_BROKEN_IN_A_ROW = 20
 _FEWEST_CALLS = 10  # however slow the env is
 
 
-class MemoryAlarm(Exception):
-    pass
+class Endings:
+    """How the episodes ended."""
+
+    def __init__(self) -> None:
+        self.terminated: Counter[int] = Counter()  # by episode length
+        self.truncated: Counter[int] = Counter()
+        self.longest = 0  # also of the episodes that did not end
+
+    @property
+    def count(self) -> int:
+        return self.terminated.total() + self.truncated.total()
+
+    def add(self, length: int, terminated: bool) -> None:
+        (self.terminated if terminated else self.truncated)[length] += 1
+        self.longest = max(self.longest, length)
 
 
 class Exploration:
-    def __init__(self, bench: Bench, driver: Driver, collector: Collector, seed: int) -> None:
+    """Plays the main env, and keeps what the rules judge afterwards."""
+
+    def __init__(self, context: Context, driver: Driver) -> None:
+        self.driver = driver
         self.endings = Endings()
-        self.memory = MemoryRule(driver.subject.env)
+        self.memory = MemoryMeter(driver.subject.env)
         self.random_traces: list[Trace] = []
         self.steps = self.runs = 0
         self.has_broken_runs = False
-        self._bench = bench
-        self._driver = driver
-        self._collector = collector
-        self._first_seed = seed * 100_003 % 2**30
+        self._context = context
+        self._first_seed = context.settings.seed * 100_003 % 2**30
         self._budget = 1
 
     def run(self, budget: int) -> None:
-        space, outer = self._driver.space, self._driver.subject.outer
+        space, outer = self.driver.space, self.driver.subject.outer
         self._budget = budget = max(budget // 4, 1) if outer else budget
         share, broken = max(budget // 2, 1), 0
         longest = max(share // 2, 1) if outer else share  # a batch has no end of its own
@@ -57,30 +70,23 @@ class Exploration:
                 self._play(itertools.repeat(action), room, 0.4 + 0.2 * (done + 1) / len(held))
 
     def sample_memory(self) -> None:
-        for _ in self._driver.play(Trace(self._first_seed), iter(()), judge=False):
+        for _ in self.driver.play(Trace(self._first_seed), iter(()), judge=False):
             self._check_memory(force=True)
-
-    def judge_memory(self) -> None:
-        self.sample_memory()
-        if fault := self.memory.verdict():
-            self._collector.add(fault)
-        elif not self.memory.has_enough:
-            self._collector.skip(("memory-growth",), "too few steps and resets to see a trend")
 
     def _next_seed(self) -> int:
         return self._first_seed + self.runs
 
     def _has_time(self, share: float) -> bool:
-        return self.steps + self.runs < _FEWEST_CALLS or self._bench.has_time(share)
+        return self.steps + self.runs < _FEWEST_CALLS or self._context.has_time(share)
 
     def _check_memory(self, *, force: bool = False) -> None:
         if fault := self.memory.after_reset(force=force):
-            self._collector.add(fault)
+            self._context.collector.add(fault)
             raise MemoryAlarm
 
     def _play(self, actions: Iterator[Any], most: int, time_share: float) -> Trace:
         trace = Trace(self._next_seed(), self.runs)
-        outer = self._driver.subject.outer
+        outer = self.driver.subject.outer
         began: Any = np.zeros(outer, np.int64)
         stop = False
 
@@ -88,7 +94,7 @@ class Exploration:
             while trace.step < most and not stop:
                 yield next(actions, None)
 
-        for outcome in self._driver.play(trace, limited()):
+        for outcome in self.driver.play(trace, limited()):
             if not trace.step:
                 self._check_memory()
             else:
@@ -97,15 +103,15 @@ class Exploration:
             if outer and trace.step and ended.any():
                 for lane in np.flatnonzero(ended):
                     self.endings.add(int(trace.step - began[lane]), bool(outcome.terminated[lane]))
-                began[ended] = trace.step + self._driver.subject.calls_between_episodes
+                began[ended] = trace.step + self.driver.subject.calls_between_episodes
             elif not outer and ended:
                 self.endings.add(trace.step, bool(outcome.terminated))
                 began = np.array(trace.step + 1)
             stop = self.memory.is_alarming() or not self._has_time(time_share)
             if not self.steps % 256:
-                self._bench.listener.on_progress(0.7 * min(self.steps / self._budget, 1))
+                self._context.monitor.send("progress", 0.7 * min(self.steps / self._budget, 1))
         self.endings.longest = max(self.endings.longest, int(trace.step - began.min()))
         self.has_broken_runs |= trace.is_broken
         self.runs += 1
-        self._collector.remember(trace)
+        self._context.collector.remember(trace)
         return trace

@@ -12,16 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._sources.layers import innermost
-from ..._spaces.errors import SpaceError, show_some
+from ..._spaces.errors import SpaceError
 from ..report.model import Severity
-
-CODES = (
-    *("space-invalid", "api-invalid"),
-    *("obs-shape", "obs-dtype", "obs-structure", "obs-bounds", "obs-not-finite", "obs-lossy-cast"),
-    *("obs-aliased", "action-mutated", "reward-invalid", "flag-invalid", "info-invalid"),
-    *("not-deterministic", "state-leak", "state-shared", "never-ends", "time-limit"),
-    *("crash", "hang", "memory-growth", "mask-invalid", "render-invalid", "tf-failure"),
-)
 
 _PACKAGE = os.path.join(Path(__file__).parents[2], "")
 _LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
@@ -29,6 +21,8 @@ _LONGEST_TEXT = 300
 
 
 class Fault(NamedTuple):
+    """One sighting. Those with the same `key` become one finding."""
+
     code: str
     severity: Severity
     path: str
@@ -42,13 +36,6 @@ class Fault(NamedTuple):
 
 
 Flag = Callable[[Fault], object]
-
-
-def known_codes(codes: str | Iterable[str]) -> frozenset[str]:
-    chosen = frozenset([codes] if isinstance(codes, str) else codes)
-    if unknown := sorted(chosen.difference(CODES)):
-        raise ValueError(f"ignore: no such code as {show_some(unknown)}. Use: {', '.join(CODES)}.")
-    return chosen
 
 
 def from_error(code: str, error: SpaceError, severity: Severity = "error") -> Fault:

@@ -1,9 +1,8 @@
-"""Memory that keeps growing: what the env holds in Python, and the size of the process."""
+"""Measuring what the env holds in Python and the size of the process, to stop a leak in time."""
 
 from __future__ import annotations
 
 import gc
-import itertools
 import mmap
 import sys
 from collections import deque
@@ -16,10 +15,11 @@ from ..._sources.layers import layers
 from ..report.model import Severity
 from .faults import Fault
 
-_MB = 2**20
-_ALARM = 256 * _MB  # stop here, before the machine suffers
+MB = 2**20
+_ALARM = 256 * MB  # stop here, before the machine suffers
 _MOST_OBJECTS = 100_000
-_ERROR_RATE = 10_000  # bytes a step: 10 GB in a million steps
+_DATA = (list, dict, set, deque, bytearray, np.ndarray, int, float)
+_CODE = (type, ModuleType, FunctionType, BuiltinFunctionType)
 
 
 class _Sample(NamedTuple):
@@ -28,17 +28,17 @@ class _Sample(NamedTuple):
     resident: int
 
 
-class MemoryRule:
+class MemoryAlarm(Exception):
+    """The env is about to use up the memory, so the check must stop."""
+
+
+class MemoryMeter:
     def __init__(self, env: Any) -> None:
         self._env = env
         self._first_held = _held_bytes(env)
         self._calls = 0
-        self._samples: list[_Sample] = []
+        self.samples: list[_Sample] = []
         self._base = self._last = self._rises = 0
-
-    @property
-    def has_enough(self) -> bool:
-        return len(self._samples) >= 3
 
     def is_alarming(self) -> bool:
         """To be asked after every call."""
@@ -47,7 +47,7 @@ class MemoryRule:
             return False
         size = _resident_bytes()
         self._base = self._base or size
-        self._rises += size > self._last + _MB
+        self._rises += size > self._last + MB
         self._last = max(self._last, size)
         return size - self._base > _ALARM and self._rises > 5
 
@@ -60,33 +60,14 @@ class MemoryRule:
         if self._rises > 5 and _resident_bytes() - self._base > _ALARM:
             # The process first reuses memory that it had freed, so its size understates a leak.
             growth = max(_resident_bytes() - self._base, _held_bytes(self._env) - self._first_held)
-            return _growth("error", "the process grows", growth / self._calls)
-        latest = self._samples[-1].calls if self._samples else 0
+            return growth_fault("error", "the process grows", growth / self._calls)
+        latest = self.samples[-1].calls if self.samples else 0
         if self._calls >= max(64, latest * (1.2 if force else 2)):
-            self._samples.append(_Sample(self._calls, _held_bytes(self._env), _resident_bytes()))
-        return None
-
-    def verdict(self) -> Fault | None:
-        """A cache levels off; a leak grows at the end as fast as it did before."""
-        if not self.has_enough:
-            return None
-        samples = self._samples[-4:]
-        measures = (
-            ("held", "what the env holds grows", 256, _MB),
-            ("resident", "the process grows", 4096, 32 * _MB),
-        )
-        for field, subject, least_rate, least_total in measures:
-            points = [(sample.calls, getattr(sample, field)) for sample in samples]
-            rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in itertools.pairwise(points)]
-            is_steady = min(rates) >= least_rate and rates[-1] >= 0.7 * rates[-2]
-            if is_steady and points[-1][1] - points[0][1] >= least_total:
-                return _growth(
-                    "error" if rates[-1] >= _ERROR_RATE else "warning", subject, rates[-1]
-                )
+            self.samples.append(_Sample(self._calls, _held_bytes(self._env), _resident_bytes()))
         return None
 
 
-def _growth(severity: Severity, subject: str, rate: float) -> Fault:
+def growth_fault(severity: Severity, subject: str, rate: float) -> Fault:
     rounded = float(f"{rate:.0e}")  # one digit, so that the report repeats
     amount = f"{rounded / 1e6:g} MB" if rounded >= 1e6 else f"{rounded / 1e3:g} kB"
     message = f"{subject} by about {amount} a step, and resets do not free it"
@@ -106,31 +87,23 @@ def _resident_bytes() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def shared_values(env: Any) -> dict[str, Any]:
-    """The data on the env's classes and in their modules, which all instances share."""
+def shared_values(env: Any, *, modules: bool) -> dict[str, Any]:
+    """The data that all instances share: on the env's classes, and perhaps in their modules."""
     values = {}
-    kinds = [cls for layer in layers(env) for cls in type(layer).__mro__]
-    for cls in kinds:
+    for cls in (cls for layer in layers(env) for cls in type(layer).__mro__):
         if cls.__module__.partition(".")[0] in ("builtins", "typing", "abc", "tf_agents"):
             continue
-        module = sys.modules.get(cls.__module__)
-        for prefix, space in (
-            (f"{cls.__name__}.", vars(cls)),
-            ("", getattr(module, "__dict__", {})),
-        ):
+        module = getattr(sys.modules.get(cls.__module__), "__dict__", {}) if modules else {}
+        for prefix, space in ((f"{cls.__name__}.", vars(cls)), ("", module)):
             for name, value in list(space.items()):
                 if not name.startswith("__") and isinstance(value, _DATA):
                     values[prefix + name] = value
     return values
 
 
-_DATA = (list, dict, set, deque, bytearray, np.ndarray, int, float)
-_CODE = (type, ModuleType, FunctionType, BuiltinFunctionType)
-
-
 def _held_bytes(env: Any) -> int:
     seen: set[int] = set()
-    waiting, total = [*shared_values(env).values(), env], 0
+    waiting, total = [*shared_values(env, modules=True).values(), env], 0
     while waiting and len(seen) < _MOST_OBJECTS:
         value = waiting.pop()
         if id(value) in seen or issubclass(type(value), _CODE):

@@ -23,6 +23,8 @@ Allowed = list[np.ndarray]  # see `read_mask`
 
 
 class ActionSpace:
+    """Gives random, notable and allowed actions. `outer` is the shape of the batch."""
+
     def __init__(self, structure: Any, outer: tuple[int, ...]) -> None:
         self._structure = structure
         self._leaves: list[Leaf] = nest.leaves(structure)
@@ -40,12 +42,10 @@ class ActionSpace:
         low, high = ([x for end in ends for x in end[side].ravel().tolist()] for side in (0, 1))
         middle = [x for leaf in self._leaves for x in leaf.filler().ravel().tolist()]
         if self.sizes and math.prod(self.sizes) <= _MOST_SWEPT:
-            rows = list(
-                itertools.product(*(range(a, b + 1) for a, b in zip(low, high, strict=True)))
-            )
-            held = (
-                rows if len(rows) <= _MOST_HELD else [rows[0], rows[-1], *rows[1 :: len(rows) // 6]]
-            )
+            levels = [range(a, b + 1) for a, b in zip(low, high, strict=True)]
+            held = rows = list(itertools.product(*levels))
+            if len(rows) > _MOST_HELD:
+                held = [rows[0], rows[-1], *rows[1 :: len(rows) // 6]]
         else:
             corners = list(_corners(low, high))
             held = list(dict.fromkeys([tuple(low), tuple(high), tuple(middle), *corners]))[:8]
@@ -64,10 +64,8 @@ class ActionSpace:
     def _pack(self, row: Iterable[Any]) -> Any:
         values, arrays = iter(row), []
         for leaf in self._leaves:
-            array = np.array(list(itertools.islice(values, leaf.size)), leaf.dtype).reshape(
-                leaf.shape
-            )
-            arrays.append(np.broadcast_to(array, self._outer + leaf.shape))
+            array = np.array(list(itertools.islice(values, leaf.size)), leaf.dtype)
+            arrays.append(np.broadcast_to(array.reshape(leaf.shape), self._outer + leaf.shape))
         return nest.pack(self._structure, arrays)
 
     def obey(self, action: Any, allowed: Allowed, rng: np.random.Generator) -> Any:

@@ -19,6 +19,8 @@ Comparison = Literal["new", "same", "beside"]
 
 @dataclass(frozen=True)
 class ReplayTemplate:
+    """The source lines that make, reset and step one env, from which reproducers are written."""
+
     imports: tuple[str, ...]
     make: str  # an expression that makes the env
     reset: tuple[str, ...] = ("result = env.reset(seed={seed})",)
@@ -39,18 +41,13 @@ class ReplayTemplate:
         elif how == "same":
             lines = [make, "for run in range(2):", *_indent([*self._episode(episode), show])]
         else:
-            meddle = [
-                line.replace("result = ", "").replace("env.", "other.") for line in self.reset
-            ]
-            meddle = [line.format(seed=episode[0] + 1) for line in meddle]
-            other_step = [
-                line.replace("result = ", "").replace("env.", "other.") for line in self.step
-            ]
+            other_reset = [_on_other(line).format(seed=episode[0] + 1) for line in self.reset]
+            other_step = list(map(_on_other, self.step))
             body = [
                 make,
-                *(line.format(seed=episode[0]) for line in self.reset),
+                *self._play(episode[0], None),
                 "if disturbed:",
-                *_indent([f"other = {self.make}", *meddle]),
+                *_indent([f"other = {self.make}", *other_reset]),
                 f"for action in {_action_list(episode[1])}:",
                 *_indent(["if disturbed:", *_indent(other_step), *self.step]),
                 show,
@@ -77,6 +74,10 @@ class ReplayTemplate:
         return "\n".join([*imports, *self.imports, body])
 
 
+def _on_other(line: str) -> str:
+    return line.replace("result = ", "").replace("env.", "other.")
+
+
 def _indent(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
@@ -98,6 +99,7 @@ def _action_list(actions: Sequence[Any]) -> str:
 
 
 def literal(value: Any) -> str:
+    """An expression that gives `value` back."""
     if isinstance(value, np.ndarray):
         # A float32's shortest digits give the same float32 back.
         short = value.dtype.kind == "f" and value.dtype.itemsize < 8

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..rules.observations import AliasRule, Checksums, ObservationRules, Ranges, checksum
+from .checksums import Checksums, checksum
 from .faults import Fault, Flag, crash
 from .plans import ActionSpace, Allowed
 from .subjects.base import Outcome, Subject
@@ -18,9 +20,9 @@ from .subjects.signals import read_mask
 MOST_RECORDED = 20_000  # actions, so that memory does not grow with the budget
 
 Run = tuple[int, list[Any]]  # a seed, and actions as arrays
-
-# Runs one call into the user's code: (name, trace, action, function, argument).
-Guard = Callable[[str, "Trace", Any, Callable[[Any], Any], Any], Any]
+Ranges = dict[str, tuple[np.ndarray, np.ndarray]]  # the least and greatest values, by path
+Guard = Callable[[str, Callable[[], Any], "Trace"], Any]  # runs one named call into the env
+StepRules = Sequence[type["StepRule"]]
 
 
 @dataclass
@@ -32,34 +34,54 @@ class Trace:
     step: int = 0
     actions: list[Any] = field(default_factory=list)
     checksums: array[int] = field(default_factory=lambda: array("I"))
+    latest_action: Any = None  # in the env's own form
     is_broken: bool = False
     lacks_mask: bool = False  # the latest action was chosen without one
 
 
+class StepRule:
+    """A check that sees every reset and step of one env, and reports to `driver.flag`."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+
+    def observe(self, trace: Trace, outcome: Outcome, row: list[int]) -> None:
+        """`row` has a checksum for each leaf of the observation."""
+
+    def end_run(self) -> None:
+        """Follows the last outcome of a trace."""
+
+
 class Driver:
-    def __init__(
-        self, subject: Subject, guard: Guard, flag: Flag, seen: Ranges | None = None
-    ) -> None:
+    """Resets and steps one env, and shows each outcome to the rules."""
+
+    def __init__(self, subject: Subject, guard: Guard, flag: Flag, rules: StepRules) -> None:
         self.subject = subject
+        self.flag = flag
         self.space = ActionSpace(subject.actions.structure, subject.outer)
+        self.checksums = Checksums(subject.observations, subject.outer)
+        self.columns = [*self.checksums.paths, "reward", "terminated"]
+        self.seen: Ranges = {}
         self.has_seen_mask = False
         self._guard = guard
-        self._flag = flag
-        codec, outer, exact = subject.observations, subject.outer, subject.is_native
-        self._checksums = Checksums(codec, outer)
-        self._rules = ObservationRules(
-            codec, outer, flag, {} if seen is None else seen, exact=exact
-        )
-        self._aliases = AliasRule(self._checksums, flag, exact=exact)
-        self.columns = [*self._checksums.paths, "reward", "terminated"]
+        self._rules = [rule(self) for rule in rules]
+
+    def random_actions(self, seed: int, count: int) -> Iterator[Any]:
+        return itertools.islice(self.space.random(seed), count)
+
+    def finish(self, trace: Trace, actions: Iterable[Any], *, judge: bool = True) -> Trace:
+        """Plays to the end, for a caller that has no use for the outcomes."""
+        for _ in self.play(trace, iter(actions), judge=judge):
+            pass
+        return trace
 
     def play(
         self, trace: Trace, actions: Iterator[Any], *, judge: bool = True
     ) -> Iterator[Outcome]:
         """Yields after the reset and after each step. Without `judge` it only takes checksums."""
-        subject, flag = self.subject, self._flag if judge else discard
+        subject, flag = self.subject, self.flag if judge else discard
         rng = np.random.default_rng([trace.seed, 1])
-        outcome = self._call("reset", trace, None, trace.seed, flag)
+        outcome = self._call("reset", trace, flag)
         if judge and outcome is not None and trace.episode % 8 == 0:  # and after every episode
             subject.check_spaces(flag)
         is_over = False
@@ -84,40 +106,38 @@ class Driver:
             if judge and trace.step <= MOST_RECORDED:
                 trace.actions.append(arrays)
             outcome = self._step(trace, subject.decode(arrays), flag)
-        trace.is_broken = outcome is None
+        trace.is_broken, trace.latest_action = outcome is None, None
         if judge:
-            self._aliases.look_again()
+            for rule in self._rules:
+                rule.end_run()
             if not trace.is_broken:
                 subject.check_spaces(flag)
 
     def _step(self, trace: Trace, action: Any, flag: Flag) -> Outcome | None:
         before = None if type(action) is int else checksum(action)
-        outcome = self._call("step", trace, action, action, flag)
+        trace.latest_action = action
+        outcome = self._call("step", trace, flag)
         if before is not None and checksum(action) != before:
             hint = "Work on a copy: action = np.clip(action, low, high), not out=action or *=."
             flag(Fault("action-mutated", "warning", "action", "step wrote into its action", hint))
         return outcome
 
-    def _call(
-        self, name: str, trace: Trace, action: Any, argument: Any, flag: Flag
-    ) -> Outcome | None:
+    def _call(self, name: str, trace: Trace, flag: Flag) -> Outcome | None:
         subject, is_step = self.subject, name == "step"
+        call = subject.call_step if is_step else subject.call_reset
+        argument = trace.latest_action if is_step else trace.seed
         try:
-            call = subject.call_step if is_step else subject.call_reset
-            result = self._guard(name, trace, action, call, argument)
+            result = self._guard(name, partial(call, argument), trace)
         except (Exception, SystemExit) as error:
-            self._flag(crash(name, error, subject.env))
+            self.flag(crash(name, error, subject.env))
             return None
         return subject.read_step(result, flag) if is_step else subject.read_reset(result, flag)
 
     def _observe(self, trace: Trace, outcome: Outcome, judge: bool) -> None:
+        row = self.checksums.of(outcome.observation)
         if judge:
-            row = self._rules.of(outcome.observation)
-            self._aliases.hold(outcome.observation, row, is_first=not trace.step)
-            for observation in outcome.extra_observations:
-                self._rules.of(observation, ())
-        else:
-            row = self._checksums.of(outcome.observation)
+            for rule in self._rules:
+                rule.observe(trace, outcome, row)
         trace.checksums.extend(row)
         trace.checksums.append(checksum(outcome.reward))
         trace.checksums.append(checksum(outcome.terminated + 2 * outcome.truncated))
@@ -137,4 +157,4 @@ class Driver:
 
 
 def discard(fault: Fault) -> None:
-    pass
+    """A `Flag` for runs whose faults are known already."""

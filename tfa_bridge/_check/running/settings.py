@@ -22,13 +22,16 @@ class Settings:
     max_size: MaxSize = None
     ignore: frozenset[str] = frozenset()
 
-    def check(self) -> None:
+    def allowance(self, at_least: float) -> float | None:
+        """The seconds after which a call that is known to be slow counts as hung."""
+        return None if self.step_timeout is None else max(self.step_timeout, at_least)
+
+    def __post_init__(self) -> None:
         for name, least in (("seed", 0), ("steps", 1)):
             value = getattr(self, name)
             if not isinstance(value, Integral) or int(value) < least:
-                raise ValueError(
-                    f"{name}: expected a whole number, {least} or more, found {value!r}."
-                )
+                expected = f"a whole number, {least} or more"
+                raise ValueError(f"{name}: expected {expected}, found {value!r}.")
             object.__setattr__(self, name, int(value))
         for name in ("step_timeout", "max_seconds"):
             value = getattr(self, name)

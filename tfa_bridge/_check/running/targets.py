@@ -7,7 +7,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -31,7 +31,7 @@ class Target:
     factory: Callable[[], Any] | None = None
     instance: Any = None
     limit: int = 0  # a time limit that the checker applies itself
-    with_render_mode: Callable[[str], Any] | None = field(default=None)
+    with_render_mode: Callable[[str], Any] | None = None
 
 
 def resolve(target: Any, keywords: Mapping[str, Any]) -> Target:
@@ -45,21 +45,18 @@ def resolve(target: Any, keywords: Mapping[str, Any]) -> Target:
     module = _import(where)
     is_file = where.endswith(".py")
     if not all(part.isidentifier() for part in name.split(".")):
-        imports = (
-            ("import runpy", f"runpy.run_path({where!r})") if is_file else (f"import {where}",)
-        )
-        return _of_id(target, name, keywords, imports)
+        run = ("import runpy", f"runpy.run_path({where!r})")
+        return _of_id(target, name, keywords, run if is_file else (f"import {where}",))
     found: Any = module
     for part in name.split("."):
         if not hasattr(found, part):
-            names = [
-                n for n, v in vars(module).items() if isinstance(v, type) and hasattr(v, "step")
-            ]
+            classes = {n: v for n, v in vars(module).items() if isinstance(v, type)}
+            names = [n for n, v in classes.items() if hasattr(v, "step")]
             others = f" It has the envs {show_some(names)}." if names else ""
             raise LoadError(f"{target}: {where} has no {name!r}.{others}")
         found = getattr(found, part)
     head = name.partition(".")[0]
-    imports = (f"from {where} import {head}",)
+    imports: tuple[str, ...] = (f"from {where} import {head}",)
     if is_file:
         imports = ("import runpy", f"{head} = runpy.run_path({where!r})[{head!r}]")
     resolved = _of_object(found, keywords)
@@ -90,9 +87,8 @@ def _import(where: str) -> ModuleType:
     except (Exception, SystemExit) as error:
         frame = users_frame(error)
         place = locate(frame) if frame and "importlib" not in frame.filename else ""
-        raise LoadError(
-            f"{where} cannot be imported: {describe_exception(error)}{place}"
-        ) from error
+        reason = describe_exception(error) + place
+        raise LoadError(f"{where} cannot be imported: {reason}") from error
 
 
 def _of_id(name: str, env_id: str, keywords: Mapping[str, Any], imports: tuple[str, ...]) -> Target:
@@ -120,10 +116,8 @@ def _of_object(value: Any, keywords: Mapping[str, Any]) -> Target:
         _require_arguments(name, value, keywords)
         template = ReplayTemplate(_import_line(value), _call(name, keywords))
         if not name.isidentifier():
-            name, template = (
-                "the factory's env",
-                ReplayTemplate((), _call("make_env", keywords) + "  # your factory"),
-            )
+            name = "the factory's env"
+            template = ReplayTemplate((), _call("make_env", keywords) + "  # your factory")
         renderer = (lambda mode: factory(render_mode=mode)) if isinstance(value, type) else None
         return Target(name, template, factory, with_render_mode=renderer)
     if not any(hasattr(value, name) for name in ("reset", "step", "observation_space")):
@@ -150,10 +144,8 @@ def _require_arguments(name: str, factory: Any, keywords: Mapping[str, Any]) -> 
     try:
         signature.bind(**keywords)
     except TypeError as error:
-        raise LoadError(
-            f"{name} cannot be called ({error}). Give its arguments as env_kwargs, or with "
-            "--env-arg NAME=VALUE."
-        ) from None
+        cure = "Give its arguments as env_kwargs, or with --env-arg NAME=VALUE."
+        raise LoadError(f"{name} cannot be called ({error}). {cure}") from None
 
 
 def _import_line(value: Any) -> tuple[str, ...]:

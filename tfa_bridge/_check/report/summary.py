@@ -6,21 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._spaces import nest
 from ..._spaces.leaf import Leaf
-from ..report.model import LeafSummary
-from ..rules.observations import Ranges
-from .subjects.base import Subject
+from .model import LeafSummary
 
 _MOST_ELEMENTS = 8  # a larger leaf gets one range for all its elements
 
 
-def summarize(subject: Subject, seen: Ranges) -> list[LeafSummary]:
-    structure = subject.observations.structure, subject.actions.structure, subject.reward_structure
-    return [_summary(leaf, seen.get(leaf.path)) for leaf in nest.leaves(structure)]
-
-
-def _summary(leaf: Leaf, seen: tuple[Any, Any] | None) -> LeafSummary:
+def summarize(leaf: Leaf, seen: tuple[Any, Any] | None) -> LeafSummary:
     each = leaf.size <= _MOST_ELEMENTS and (seen is None or np.shape(seen[0]) == leaf.shape)
     if seen is None and leaf.is_numeric and leaf.is_uniform:
         each = False

@@ -1,0 +1,85 @@
+"""Every code, and the rule that finds it. A new check is a module here and a row in `RULES`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+from ..._compat.loading import require_tf_agents
+from ..._spaces.errors import show_some
+from ..running.context import Context
+from ..running.exploration import Exploration
+from ..running.faults import Fault
+from ..running.rollouts import StepRule
+from .endings import check_endings
+from .frames import check_rendering
+from .masks import check_first_masks
+from .memory import check_memory
+from .observations import AliasRule, ObservationRule
+from .repeatability import REPLAY_CODES, check_replays
+
+IMPORT_SECONDS = 180.0
+_OBS_FORM = ("obs-shape", "obs-dtype", "obs-structure")
+_OBS_VALUES = ("obs-bounds", "obs-not-finite", "obs-lossy-cast")
+
+
+class Stage(IntEnum):
+    """When a rule's `check` runs. Within a stage, the order is the table's."""
+
+    EXPLORE = 0  # it completes the exploration, so it runs even if its codes are ignored
+    REVIEW = 1  # it reads what the exploration saw
+    PROBE = 2  # it calls the env again
+    LAST = 3  # after the reproducers have been shortened
+
+
+class Rule(NamedTuple):
+    """With neither `each_step` nor `check`, the codes come up in `running` as the env is called."""
+
+    codes: tuple[str, ...]
+    check: Callable[[Context, Exploration], None] | None = None
+    stage: Stage = Stage.EXPLORE
+    each_step: type[StepRule] | None = None
+
+
+def _check_with_tf(context: Context, explored: Exploration) -> None:
+    """Imports `tf_check`, and so TensorFlow, only when it is needed."""
+    settings, options = context.settings, context.options
+    if not settings.tf or options.guessed_paths:
+        reason = "it needs max_size" if settings.tf else "TensorFlow was turned off"
+        context.skip(("tf-failure",), reason)
+        return
+
+    def check() -> Fault | None:
+        require_tf_agents()
+        from .tf_check import check_with_tf
+
+        return check_with_tf(context.subject, options, context.target.limit, settings.seed)
+
+    if fault := context.guard_slow("the TensorFlow check", check, IMPORT_SECONDS):
+        context.add(fault)
+
+
+# In the order in which reports list the codes.
+RULES = (
+    Rule(("space-invalid", "api-invalid")),
+    Rule((*_OBS_FORM, *_OBS_VALUES), each_step=ObservationRule),
+    Rule(("obs-aliased",), each_step=AliasRule),
+    Rule(("action-mutated", "reward-invalid", "flag-invalid", "info-invalid")),
+    Rule(REPLAY_CODES, check_replays, Stage.PROBE),
+    Rule(("never-ends", "time-limit"), check_endings, Stage.REVIEW),
+    Rule(("crash", "hang")),
+    Rule(("memory-growth",), check_memory, Stage.PROBE),
+    Rule(("mask-invalid",), check_first_masks),
+    Rule(("render-invalid",), check_rendering, Stage.PROBE),
+    Rule(("tf-failure",), _check_with_tf, Stage.LAST),
+)
+CODES = tuple(code for rule in RULES for code in rule.codes)
+STEP_RULES = tuple(rule.each_step for rule in RULES if rule.each_step)
+
+
+def known_codes(codes: str | Iterable[str]) -> frozenset[str]:
+    chosen = frozenset([codes] if isinstance(codes, str) else codes)
+    if unknown := sorted(chosen.difference(CODES)):
+        raise ValueError(f"ignore: no such code as {show_some(unknown)}. Use: {', '.join(CODES)}.")
+    return chosen
