@@ -26,7 +26,6 @@ from .running.faults import (
     from_error,
     hang,
     lacks_module,
-    locate,
     users_frame,
 )
 from .running.memory import MemoryAlarm
@@ -59,7 +58,7 @@ def run_check(target: Any, settings: Settings, monitor: Monitor) -> Report:
                 reason = "the check stopped to keep the env from using up the memory"
             _close(context)
         except Hang as error:
-            context.flag(hang(error.call, error.seconds, locate(users_frame(error, context.env))))
+            context.flag(hang(error.call, error.seconds, users_frame(error, context.env)))
             reason = "the check stopped when the env hung"
         context.skip(tuple(code for code in CODES if code in unfinished), reason)
         return _report(context, explored)

@@ -22,7 +22,7 @@ from ..report import Report
 from ..report.model import Coverage, Finding, by_severity
 from ..rules.table import CODES
 from ..running.collector import Entry
-from ..running.faults import Fault, brief, choose_frame, hang, locate
+from ..running.faults import Fault, brief, choose_frame, hang
 from ..running.reproducers import ReplayTemplate
 from ..running.settings import Settings
 from ..running.targets import LoadError
@@ -127,13 +127,14 @@ class _ChildProcess:
         stacks = (self._folder / "stacks").read_text(errors="replace")
         found = re.findall(r'File "(.*)", line (\d+) in (.*)', stacks)
         frames = [FrameSummary(file, int(line), name) for file, line, name in reversed(found)]
-        place = locate(choose_frame(frames))
+        frame = choose_frame(frames)
         if hung:
-            fault = hang(last.name, last.seconds or 0, place)
+            fault = hang(last.name, last.seconds or 0, frame)
         else:
-            message = f"the process died ({describe_exit(self._child.returncode)}){place}"
+            message = f"the process died ({describe_exit(self._child.returncode)})"
             hint = "Look at what the env does in native code, and for calls to os._exit or abort."
-            fault = Fault("crash", "error", last.name, message + self._last_words(), hint)
+            fault = Fault("crash", "error", last.name, message, hint).at(frame)
+            fault = fault._replace(message=fault.message + self._last_words())
         if last.name == "import":
             raise LoadError(f"{self._target} cannot be imported: {fault.message}")
         entry = Entry(fault)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -110,9 +109,9 @@ def as_github(results: Sequence[Result], strict: bool) -> str:
 
 
 def _place(target: str, finding: Finding) -> dict[str, str]:
-    for file, line in reversed(re.findall(r", at (\S+\.py):(\d+) in ", finding.message)):
-        if not Path(file).is_absolute() and Path(file).is_file():
-            return {"file": file, "line": line}
+    """GitHub can annotate only a file in the repository."""
+    if finding.file and not Path(finding.file).is_absolute() and Path(finding.file).is_file():
+        return {"file": finding.file, "line": str(finding.line)}
     file = target.rpartition(":")[0]
     return {"file": file} if file.endswith(".py") else {}
 

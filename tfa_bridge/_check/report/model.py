@@ -39,6 +39,8 @@ class Finding:
         episode: Counted from 0. None, like `step`, for a fault that belongs to no one step.
         step: 0 is the reset.
         count: How often it was seen.
+        file: Where the env raised or hung, relative to the current folder if it is inside it.
+            None, like `line`, for a fault that belongs to no one line.
     """
 
     code: str
@@ -50,6 +52,8 @@ class Finding:
     step: int | None = None
     count: int = 1
     reproducer: Reproducer | None = None
+    file: str | None = None
+    line: int | None = None
 
 
 @dataclass(frozen=True)

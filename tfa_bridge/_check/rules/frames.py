@@ -16,14 +16,7 @@ from ..._sources.layers import find_attribute
 from ..._spaces.errors import show
 from ..running.context import Context
 from ..running.exploration import Exploration
-from ..running.faults import (
-    Fault,
-    describe_exception,
-    is_library,
-    lacks_module,
-    locate,
-    users_frame,
-)
+from ..running.faults import Fault, describe_exception, is_library, lacks_module, users_frame
 from ..running.rollouts import Trace
 
 _CODE = ("render-invalid",)
@@ -91,5 +84,5 @@ def _judge_failure(mode: str, error: Exception, env: Any) -> Fault | None:
     is_in_library = is_library(traceback.extract_tb(error.__traceback__)[-1])
     if not isinstance(error, NotImplementedError) and (lacks_module(error) or is_in_library):
         return None
-    message = f"raised {describe_exception(error)}{locate(users_frame(error, env))}"
-    return _invalid(mode, message, "Make render work in this mode, or take it out of metadata.")
+    hint = "Make render work in this mode, or take it out of metadata."
+    return _invalid(mode, f"raised {describe_exception(error)}", hint).at(users_frame(error, env))

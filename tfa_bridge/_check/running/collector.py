@@ -26,8 +26,8 @@ class Entry:
     always_lacked_mask: bool = False
 
     def finding(self) -> Finding:
-        first = self.episode, self.step
-        return Finding(*self.fault[:5], *first, self.count, self.reproducer)
+        first, place = (self.episode, self.step), (self.fault.file, self.fault.line)
+        return Finding(*self.fault[:5], *first, self.count, self.reproducer, *place)
 
 
 class Collector:

@@ -29,6 +29,15 @@ class Fault(NamedTuple):
     message: str
     hint: str
     variant: str = ""  # keeps different faults at one path apart
+    file: str | None = None
+    line: int | None = None
+
+    def at(self, frame: traceback.FrameSummary | None) -> Fault:
+        """With the frame's place in the fields, and at the end of the message."""
+        if frame is None:
+            return self
+        message, file = self.message + locate(frame), short_path(frame.filename)
+        return self._replace(message=message, file=file, line=frame.lineno)
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -80,9 +89,7 @@ def short_path(filename: str) -> str:
     return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else filename
 
 
-def locate(frame: traceback.FrameSummary | None) -> str:
-    if frame is None:
-        return ""
+def locate(frame: traceback.FrameSummary) -> str:
     line = f": {brief(frame.line)}" if frame.line else ""
     return f", at {short_path(frame.filename)}:{frame.lineno} in {frame.name}{line}"
 
@@ -105,10 +112,10 @@ def crash(call: str, error: BaseException, env: Any = None) -> Fault:
     if call != "step":
         hint = "Mend that line."
     variant = f"{type(error).__name__} {frame and (frame.filename, frame.lineno)}"
-    message = f"raised {describe_exception(error)}{locate(frame)}"
-    return Fault("crash", "error", call, message, hint, variant)
+    message = f"raised {describe_exception(error)}"
+    return Fault("crash", "error", call, message, hint, variant).at(frame)
 
 
-def hang(call: str, seconds: float, place: str) -> Fault:
+def hang(call: str, seconds: float, frame: traceback.FrameSummary | None) -> Fault:
     hint = "Look for a loop or a wait with no end. If the env is only slow, raise step_timeout."
-    return Fault("hang", "error", call, f"no answer within {seconds:g} s{place}", hint)
+    return Fault("hang", "error", call, f"no answer within {seconds:g} s", hint).at(frame)
