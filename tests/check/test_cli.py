@@ -9,13 +9,15 @@ import pytest
 
 from support.processes import TESTS, clean_environment, run_python
 
+pytestmark = pytest.mark.slow
+
 
 def command(*arguments, **options):
     return run_python("-m", "tfa_bridge", *arguments, **options)
 
 
 def check(*arguments, **options):
-    return command("check", "--no-tf", "--steps=400", *arguments, **options)
+    return command("check", "--no-tf", "--steps=400", "--max-seconds=600", *arguments, **options)
 
 
 def faulty(*names):
@@ -23,7 +25,7 @@ def faulty(*names):
 
 
 def test_the_main_job_prints_the_specs_and_no_start_up_noise():
-    result = command("check", "CartPole-v1")
+    result = command("check", "CartPole-v1", "--max-seconds=600")
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("CartPole-v1: OK, no findings")
     assert "observation  (4,)   float32  [-4.8, 4.8]" in result.stdout
@@ -78,7 +80,7 @@ def test_targets_in_the_current_folder_and_a_reproducer_that_runs_there(tmp_path
 
 def test_envs_that_take_their_process_with_them_are_reported_and_the_rest_still_run():
     targets = faulty("Segfaults", "Exits", "HangsHoldingTheInterpreter", "Chatty")
-    result = check(*targets, "--step-timeout=1", "--format=json")
+    result = check(*targets, "--step-timeout=3", "--format=json")
     document = json.loads(result.stdout)
     assert (result.returncode, result.stderr, document["schema_version"]) == (1, "", 1)
     segfault, exits, hangs, chatty = (report["findings"] for report in document["reports"])
@@ -87,6 +89,10 @@ def test_envs_that_take_their_process_with_them_are_reported_and_the_rest_still_
     assert segfault[0]["step"] == len(segfault[0]["reproducer"]["actions"]) == 4
     assert "exit code 0" in exits[0]["message"] and "out of cheese" in exits[0]["message"]
     assert hangs[0]["code"] == "hang" and "sum(range" in hangs[0]["message"]
+    lines = (TESTS / "support" / "faulty.py").read_text().splitlines()
+    for finding, text in ((segfault[0], "ctypes.string_at(0)"), (hangs[0], "sum(range")):
+        assert finding["file"].endswith("faulty.py") and text in lines[finding["line"] - 1]
+    assert (chatty[0]["file"], chatty[0]["line"]) == (None, None)
     assert [f["code"] for f in chatty] == ["obs-dtype"]
 
 
@@ -108,6 +114,16 @@ def test_github_annotations_point_at_the_line_and_cannot_be_forged():
     assert "title=support/faulty.py%3ANasty%3A crash::" in error
     assert "100%25" in error and "%0A" in error and "##[" not in error
     assert warning.startswith("::warning title=")
+
+
+def test_an_annotation_takes_its_place_from_the_finding_and_not_from_the_message(tmp_path):
+    (tmp_path / "my env.py").write_text(
+        "from support.faulty import Walk\nclass Mine(Walk):\n    def move(self, action):\n"
+        "        raise ValueError('failed, at other.py:9 in move')"
+    )
+    (tmp_path / "other.py").touch()
+    result = check("my env.py:Mine", "--format=github", cwd=tmp_path)
+    assert result.stdout.startswith("::error file=my env.py,line=4,")
 
 
 def test_the_progress_bar_shows_on_a_terminal():

@@ -1,0 +1,140 @@
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode
+
+from tfa_bridge import load, load_batch, to_tf_env, wrap_env
+
+from tf_agents.environments import TFPyEnvironment
+
+from checking import check, check_with_tf, codes, quick
+from support import faulty, vectors
+from support.envs import Duck, founding_env
+from support.native import Countdown
+
+NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
+
+
+def test_legacy_envs():
+    assert codes(check_with_tf(founding_env, steps=500)) == {("info-invalid", "warning")}
+    assert codes(quick(partial(Duck, time_out=True)), notes=True) == set()
+
+
+def test_our_own_wrapper_hides_nothing():
+    assert codes(quick(wrap_env(faulty.Float64(), max_episode_steps=9))) == {
+        ("obs-dtype", "warning")
+    }
+
+
+def test_a_constructor_that_raises_is_a_finding_and_a_wrong_call_is_an_error():
+    assert codes(quick(lambda: 1 / 0)) == {("crash", "error")}
+    for target, options, message in [
+        ("CartPol-v1", {}, "Near matches"),
+        (faulty.Walk, {"env_kwargs": {"size": 3}}, "cannot be called"),
+        (faulty.Walk, {"ignore": ["obs-bound"]}, "no such code"),
+        (faulty.Walk, {"steps": 0}, "steps: expected"),
+        (42, {}, "Expected an env id"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            check(target, **options)
+
+
+class TestNativeEnvs:
+    @pytest.mark.parametrize(
+        "make",
+        [
+            Countdown,
+            lambda: TFPyEnvironment(Countdown()),
+            lambda: to_tf_env(load("CartPole-v1")),
+            lambda: load_batch(faulty.Masked, 3),
+        ],
+    )
+    def test_sound_ones_pass(self, make):
+        report = check_with_tf(make, steps=1600)
+        assert codes(report) == set() and report.coverage.episodes > 2
+
+    @pytest.mark.parametrize(
+        ("fault", "code"),
+        [
+            ("no restart", "api-invalid"),
+            ("early restart", "api-invalid"),
+            ("mid at reset", "api-invalid"),
+            ("no time step", "api-invalid"),
+            ("discount", "api-invalid"),
+            ("dtype", "obs-dtype"),
+            ("list", "obs-dtype"),
+            ("reward", "reward-invalid"),
+        ],
+    )
+    def test_faults(self, fault, code):
+        found = codes(quick(partial(Countdown, fault)))
+        assert (code, "error") in found and {c for c, _ in found} <= {code, "crash"}
+
+
+class TestVectorEnvs:
+    @pytest.mark.parametrize("mode", [NEXT, SAME, DISABLED])
+    def test_sound_ones_pass(self, mode):
+        for make in (
+            lambda: vectors.sync(mode)([faulty.Masked] * 2, copy=True),
+            partial(vectors.Clocks, mode, gives_final=True),
+        ):
+            report = check_with_tf(make, steps=2000)
+            assert codes(report) == set() and report.coverage.episodes > 4
+
+    def test_native_cartpole_and_a_vec_env(self):
+        assert codes(quick(lambda: gymnasium.make_vec("CartPole-v1", 8))) == set()
+        report = quick(partial(vectors.HandMadeVecEnv, [faulty.Walk] * 2))
+        assert codes(report) == {("obs-aliased", "warning")}
+
+    @pytest.mark.slow
+    def test_envpool(self):
+        envpool = pytest.importorskip("envpool")
+        assert (
+            codes(
+                check_with_tf(
+                    lambda: envpool.make("CartPole-v1", "gymnasium", num_envs=4), steps=2000
+                )
+            )
+            == set()
+        )
+
+    @pytest.mark.parametrize("mode", [NEXT, SAME])
+    def test_a_fault_in_the_final_observation_of_one_lane(self, mode):
+        class LastStrays(faulty.Walk):
+            def observe(self):
+                return super().observe() + np.float32(500) * (self.t == self.horizon)
+
+        report = quick(lambda: vectors.sync(mode)([faulty.Walk, LastStrays], copy=True))
+        assert codes(report) == {("obs-bounds", "error")}
+
+    @pytest.mark.parametrize(
+        "options",
+        [
+            {"real": SAME, "declared": NEXT},
+            {"real": SAME, "declared": NEXT, "reward": 0.0},
+            {"real": SAME, "declared": NEXT, "reward": 0.0, "gives_final": True},
+            {"real": DISABLED, "declared": NEXT, "reward": 0.0},
+            {"real": NEXT, "declared": SAME},
+            {"real": SAME, "declared": DISABLED},
+            {"real": DISABLED, "obeys_mask": False},
+        ],
+    )
+    def test_resets_that_differ_from_the_declared_mode(self, options):
+        errors = [
+            f for f in quick(partial(vectors.Clocks, **options)).findings if f.severity == "error"
+        ]
+        assert [(f.code, f.path) for f in errors] == [("api-invalid", "autoreset_mode")]
+
+
+def test_a_refusal_gets_its_code_from_what_the_env_lacks():
+    class NoStep(faulty.Walk):
+        step = None
+
+    class MultiAgent:
+        possible_agents = ("a", "b")
+
+    assert codes(quick(NoStep)) == codes(quick(MultiAgent)) == {("api-invalid", "error")}
+    (finding,) = quick(faulty.NoActionSpace).findings
+    assert finding.message.endswith("with no action_space") and "two spaces" in finding.hint
