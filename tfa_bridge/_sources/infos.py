@@ -13,6 +13,8 @@ import numpy as np
 
 from .._spaces import nest
 
+_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+
 
 def lane_info(infos: Any, lane: int, size: int) -> dict[Any, Any]:
     if not isinstance(infos, Mapping):
@@ -29,6 +31,11 @@ def lane_info(infos: Any, lane: int, size: int) -> dict[Any, Any]:
         else:
             info[key] = column[lane] if nest.is_sequence(column) and len(column) == size else column
     return info
+
+
+def final_observation(info: Mapping[Any, Any]) -> Any:
+    """The observation that a SAME_STEP reset replaced, from one lane's info; None if it is lost."""
+    return next((info[key] for key in _FINAL_KEYS if info.get(key) is not None), None)
 
 
 def merge_infos(infos: Sequence[Any]) -> dict[Any, Any]:

@@ -1,0 +1,53 @@
+"""The vector envs of legacy Gym, and of Gymnasium before 1.0."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .gymnasium_vector import GymnasiumVectorSource, declared_mode
+from .layers import has_old_gym_api, inherits, innermost
+from .protocol import Abilities, Autoreset
+from .rendering import stack_frames
+from .vector import CommonVectorSource
+
+
+class GymVectorSource(CommonVectorSource):
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        # Before gym 0.22, the batched action space was a Tuple with one space for each lane.
+        lanes = getattr(getattr(env, "action_space", None), "spaces", None)
+        self.abilities = Abilities(
+            autoreset=Autoreset.SAME_STEP,
+            may_spoil_final_observation=not self.has_lane_envs,
+            takes_action_list=lanes == (env.single_action_space,) * self.size,
+        )
+        # gym 0.23's lanes may be envs whose reset takes no seed; 0.26's `seed` only raises.
+        self._seeds_by_method = has_old_gym_api(type(self.base))
+
+    @staticmethod
+    def accepts(env: object) -> bool:
+        if not GymnasiumVectorSource.accepts(env):
+            return False
+        base = innermost(env)
+        # Until Gymnasium 1.0, a vector env was a kind of Env and had step_wait.
+        is_old = inherits(base, "gymnasium", "Env") or (
+            hasattr(base, "step_wait") and not inherits(base, "gymnasium", "VectorEnv")
+        )
+        return inherits(base, "gym", "Env") or (is_old and declared_mode(env, base) is None)
+
+    def seeded_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
+        reset = self.seed_and_reset if self._seeds_by_method else super().seeded_reset
+        return reset(seed, keywords)
+
+    def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
+        if inherits(self.base, "gym", "AsyncVectorEnv"):
+            return stack_frames(self.base.call("render", mode, **(keywords or {})))
+        return super().render(mode, keywords)
+
+    def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
+        reset, step = super().replay_code(options)
+        if self._seeds_by_method:
+            arguments = f"options={options}" if options else ""
+            reset = ["env.seed({seed})", f"result = env.reset({arguments})"]
+        return reset, step

@@ -1,0 +1,189 @@
+"""The vector envs of Gymnasium 1.0 and later: sync, async and native."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from .._spaces.errors import SpaceError, show, warn
+from .layers import inherits, layers
+from .protocol import Abilities, Autoreset
+from .vector import CommonVectorSource, NoOptions
+
+_MASK_OPTION = "reset_mask"
+# Gymnasium's wrappers whose results follow from one call alone. A subclass may add state.
+_STATELESS = (
+    *("TransformObservation", "FilterObservation", "FlattenObservation", "GrayscaleObservation"),
+    *("ResizeObservation", "ReshapeObservation", "RescaleObservation", "DtypeObservation"),
+    *("TransformAction", "ClipAction", "RescaleAction", "TransformReward", "ClipReward"),
+    *("VectorizeTransformObservation", "VectorizeTransformAction", "VectorizeTransformReward"),
+    *("DictInfoToList", "ArrayConversion", "JaxToNumpy"),
+)
+# Kept by env and not by source, since the same env may be checked first and wrapped later.
+_HAS_PENDING_RESETS: weakref.WeakKeyDictionary[object, bool] = weakref.WeakKeyDictionary()
+
+
+class GymnasiumVectorSource(CommonVectorSource):
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._is_async = inherits(self.base, "gymnasium", "AsyncVectorEnv")
+        self._is_native = not (self._is_async or inherits(self.base, "gymnasium", "SyncVectorEnv"))
+        self._has_failed = False
+        self._reads_mask: bool | None = None if self._is_native else True
+        declared = declared_mode(env, self.base)
+        mode = Autoreset.NEXT_STEP if declared is None else _read_mode(declared)
+        self.abilities = Abilities(
+            autoreset=mode,
+            is_mode_guessed=declared is None,
+            may_spoil_final_observation=not self.has_lane_envs,
+            keeps_resets_pending=self._is_async
+            and mode is Autoreset.NEXT_STEP
+            and not self.base.shared_memory,
+        )
+        self._is_plain = not self._is_async and mode is not Autoreset.SAME_STEP
+
+    @staticmethod
+    def accepts(env: object) -> bool:
+        return hasattr(env, "num_envs") and hasattr(env, "single_observation_space")
+
+    def reset(self, seed: list[int] | None, options: object) -> Any:
+        if self._has_failed:
+            self._restart_workers()
+        return self._call(super().reset, seed, options)
+
+    def seeded_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
+        if isinstance(seed, list) and self._is_native:
+            # The API promises only that one number works. Some take an array, as ale-py does.
+            for each in (seed, np.array(seed)):
+                with suppress(Exception):
+                    return self.env.reset(seed=each, **keywords)
+            seed = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1)
+        return super().seeded_reset(seed, keywords)
+
+    def step(self, action: Any) -> Any:
+        if self._is_plain:
+            return self.env.step(action)
+        result = self._call(super().step, action)
+        if self.abilities.keeps_resets_pending:
+            _HAS_PENDING_RESETS[self.base] = bool(np.any(result[2]) or np.any(result[3]))
+        return result
+
+    def has_pending_resets(self) -> bool:
+        return self._is_async and not self._has_failed and _HAS_PENDING_RESETS.get(self.base, False)
+
+    def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
+        self._has_failed = self._is_async
+        result = method(*arguments)
+        self._has_failed = False
+        return result
+
+    def _restart_workers(self) -> None:
+        """An exception ends an AsyncVectorEnv's worker, and Ctrl-C leaves its answers unread."""
+        with warnings.catch_warnings(), suppress(Exception):
+            warnings.simplefilter("ignore")
+            for process in self.base.processes:
+                process.kill()
+            self.base.close(terminate=True)
+        kind = next(cls for cls in type(self.base).__mro__ if cls.__name__ == "AsyncVectorEnv")
+        names = inspect.signature(kind).parameters
+        self.base.closed = False
+        vars(kind)["__init__"](self.base, **{name: getattr(self.base, name) for name in names})
+        self._has_failed = _HAS_PENDING_RESETS[self.base] = False
+        warn(f"{self.name}: the failure ended its workers, so its envs have been made anew.")
+
+    def lane_reset_obstacle(self) -> str | None:
+        *wrappers, base = layers(self.env)
+        held = getattr(base, "__dict__", {}).values()
+        if any(inherits(value, "gymnasium", "VectorEnv") for value in held):
+            wrappers.append(base)  # a wrapper in all but name
+        for wrapper in wrappers:
+            if not _is_stateless(wrapper):
+                name = type(wrapper).__name__
+                return f"cannot reset one lane alone under {name}, which may keep state"
+        if self._reads_mask is None:
+            is_promised = self.abilities.autoreset is Autoreset.DISABLED
+            self._reads_mask = is_promised or _reads_mask(self.base, self.size)
+        return None if self._reads_mask else super().lane_reset_obstacle()
+
+    def reset_lanes(self, lanes: np.ndarray, options: Any) -> Any:
+        options = NoOptions() if options is None else dict(options)
+        options[_MASK_OPTION] = lanes.copy()
+        with self.guarded_lanes():
+            return self._call(lambda: self.env.reset(options=options))
+
+    def lane_masks(self) -> Any:
+        if not self._is_async:
+            return super().lane_masks()
+        # Calling a method that the lanes lack would end their workers.
+        has_method = all(self.base.call("has_wrapper_attr", "action_masks"))
+        return self.base.call("action_masks") if has_method else None
+
+    def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
+        reset, step = super().replay_code(options)
+        if self.abilities.autoreset is Autoreset.DISABLED:
+            again = "    env.reset(options=dict(reset_mask=result[2] | result[3]))"
+            step += ["if any(result[2] | result[3]):", again]
+        return reset, step
+
+
+def declared_mode(env: object, base: object) -> object:
+    # Through Gymnasium 1.3 the metadata is shared by the class, so the attribute comes first.
+    mode, metadata = getattr(base, "autoreset_mode", None), getattr(env, "metadata", None)
+    return (
+        metadata.get("autoreset_mode") if mode is None and isinstance(metadata, Mapping) else mode
+    )
+
+
+def _read_mode(mode: object) -> Autoreset:
+    try:
+        return Autoreset(str(getattr(mode, "value", mode)).lower().replace("_", ""))
+    except ValueError:
+        cure = "Declare a gymnasium.vector.AutoresetMode."
+        raise SpaceError("space", "autoreset_mode", "a known mode", show(mode), cure) from None
+
+
+def _is_stateless(wrapper: Any) -> bool:
+    from gymnasium import vector, wrappers
+
+    plain = vector.VectorWrapper
+    if all(getattr(type(wrapper), m, None) is getattr(plain, m) for m in ("reset", "step")):
+        return True
+    # The Vectorize... wrappers run any single-env wrapper, which they keep as `wrapper`.
+    parts = (wrapper, wrappers.vector), (vars(wrapper).get("wrapper"), wrappers)
+    return all(
+        type(part).__name__ in _STATELESS and type(part) is getattr(home, type(part).__name__, None)
+        for part, home in parts
+        if part is not None
+    )
+
+
+def _reads_mask(env: Any, size: int) -> bool:
+    """Asks a native env, since none declares it and one that ignores the mask resets every lane.
+
+    The option's name ends the reset as soon as the env looks it up.
+    """
+
+    class WasRead(BaseException):
+        pass
+
+    class Name(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other: object) -> bool:
+            if type(other) is str and other == _MASK_OPTION:
+                raise WasRead
+            return self is other
+
+    try:
+        env.reset(options={Name(_MASK_OPTION): np.ones(size, bool)})
+    except WasRead:
+        return True
+    except Exception:
+        pass
+    return False

@@ -1,0 +1,98 @@
+"""One env, of Gym 0.17 to 0.26 or of Gymnasium, or one that only looks like it."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._spaces.errors import warn
+from . import rendering
+from .layers import find_attribute, inherits, inner_time_limits, layers, takes
+from .protocol import Abilities, Source
+
+
+class SingleSource(Source):
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.wants_info = False  # gym 0.22 to 0.25 give a reset's info only on request
+        self.told_seed: int | None = None  # that the `seed` method has had ahead of the reset
+        self.is_gymnasium = inherits(env, "gymnasium", "Env")
+        self.passes_seed = takes(env, "reset", "seed")
+        self._names_seed = takes(env, "reset", "seed", named=True)
+        self._has_info_switch = takes(env, "reset", "return_info", named=True)
+        # In Gymnasium, **kwargs must pass the seed on. In old Gym they may well swallow it.
+        takes_seed = self.passes_seed if self.is_gymnasium else self._names_seed
+        self.abilities = Abilities(
+            takes_seed=takes_seed or self._has_own_seed_method(),
+            takes_options=takes(env, "reset", "options"),
+        )
+
+    @staticmethod
+    def accepts(env: object) -> bool:
+        return True
+
+    def space(self, name: str) -> Any:
+        if name == "reward":
+            return find_attribute(self.env, "reward_space", None)
+        return getattr(self.env, f"{name}_space")
+
+    def announce_seed(self, seed: int, *, between_episodes: bool) -> Any:
+        """Calls an old-style `seed` method now, unless that would disturb an episode."""
+        self.told_seed = None
+        if not self.passes_seed and self._seed_method() is None:
+            warn(
+                f"seed: {self.name} cannot be seeded, so its episodes may not repeat. Give its "
+                "reset a seed argument."
+            )
+        return self._tell(seed) if between_episodes else None
+
+    def reset(self, seed: int | None, options: object) -> Any:
+        keywords: dict[str, Any] = {}
+        if self.wants_info and self._has_info_switch:
+            keywords["return_info"] = True
+        if options is not None:
+            keywords["options"] = copy.copy(options)
+        if seed is not None:
+            if seed != self.told_seed:
+                self._tell(seed)
+            self.told_seed = None
+            if self.passes_seed:
+                keywords["seed"] = seed
+        return self.env.reset(**keywords)
+
+    def step(self, action: Any) -> Any:
+        return self.env.step(action)
+
+    def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
+        return rendering.render(self.env, mode, keywords)
+
+    def time_limits(self) -> list[int]:
+        return inner_time_limits(self.env)
+
+    def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
+        arguments = ["seed={seed}"] * self.passes_seed + [f"options={options}"] * bool(options)
+        seeding = ["env.seed({seed})"] * (self._seed_method() is not None)
+        reset = f"result = env.reset({', '.join(arguments)})"
+        return [*seeding, reset], ["result = env.step(action)"]
+
+    def _tell(self, seed: int) -> Any:
+        if (method := self._seed_method()) is None:
+            return None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # gym 0.23 deprecates it
+            answer = method(seed)
+        self.told_seed = seed
+        return answer
+
+    def _seed_methods(self) -> list[Callable[[int], Any]]:
+        return [m for layer in layers(self.env) if callable(m := getattr(layer, "seed", None))]
+
+    def _has_own_seed_method(self) -> bool:
+        return any(getattr(m, "__module__", "") != "gym.core" for m in self._seed_methods())
+
+    def _seed_method(self) -> Callable[[int], Any] | None:
+        if self._names_seed and (self.is_gymnasium or not self._has_own_seed_method()):
+            return None
+        return next(iter(self._seed_methods()), None)

@@ -1,0 +1,66 @@
+"""The VecEnv of baselines and Stable-Baselines3."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from . import rendering
+from .layers import layers, takes
+from .protocol import Abilities, Autoreset
+from .vector import CommonVectorSource, is_consecutive
+
+
+class VecEnvSource(CommonVectorSource):
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.abilities = Abilities(
+            takes_seed=callable(getattr(env, "seed", None)),
+            takes_options=hasattr(env, "set_options") or takes(env, "reset", "options"),
+            autoreset=Autoreset.SAME_STEP,
+            promises_final_observation=False,
+            may_spoil_final_observation=not self.has_lane_envs,
+            takes_action_list=True,  # they index the actions by lane
+        )
+
+    @staticmethod
+    def accepts(env: object) -> bool:
+        names = ("num_envs", "step_async", "step_wait")
+        return all(hasattr(env, n) for n in names) and not hasattr(env, "single_observation_space")
+
+    def require_seeds(self, seeds: list[int]) -> None:
+        if not is_consecutive(seeds):
+            raise ValueError(f"seed: {self.name} takes one seed, not a list. Pass one number.")
+
+    def reset(self, seed: list[int] | None, options: object) -> Any:
+        if options is not None and hasattr(self.env, "set_options"):
+            self.env.set_options(copy.copy(options))
+            options = None
+        return super().reset(seed, options)
+
+    def seeded_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
+        return self.seed_and_reset(seed, keywords)
+
+    def reset_infos(self) -> Any:
+        # Each wrapper has a list of its own that is never filled, so the innermost one counts.
+        lists = [layer.reset_infos for layer in layers(self.env) if hasattr(layer, "reset_infos")]
+        return lists[-1] if lists else None
+
+    def lane_masks(self) -> Any:
+        if hasattr(self.env, "has_attr") and self.env.has_attr("action_masks"):
+            return self.env.env_method("action_masks")
+        return super().lane_masks()
+
+    def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
+        if mode == "rgb_array" and hasattr(self.env, "get_images"):
+            with suppress(NotImplementedError):
+                if (frames := rendering.stack_frames(self.env.get_images())) is not None:
+                    return frames
+        return rendering.render(self.env, mode, keywords)
+
+    def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
+        reset = ["env.seed({seed})"] * self.abilities.takes_seed
+        reset += [f"env.set_options({options})"] * bool(options) + ["result = env.reset()"]
+        return reset, ["env.step_async(action)", "result = env.step_wait()"]

@@ -1,0 +1,135 @@
+"""What the vector APIs share."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from .._spaces.errors import warn
+from . import rendering
+from .layers import find_attribute, inner_time_limits, innermost, shadowed, takes
+from .protocol import UnfitEnvError, VectorSource
+
+
+class CommonVectorSource(VectorSource):
+    """A subclass sets `abilities`, and overrides what its API does differently."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.base = innermost(env)
+        self.is_bare = env is self.base
+        self.size = int(env.num_envs if hasattr(env, "num_envs") else len(env))
+        self.outer = (self.size,)
+        lanes = getattr(self.base, "__dict__", {}).get("envs")
+        self.has_lane_envs = isinstance(lanes, (list, tuple))  # they run in this process
+        if getattr(self.base, "is_async", False) or (
+            hasattr(self.base, "recv") and getattr(self.base, "batch_size", self.size) != self.size
+        ):
+            raise UnfitEnvError(
+                f"{self.name} is asynchronous: each step answers for whichever lanes are ready, so "
+                "a row of the batch is not one env",
+                "Make it with batch_size equal to num_envs.",
+            )
+
+    def space(self, name: str) -> Any:
+        prefix = "single_" if hasattr(self.env, "single_observation_space") else ""
+        return find_attribute(self.env, f"{prefix}{name}_space", None)
+
+    def reset(self, seed: list[int] | None, options: object) -> Any:
+        keywords = {} if options is None else {"options": copy.copy(options)}
+        if seed is None:
+            return self.env.reset(**keywords)
+        return self.seeded_reset(seed[0] if is_consecutive(seed) else seed, keywords)
+
+    def seeded_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
+        if takes(self.env, "reset", "seed"):
+            return self.env.reset(seed=seed, **keywords)
+        return self.seed_and_reset(seed, keywords)
+
+    def seed_and_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
+        if callable(getattr(self.env, "seed", None)):
+            self.env.seed(seed)
+        else:
+            warn(f"seed: {self.name} cannot be seeded. Give it a seed(n) method.")
+        return self.env.reset(**keywords)
+
+    def step(self, action: Any) -> Any:
+        """Suits SAME_STEP; the other modes have no need of the guard."""
+        with self.guarded_lanes():
+            if hasattr(self.env, "step"):
+                return self.env.step(action)
+            self.env.step_async(action)
+            return self.env.step_wait()
+
+    def guarded_lanes(self) -> AbstractContextManager[None]:
+        if not self.has_lane_envs:
+            return nullcontext()
+        return shadowed(self.base, "envs", [_GuardedLane(lane) for lane in self.base.envs])
+
+    def lane_masks(self) -> Any:
+        lanes = self.base.envs if self.has_lane_envs else [self.base]
+        methods = [find_attribute(lane, "action_masks", None) for lane in lanes]
+        if not all(map(callable, methods)):
+            return None
+        return [method() for method in methods] if self.has_lane_envs else methods[0]()
+
+    def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
+        is_drawn_by_wrapper = not self.is_bare and self.env.render_mode == mode
+        if self.has_lane_envs and not is_drawn_by_wrapper:
+            frames = [rendering.render(env, mode, keywords) for env in self.base.envs]
+        else:
+            frames = rendering.render(self.env, mode, keywords)
+        frames = rendering.stack_frames(frames) if isinstance(frames, (tuple, list)) else frames
+        if frames is None and mode != "human":
+            raise RuntimeError(f"render: {self.name} gave no frames. Make its envs with {mode=}.")
+        return frames
+
+    def time_limits(self) -> list[int]:
+        return inner_time_limits(self.base.envs[0]) if self.has_lane_envs else []
+
+    def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
+        arguments = ["seed={seed}"] * self.abilities.takes_seed
+        arguments += [f"options={options}"] * bool(options)
+        return [f"result = env.reset({', '.join(arguments)})"], ["result = env.step(action)"]
+
+
+def is_consecutive(seeds: Sequence[int]) -> bool:
+    return list(seeds) == list(range(seeds[0], seeds[0] + len(seeds)))
+
+
+class _GuardedLane:
+    """Stands for a lane's env during one call of the vector env, and mends two of its habits."""
+
+    def __init__(self, env: Any) -> None:
+        vars(self)["_lane"] = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lane, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._lane, name, value)
+
+    def step(self, *arguments: Any, **keywords: Any) -> Any:
+        """The vector env keeps the final observation without a copy, and then resets the lane."""
+        result = self._lane.step(*arguments, **keywords)
+        if not any(result[2:-1]):
+            return result
+        info = result[-1]
+        if isinstance(info, dict):
+            info = {k: copy.copy(v) if hasattr(v, "__array__") else v for k, v in info.items()}
+        return copy.deepcopy(result[0]), *result[1:-1], info
+
+    def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        """Taking "reset_mask" out of the options leaves {} where a lane would get None."""
+        if isinstance(keywords.get("options"), NoOptions):
+            keywords["options"] = None
+        return self._lane.reset(*arguments, **keywords)
+
+
+class NoOptions(dict[str, Any]):
+    """Carries only a reset mask. A lane gets None in its place, in a worker process too."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (dict, (list(self.items()),)) if self else (type(None), ())
