@@ -1,0 +1,194 @@
+"""The attributes of a stack of envs and wrappers, saved so that they can be put back exactly."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import pickle
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from .copying import allow_legacy_pickling, copy_forgets_state
+from .layers import inherits, layers
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    data: bytes
+    kept: tuple[object, ...]  # classes, functions and modules, which are not copied
+
+    def __deepcopy__(self, memo: object) -> Snapshot:
+        return self
+
+
+def state_owner(env: object) -> Any:
+    """The layer whose own `get_state` speaks for the env, or None."""
+    having = [layer for layer in layers(env) if callable(getattr(layer, "get_state", None))]
+    own = [layer for layer in having if inspect.getattr_static(layer, "get_state", None)]
+    return next(iter(own + having[::-1]), None)
+
+
+def layers_to_save(env: object) -> list[Any]:
+    """All of them, or the wrappers around a layer that has a `get_state` of its own."""
+    stack, owner = list(layers(env)), state_owner(env)
+    depth = next((i for i, layer in enumerate(stack) if layer is owner), len(stack))
+    inner = stack[depth + 1 :]
+    wrappers = [
+        x for x in inner if any(inherits(x, lib, "Wrapper") for lib in ("gym", "gymnasium"))
+    ]
+    return stack[:depth] + wrappers
+
+
+def take(saved: Sequence[Any], anchors: Sequence[object], extra: object = None) -> Snapshot:
+    """Copies the attributes of `saved`, and `extra`. A reference to an anchor stays a reference."""
+    allow_legacy_pickling()
+    culprit = None
+    try:
+        for culprit in saved:
+            if copy_forgets_state(culprit):
+                raise TypeError("it keeps its state in a simulator")
+        culprit = None
+        value = [_attributes(layer) for layer in saved], extra
+        first = _Pickler(anchors, set())
+        snapshot = first.snapshot(value)
+        if first.has_functions:  # only now is it known which of their variables are the env's
+            snapshot = _Pickler(anchors, set(first.seen)).snapshot(value)
+        return snapshot
+    except (TypeError, AttributeError, ValueError, pickle.PickleError, RecursionError) as error:
+        name = type(culprit or next(filter(_resists, saved), anchors[-1])).__name__
+        raise NotImplementedError(
+            f"get_state: cannot copy {name} ({error}). Give {name} the methods get_state() and "
+            "set_state(state)."
+        ) from error
+
+
+def restore(snapshot: Snapshot, saved: Sequence[Any], anchors: Sequence[object]) -> Any:
+    """In place, so that references to the layers stay good. Gives the snapshot's `extra`."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, index: int) -> object:
+            return snapshot.kept[index] if index >= 0 else anchors[~index]
+
+    attributes, extra = [], None
+    with suppress(IndexError):
+        attributes, extra = Unpickler(io.BytesIO(snapshot.data)).load()
+    if len(attributes) != len(saved):
+        raise ValueError("set_state: this state comes from an env with other wrappers.")
+    for layer, values in zip(saved, attributes, strict=True):
+        for key in _attributes(layer).keys() - values.keys():
+            del vars(layer)[key]
+        vars(layer).update(values)
+    return extra
+
+
+def _resists(layer: Any) -> bool:
+    with suppress(Exception):
+        _Pickler(list(layers(layer)), set()).snapshot(_attributes(layer))
+        return False
+    return True
+
+
+def _attributes(layer: Any) -> dict[str, Any]:
+    """Less its windows and clocks, which belong to one instance."""
+    if any(vars(cls).get("__slots__") for cls in type(layer).__mro__):
+        raise TypeError("it keeps its state in __slots__")
+    return {key: value for key, value in vars(layer).items() if not _is_for_display(type(value))}
+
+
+def _is_for_display(kind: type) -> bool:
+    # pygame 2.1's Clock claims to be a builtin.
+    return f"{kind.__module__}.{kind.__name__}".startswith(("pygame", "builtins.Clock"))
+
+
+class _Pickler(pickle.Pickler):
+    """Keeps what a plain copy breaks: views of one array, closures and weak references."""
+
+    def __init__(self, anchors: Sequence[object], own: set[int]) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, protocol=4)
+        self._anchors = {id(anchor): ~i for i, anchor in enumerate(anchors)}
+        self._own = own | self._anchors.keys()
+        self._kept: list[object] = []
+        self.seen: dict[int, object] = {}  # with the objects, so that no id is used twice
+        self.has_functions = False
+
+    def snapshot(self, value: object) -> Snapshot:
+        self.dump(value)
+        return Snapshot(self._file.getvalue(), tuple(self._kept))
+
+    def persistent_id(self, value: Any) -> int | None:
+        kind = type(value)
+        if kind in (int, float, bool, str, bytes, type(None)):
+            return None
+        if kind is FunctionType and (value.__closure__ or value.__defaults__):
+            self.has_functions = True
+            held = [*map(_contents, value.__closure__ or ()), *(value.__defaults__ or ())]
+            if any(id(item) in self._own for item in held):
+                return None
+        if issubclass(kind, (type, FunctionType, ModuleType, CodeType, _Kept)) or (
+            kind is CellType and id(_contents(value)) not in self._own
+        ):
+            self._kept.append(value.value if kind is _Kept else value)
+            return len(self._kept) - 1
+        self.seen[id(value)] = value
+        return self._anchors.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is FunctionType:
+            return _function_like, (_Kept(value), value.__closure__, value.__defaults__)
+        if kind is CellType:
+            return CellType, (), (value.cell_contents,), None, None, _fill
+        if kind is MethodType:
+            return _method, (value.__func__, value.__self__)
+        if kind is weakref.ref:
+            return weakref.ref, (value(),)
+        if kind in weakref.ProxyTypes:
+            return weakref.proxy, (value.__repr__.__self__,)
+        if kind is np.ndarray and (root := _root(value)) is not value and value.size:
+            offset = value.ctypes.data - root.ctypes.data
+            return np.ndarray, (value.shape, value.dtype, root, offset, value.strides)
+        if inherits(value, "gymnasium", "EzPickle") and copy_forgets_state(value):
+            raise TypeError(f"its {kind.__name__} keeps its state in a simulator")
+        return NotImplemented
+
+
+@dataclass
+class _Kept:
+    value: object
+
+
+def _root(array: np.ndarray) -> np.ndarray:
+    """The array whose memory a view shows."""
+    root, base = array, array.base
+    while base is not None:
+        if type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
+            root = base
+        base = getattr(base, "base", None)
+    return root
+
+
+def _contents(cell: CellType) -> object:
+    with suppress(ValueError):
+        return cell.cell_contents
+    return None
+
+
+def _method(function: FunctionType, owner: object) -> MethodType:
+    return MethodType(function, owner)
+
+
+def _fill(cell: CellType, state: tuple[object]) -> None:
+    cell.cell_contents = state[0]
+
+
+def _function_like(model: FunctionType, cells: Any, defaults: Any) -> FunctionType:
+    function = FunctionType(model.__code__, model.__globals__, model.__name__, defaults, cells)
+    function.__kwdefaults__ = model.__kwdefaults__
+    return function
