@@ -1,0 +1,66 @@
+"""All that follows from an env's spaces."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._sources.layers import declared_mask_form
+from .._sources.protocol import Source
+from .._spaces import nest
+from .._spaces.casting import as_numbers
+from .._spaces.describe import SpaceOptions, describe
+from .._spaces.errors import SpaceError
+from .._spaces.leaf import Leaf
+from .._spaces.masks import Mask
+from .._spaces.rewards import Rewards
+from .info_keys import InfoObserver
+from .options import EnvOptions
+
+
+class Codecs:
+    """The lanes of a batch share one, so that each warning comes once."""
+
+    def __init__(self, source: Source, options: SpaceOptions) -> None:
+        self.observations = describe(source.space("observation"), "observation", options)
+        self.actions = describe(source.space("action"), "action", options)
+        self.rewards = Rewards(source.space("reward"))
+        self.mask_form = declared_mask_form(source.env)
+        self.mask = Mask.of(self.actions.structure, self.mask_form)
+        self.info: InfoObserver | None = None
+
+    @property
+    def observation_structure(self) -> Any:
+        return self.observations.structure if self.info is None else self.info.structure
+
+    def observe_info(self, options: EnvOptions, first_info: Callable[[], Any]) -> None:
+        """`first_info` resets the env; it is called only where a key's space must be inferred."""
+        if options.info_keys:
+            self.info = InfoObserver(options, self.observations, self.mask, first_info)
+            self.mask_form = self.info.mask_form or self.mask_form
+
+
+def replace_ignored(structure: Any, actions: Any, lanes: np.ndarray, *, keep: bool = False) -> Any:
+    """The action after LAST is ignored, so it may be anything: this makes it one inside the spec.
+
+    `lanes` marks the rows. With `keep`, a number is moved to the nearest that the spec contains.
+    """
+    if type(structure) is not Leaf:
+        parts = zip(nest.leaves(structure), nest.flatten(structure, actions, "action"), strict=True)
+        return nest.pack(structure, [replace_ignored(*pair, lanes, keep=keep) for pair in parts])
+    try:
+        array = as_numbers(actions, structure.path).copy()
+    except SpaceError:
+        array, keep = np.array(actions, object), False
+    if array.shape != lanes.shape + structure.shape:
+        if structure.size != 1 or array.shape not in (lanes.shape, (*lanes.shape, 1)):
+            return actions  # the codec says what is wrong with it
+        array = array.reshape(lanes.shape + structure.shape)
+    if keep:
+        kept = np.clip(np.nan_to_num(array[lanes]), structure.low, structure.high)
+        array[lanes] = np.rint(kept) if structure.is_discrete and kept.dtype.kind == "f" else kept
+    else:
+        array[lanes] = structure.nearest_to_zero
+    return array

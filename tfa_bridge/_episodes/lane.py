@@ -1,0 +1,176 @@
+"""The episode pipeline of one env. A single env, a batch, a worker and the checker all run it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._sources.layers import find_attribute
+from .._sources.protocol import Sink
+from .._sources.registry import whole_seed
+from .._sources.single import SingleSource
+from .._spaces.rewards import FLOAT32_MAX
+from .codecs import Codecs
+from .options import EnvOptions
+from .outcomes import FIRST, MID, NO_LIMIT, RAISING, TERMINATED, outcome_of, read_reset, read_step
+from .time_out import TimeOutRelay
+
+_PLAIN_REWARDS = frozenset({float, int, np.float64, np.int64, np.int32})
+
+
+class Episode:
+    """Where an env stands: its seed, its steps and its lives. Values pass as the env gave them."""
+
+    # All that changes as the env runs, and so belongs in its state.
+    PROGRESS = ("steps", "done", "info", "next_seed", "reset_options", "lives", "paused")
+
+    def __init__(self, source: SingleSource, options: EnvOptions, sink: Sink = RAISING) -> None:
+        self.source = source
+        self.options = options
+        self.limit = options.max_episode_steps or NO_LIMIT
+        self.steps = 0  # of the whole game, where lives are episodes
+        self.done = True
+        self.info: Any = None
+        self.next_seed: int | None = None
+        self.reset_options: object = None
+        self.lives = 0
+        self.paused: tuple[Any, Any] | None = None  # the observation and info at a lost life
+        self._sink = sink
+        self.set_reset_options(options.reset_options)
+
+    def seed(self, seed: object, *, may_be_early: bool = False) -> Any:
+        """Seeds the next reset. With `may_be_early`, an old `seed` method need not wait for it."""
+        self.next_seed = None if seed is None else whole_seed(seed)
+        answer = None
+        if self.next_seed is not None:
+            is_early = may_be_early and self.done
+            answer = self.source.announce_seed(self.next_seed, between_episodes=is_early)
+        return [self.next_seed] if answer is None else answer
+
+    def set_reset_options(self, options: object) -> None:
+        self.source.require_options(options)
+        self.reset_options = options
+
+    def resume(self, progress: Mapping[str, object]) -> None:
+        """Takes saved values of what `PROGRESS` names."""
+        for name, value in progress.items():
+            setattr(self, name, value)
+        self.source.told_seed = None
+
+    def call_reset(self) -> Any:
+        """What `reset` returns. After a lost life the game goes on, unless a seed is waiting."""
+        paused, self.paused = self.paused, None
+        if paused is not None and self.next_seed is None:
+            return paused
+        self.steps = 0
+        return self.source.reset(self.next_seed, self.reset_options)
+
+    def begin(self, info: Any) -> None:
+        """Comes last in a reset, so that one that fails keeps its seed."""
+        if self.options.terminal_on_life_loss:
+            self.lives = self._count_lives(info)
+        self.info, self.done, self.next_seed = info, False, None
+
+    def judge(self, result: Any) -> tuple[int, Any, Any] | None:
+        """The outcome, reward and observation of what `step` returned."""
+        if (step := read_step(result, self._sink)) is None:
+            return None
+        observation, reward, terminated, truncated, self.info = step
+        self.steps += 1
+        outcome = outcome_of(terminated, truncated, self.steps, self.limit)
+        if self.options.terminal_on_life_loss:
+            before, self.lives = self.lives, self._count_lives(self.info)
+            # Some games show zero lives for a few frames before they end: one loss, not two.
+            is_lost = 0 < self.lives < before
+            self.paused = (observation, self.info) if is_lost and outcome == MID else None
+            outcome = TERMINATED if is_lost else outcome
+        self.done = outcome != MID
+        return outcome, reward, observation
+
+    def _count_lives(self, info: object) -> int:
+        if isinstance(info, Mapping) and "lives" in info:
+            return int(info["lives"])
+        if (emulator := find_attribute(self.source.env, "ale", None)) is None:
+            raise ValueError(
+                "terminal_on_life_loss: expected info['lives'] or an Atari emulator, found neither "
+                f"in {self.source.name}. Put 'lives' into the info of reset and step."
+            )
+        return int(emulator.lives())
+
+
+class Lane(Episode):
+    """An episode in arrays that match the specs."""
+
+    def __init__(self, source: SingleSource, options: EnvOptions, wrapped: object = None) -> None:
+        """`wrapped` is the env under the `gym_env_wrappers`, which then hear of the time-out."""
+        super().__init__(source, options)
+        self.gym = self._stepper = source.env
+        if options.max_episode_steps and wrapped is not None and wrapped is not source.env:
+            self._stepper = TimeOutRelay(source.env, wrapped, self._steps_left)
+        self._has_lives = options.terminal_on_life_loss
+        source.wants_info = bool(options.info_keys or self._has_lives)
+        codecs = Codecs(source, options.spaces)
+        codecs.observe_info(options, lambda: read_reset(self.call_reset(), codecs.observations)[1])
+        self.use(codecs)
+
+    def use(self, codecs: Codecs) -> None:
+        self.codecs = codecs
+        self._observations = codecs.observations
+        self._observer = codecs.info
+        self._plain_rewards = _PLAIN_REWARDS if codecs.rewards.is_scalar else frozenset()
+
+    def reset(self) -> Any:
+        observation, info = read_reset(self.call_reset(), self._observations)
+        observation = self._observations.encode(observation)
+        if self._observer is not None:
+            observation = self._observer.attach(observation, info, FIRST)
+        self.begin(info)
+        return observation
+
+    def step(self, action: Any) -> tuple[int, Any, Any]:
+        """Takes an action in the env's own form; gives the outcome, reward and observation."""
+        result = self._stepper.step(action)
+        steps = self.steps + 1
+        if (  # nothing ends, as on most steps, so there is nothing to judge
+            type(result) is tuple
+            and (len(result) == 4 or (len(result) == 5 and result[3] is False))
+            and result[2] is False
+            and steps < self.limit
+            and not self._has_lives
+        ):
+            outcome, reward, observation = MID, result[1], result[0]
+            self.steps, self.info, self.done = steps, result[-1], False
+        else:
+            outcome, reward, observation = self.judge(result)  # type: ignore[misc]  # or it raises
+        if type(reward) not in self._plain_rewards or not -FLOAT32_MAX <= reward <= FLOAT32_MAX:
+            reward = self._encode_reward(reward)
+        observation = self._observations.encode(observation)
+        if self._observer is not None:
+            observation = self._observer.attach(observation, self.info, outcome)
+        return outcome, reward, observation
+
+    def advance(self, action: Any) -> tuple[int, Any, Any]:
+        """As `step`, but the call after LAST ignores its action and gives FIRST."""
+        if not self.done:
+            return self.step(action)
+        rewards = self.codecs.rewards
+        return FIRST, 0.0 if rewards.is_scalar else rewards.zero(), self.reset()
+
+    def _encode_reward(self, reward: Any) -> Any:
+        if type(reward) is np.float32 and self._plain_rewards and abs(float(reward)) <= FLOAT32_MAX:
+            return reward
+        return self.codecs.rewards.encode(reward)
+
+    def _steps_left(self) -> int:
+        return self.limit - self.steps
+
+    def get_info(self) -> Any:
+        return self.info
+
+    def render(self, mode: str) -> Any:
+        return self.source.render(mode, self.options.render_kwargs)
+
+    def close(self) -> Any:
+        return self.source.close()

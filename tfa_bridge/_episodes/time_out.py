@@ -1,0 +1,82 @@
+"""Letting `gym_env_wrappers` hear of the bridge's time limit.
+
+The limit counts the agent's steps, so it cannot simply lie under the wrappers. On the last step,
+each layer's `step` is shadowed instead, to report a truncation on its last call. A wrapper that
+skips frames is not told, since it would stop early and give another reward and observation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from .._sources.layers import layers, shadowed
+from .outcomes import TRUNCATED_KEY
+
+_WATCHED_STEPS = 16  # before the last, to learn how many calls each layer gets in a step
+
+
+class TimeOutRelay:
+    def __init__(self, env: Any, wrapped: object, steps_left: Callable[[], int]) -> None:
+        stack = [layer for layer in layers(env) if hasattr(layer, "__dict__")]
+        depth = next((i for i, layer in enumerate(stack) if layer is wrapped), len(stack))
+        self._env = env
+        self._layers = stack[: depth + 1]
+        self._steps_left = steps_left
+        self._seen: list[set[int]] = [set() for _ in self._layers]
+        self._calls: list[int] = []
+        self._is_ours = False  # whether the truncation on its way up is one that we added
+
+    def step(self, action: Any) -> Any:
+        if (left := self._steps_left()) > _WATCHED_STEPS:
+            return self._env.step(action)
+        self._calls, self._is_ours = [0] * len(self._layers), False
+        last_calls = self._last_calls() if left <= 1 else None
+        with ExitStack() as hooks:
+            for depth, layer in enumerate(self._layers):
+                hook = partial(self._relay, depth, layer.step, last_calls)
+                hooks.enter_context(shadowed(layer, "step", hook))
+            result = self._env.step(action)
+        if self._is_ours or not _has_ended(result):  # a real ending cuts a skip short
+            for seen, calls in zip(self._seen, self._calls, strict=True):
+                seen.add(calls)
+        return result
+
+    def _last_calls(self) -> list[int]:
+        """For each layer, the call on which to truncate. 0 keeps it from the wrapper above."""
+        if not any(self._seen):  # a limit of one step: there is nothing to go by but names
+            return [1] + [int(_steps_once(wrapper)) for wrapper in self._layers[:-1]]
+        pairs = zip(self._seen, [{1}, *self._seen], strict=False)
+        return [max(seen) if len(seen) == 1 and seen == above else 0 for seen, above in pairs]
+
+    def _relay(
+        self,
+        depth: int,
+        step: Callable[..., Any],
+        last_calls: list[int] | None,
+        /,
+        *a: Any,
+        **k: Any,
+    ) -> Any:
+        result = step(*a, **k)
+        self._calls[depth] += 1
+        if last_calls is None or not isinstance(result, (tuple, list)) or len(result) not in (4, 5):
+            return result
+        is_last = self._calls[depth] == last_calls[depth]
+        if self._is_ours or (is_last and not _has_ended(result)):
+            self._is_ours = is_last
+            if len(result) == 5:
+                return *result[:3], is_last, result[4]
+            # Set anew at each layer, since a wrapper that drops the key would make it a death.
+            return *result[:2], is_last, {**(result[3] or {}), TRUNCATED_KEY: is_last}
+        return result
+
+
+def _has_ended(result: Any) -> bool:
+    return isinstance(result, (tuple, list)) and any(result[2:-1])
+
+
+def _steps_once(wrapper: object) -> bool:
+    return not any("skip" in name or "repeat" in name for name in vars(wrapper))
