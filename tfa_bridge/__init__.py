@@ -19,20 +19,34 @@ from ._front import (
 
 if _typing.TYPE_CHECKING:
     from . import suite_gym
+    from ._agents.adapted import AdaptedEnvironment
     from ._agents.splitter import mask_splitter
     from ._check.api import check_env
     from ._check.report import Finding, Report
     from ._compat.patches import patch, unpatch
-    from ._envs.single import GymWrapper
+    from ._envs.as_gymnasium import GymnasiumEnv
+    from ._envs.base import BridgeEnvironment
+    from ._envs.batch import BatchEnvironment
+    from ._envs.single import GymWrapper, TimeLimit
+    from ._envs.tf_env import BridgeTFEnvironment
     from ._sampling.arrays import sample_bounded_spec, sample_spec_nest
     from ._spaces.custom import register_space
+    from ._spaces.errors import BridgeWarning, SpaceError
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AdaptedEnvironment",
+    "BatchEnvironment",
+    "BridgeEnvironment",
+    "BridgeTFEnvironment",
+    "BridgeWarning",
     "Finding",
     "GymWrapper",
+    "GymnasiumEnv",
     "Report",
+    "SpaceError",
+    "TimeLimit",
     "adapt",
     "check_env",
     "load",
@@ -52,9 +66,17 @@ __all__ = [
 ]
 
 _HOMES = {
+    "AdaptedEnvironment": "_agents.adapted",
+    "BatchEnvironment": "_envs.batch",
+    "BridgeEnvironment": "_envs.base",
+    "BridgeTFEnvironment": "_envs.tf_env",
+    "BridgeWarning": "_spaces.errors",
     "Finding": "_check.report",
     "GymWrapper": "_envs.single",
+    "GymnasiumEnv": "_envs.as_gymnasium",
     "Report": "_check.report",
+    "SpaceError": "_spaces.errors",
+    "TimeLimit": "_envs.single",
     "check_env": "_check.api",
     "mask_splitter": "_agents.splitter",
     "patch": "_compat.patches",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import gin
@@ -11,7 +12,12 @@ import gin
 if TYPE_CHECKING:
     from tf_agents.environments import PyEnvironment, TFEnvironment
 
-    from ._episodes.options import EnvOptions, InfoKeys
+    from ._agents.adapted import AdaptedEnvironment
+    from ._envs.as_gymnasium import GymnasiumEnv
+    from ._envs.base import BridgeEnvironment
+    from ._envs.batch import BatchEnvironment
+    from ._envs.tf_env import BridgeTFEnvironment
+    from ._episodes.options import InfoKeys
     from ._spaces.describe import MaxSize
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -24,23 +30,23 @@ def _configurable(function: _Function) -> _Function:
         return cast(_Function, gin.configurable(module="tfa_bridge")(function))
 
 
+def _with_bindings_of_wrap_env(function: _Function) -> _Function:
+    """The function's own defaults would otherwise override them."""
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        bound = {k: v for k, v in gin.get_bindings(wrap_env).items() if k in signature.parameters}
+        return function(**{**bound, **signature.bind_partial(*arguments, **keywords).arguments})
+
+    return cast(_Function, call)
+
+
 def _time_limit(env: PyEnvironment, duration: int) -> PyEnvironment:
     """Stands for `wrappers.TimeLimit`, which cannot be named without importing TensorFlow."""
-    from ._envs.time_limit import TimeLimit
+    from tf_agents.environments import wrappers
 
-    return TimeLimit(env, duration)
-
-
-def _env_options(
-    spec_dtype_map: Any, max_size: MaxSize, max_episode_steps: Any, **others: Any
-) -> EnvOptions:
-    from ._episodes.options import EnvOptions
-    from ._sources.registry import step_limit
-    from ._spaces.describe import SpaceOptions
-
-    return EnvOptions(
-        SpaceOptions(spec_dtype_map, max_size), step_limit(max_episode_steps), **others
-    )
+    return wrappers.TimeLimit(env, duration)
 
 
 @_configurable
@@ -59,7 +65,7 @@ def wrap_env(
     reset_options: Any = None,
     info_keys: InfoKeys = (),
     terminal_on_life_loss: bool = False,
-) -> PyEnvironment:
+) -> BridgeEnvironment:
     """Makes a PyEnvironment of any Gym or Gymnasium env; a batched one of a vector env.
 
     Args:
@@ -80,29 +86,22 @@ def wrap_env(
         terminal_on_life_loss: Ends an episode at each lost life, while the game goes on.
     """
     from ._envs.assembly import apply_wrappers, assemble
-    from ._sources.layers import is_tf_agents_env, require_gym_env
+    from ._episodes.options import EnvOptions
+    from ._sources.layers import is_tf_agents_env
+    from ._sources.opening import require_gym_env
 
-    if not gym_env_wrappers or isinstance(gym_env, (type, str)) or is_tf_agents_env(gym_env):
-        require_gym_env(gym_env)  # otherwise a wrapper may yet make a Gym env of it
+    options, env = EnvOptions.of(locals()), gym_env
+    if isinstance(env, (type, str)) or is_tf_agents_env(env):
+        require_gym_env(env)  # of anything else, a wrapper may yet make a Gym env
     for wrapper in gym_env_wrappers:
-        gym_env = wrapper(gym_env)
-    require_gym_env(gym_env)
-    options = _env_options(
-        spec_dtype_map,
-        max_size,
-        max_episode_steps,
-        render_kwargs=render_kwargs,
-        reset_options=reset_options,
-        info_keys=info_keys,
-        terminal_on_life_loss=terminal_on_life_loss,
-    )
+        env = wrapper(env)
     custom_limit = None if time_limit_wrapper is _time_limit else time_limit_wrapper
-    return apply_wrappers(
-        assemble(gym_env, options, discount, auto_reset, custom_limit), env_wrappers
-    )
+    env = assemble(env, options, discount, auto_reset, custom_limit, wrapped=gym_env)
+    return cast("BridgeEnvironment", apply_wrappers(env, env_wrappers))
 
 
 @_configurable
+@_with_bindings_of_wrap_env
 def load(
     environment_name: str,
     discount: float = 1.0,
@@ -117,7 +116,7 @@ def load(
     reset_options: Any = None,
     info_keys: InfoKeys = (),
     terminal_on_life_loss: bool = False,
-) -> PyEnvironment:
+) -> BridgeEnvironment:
     """Makes a registered env and wraps it, looking in Gymnasium first and then in legacy Gym.
 
     Args:
@@ -131,13 +130,13 @@ def load(
 
 
 def load_with(
-    wrap: Callable[..., PyEnvironment],
+    wrap: Callable[..., BridgeEnvironment],
     libraries: tuple[str, ...],
     environment_name: str,
     max_episode_steps: int | None = None,
     gym_kwargs: Mapping[str, Any] | None = None,
     **options: Any,
-) -> PyEnvironment:
+) -> BridgeEnvironment:
     from ._compat.loading import require_tf_agents
     from ._sources.registry import find_recipe
 
@@ -171,7 +170,7 @@ def load_batch(
     reset_options: Any = None,
     info_keys: InfoKeys = (),
     terminal_on_life_loss: bool = False,
-) -> PyEnvironment:
+) -> BatchEnvironment:
     """Makes a batched PyEnvironment whose lanes each behave as `load`'s env would.
 
     Args:
@@ -186,10 +185,11 @@ def load_batch(
 
     The other arguments are those of `load`.
     """
+    from ._batches.opening import open_lanes
+    from ._batches.plan import LanePlan
     from ._envs.assembly import apply_wrappers
     from ._envs.batch import BatchEnvironment
-    from ._gym_api.batches.lane import LanePlan
-    from ._gym_api.batches.opening import open_lanes
+    from ._episodes.options import EnvOptions
     from ._sources.registry import find_recipe
 
     factory: Any = id_or_factory
@@ -199,21 +199,12 @@ def load_batch(
         max_episode_steps = factory.limit
     elif gym_kwargs and callable(factory):
         factory = partial(factory, **gym_kwargs)
-    options = _env_options(
-        spec_dtype_map,
-        max_size,
-        max_episode_steps,
-        render_kwargs=render_kwargs,
-        reset_options=reset_options,
-        info_keys=info_keys,
-        terminal_on_life_loss=terminal_on_life_loss,
-    )
-    plan = LanePlan(factory, tuple(gym_env_wrappers), options)
+    plan = LanePlan(factory, tuple(gym_env_wrappers), EnvOptions.of(locals()))
     lanes = open_lanes(plan, num_envs, parallel, step_timeout)
     try:
         env = BatchEnvironment(lanes, discount)
         env.seed(seed)
-        return apply_wrappers(env, env_wrappers)
+        return cast(BatchEnvironment, apply_wrappers(env, env_wrappers))
     except BaseException:
         lanes.close()
         raise
@@ -265,17 +256,23 @@ def validate_py_environment(
     validate(environment, episodes, observation_and_action_constraint_splitter, seed, max_steps)
 
 
-def to_tf_env(env: Any) -> TFEnvironment:
-    """Gives a faster `TFPyEnvironment`, for anything that `wrap_env` takes or returns."""
+def to_tf_env(env: Any) -> BridgeTFEnvironment:
+    """Gives a faster `TFPyEnvironment`.
+
+    Args:
+        env: Anything that `wrap_env` takes or returns, or a function that makes it.
+    """
     from ._envs.tf_env import BridgeTFEnvironment, is_tf_env
     from ._sources.layers import is_tf_agents_env
 
+    if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
+        env = env()
     if is_tf_env(env):
-        return env
+        return cast(BridgeTFEnvironment, env)
     return BridgeTFEnvironment(env if is_tf_agents_env(env) else wrap_env(env))
 
 
-def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> Any:
+def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> GymnasiumEnv:
     """Gives a Gymnasium env for an unbatched PyEnvironment.
 
     LAST with discount 0 is a termination, and any other LAST a truncation.
@@ -285,17 +282,15 @@ def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> An
     return GymnasiumEnv(py_env, render_mode)
 
 
-def adapt(env: PyEnvironment, agent: str, *, bins: int | Sequence[int] | None = None) -> Any:
+def adapt(
+    env: PyEnvironment, agent: str, *, bins: int | Sequence[int] | None = None
+) -> AdaptedEnvironment:
     """Fits an env to a stock agent and its stock networks. Print the result to see what changed.
 
     Args:
         env: A PyEnvironment, batched or not.
         agent: "dqn", "c51", "ppo", "reinforce", "sac", "td3" or "ddpg".
         bins: For DQN and C51, how many evenly spaced values each continuous element takes.
-
-    Returns:
-        A PyEnvironment that also has `to_env_action`, `to_agent_action` and
-        `to_agent_observation`.
     """
     from ._agents.adapted import adapt_env
 

@@ -22,15 +22,16 @@ _Function = _typing.TypeVar("_Function", bound=_typing.Callable[..., _typing.Any
 
 def _with_stock_bindings(like: _Function, call: _typing.Callable[..., _typing.Any]) -> _Function:
     signature = _inspect.signature(like)
+    # Stock's `load` passes its own arguments to `wrap_env`, given or not. Ours need not be.
+    stock = [p for p in signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+    defaults = {p.name: p.default for p in stock if p.default is not p.empty}
 
     @_functools.wraps(like, ("__name__", "__qualname__", "__doc__"), ())
     def configured(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any:
         given = signature.bind_partial(*args, **kwargs).arguments
         given = {name: value for name, value in given.items() if value is not _gin.REQUIRED}
         bound = _gin.get_bindings(f"tf_agents.environments.suite_gym.{like.__name__}")
-        arguments = signature.bind(**{**bound, **given})
-        arguments.apply_defaults()
-        return call(**arguments.arguments)
+        return call(**signature.bind(**{**defaults, **bound, **given}).arguments)
 
     del configured.__wrapped__  # or gin would take this function for the one it imitates
     configured.__signature__ = signature  # type: ignore[attr-defined]

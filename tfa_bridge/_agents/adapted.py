@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._compat.patches import mend_categorical_projection
-from .._envs.base import Layer, new_tuple
+from .._envs.base import Layer
+from .._envs.episodes import needs_reset, new_tuple
 from .._envs.specs import specs_of
-from .._sources.layers import inherits
+from .._episodes.codecs import replace_ignored
+from .._sources.layers import declared_mask_form, inherits
 from .._spaces import nest
-from .._spaces.describe import signature
-from .._spaces.errors import SpaceError, show
+from .._spaces.described import Description, describe_observation
+from .._spaces.errors import show, warn
 from .._spaces.leaf import Leaf
-from .rules import AGENTS, POLICY_AGENTS, Misfit, Plan, agent_fit, make_plan
+from .._spaces.masks import MASK_KEY
+from .rules import AGENTS, POLICY_AGENTS, WITH_BINS, Misfit, Plan, agent_fit, make_plan
 
 
 def adapt_env(env: Any, agent: Any, bins: Any) -> AdaptedEnvironment:
@@ -29,16 +31,17 @@ def adapt_env(env: Any, agent: Any, bins: Any) -> AdaptedEnvironment:
         raise ValueError(
             f"adapt: expected one of the agents {', '.join(AGENTS)}, found {show(agent)}."
         )
+    observation, mask_form = describe_observation(env)
     leaves = (
-        _observation_leaves(env),
+        observation,
         nest.describe_specs(env.action_spec(), "action"),
         nest.describe_specs(env.time_step_spec().reward, "reward"),
     )
     try:
-        plan = make_plan(name, *leaves, bins)
+        plan = make_plan(name, *leaves, bins, mask_form or declared_mask_form(env))
     except Misfit as misfit:
         fitting = [
-            f"{other} ({detail})" if detail == "with bins=" else other
+            f"{other} ({detail})" if detail == WITH_BINS else other
             for other, (verdict, detail) in agent_fit(*leaves).items()
             if verdict != "no"
         ]
@@ -46,33 +49,28 @@ def adapt_env(env: Any, agent: Any, bins: Any) -> AdaptedEnvironment:
             f"Agents that fit: {', '.join(fitting)}." if fitting else "Until then no agent fits."
         )
         raise ValueError(f"adapt cannot fit this env to {name}. {misfit} {others}") from None
+    if plan.observations.skips_mask:
+        warn(
+            f"observation/{MASK_KEY}: a dict or tuple of masks is taken for features, so it masks "
+            f"nothing. Set metadata[{MASK_KEY!r}] = 'parts' on the env to use it as the mask."
+        )
     if name in POLICY_AGENTS and any(leaf.is_discrete for leaf in nest.leaves(leaves[1])):
         mend_categorical_projection()
     return AdaptedEnvironment(env, name, plan)
 
 
-def _observation_leaves(env: Any) -> Any:
-    """The spec's leaves, with the kinds that their spaces gave them: a spec has no such field."""
-    known = nest.leaves(getattr(env, "_observation_leaves", ()))
-
-    def with_kind(leaf: Leaf, spec: Any) -> Leaf:
-        for other in known:
-            if other.path == spec.name and signature([other])[0][1:] == signature([leaf])[0][1:]:
-                return replace(leaf, kind=other.kind)
-        is_index = leaf.bounded and leaf.is_discrete and not leaf.shape
-        return replace(leaf, kind="category") if is_index else leaf
-
-    specs = env.observation_spec()
-    structure = nest.describe_specs(specs, "observation")
-    return nest.pack(structure, map(with_kind, nest.leaves(structure), nest.leaves(specs)))
-
-
 class AdaptedEnvironment(Layer):
+    """What `adapt` returns. Print it to see what changed.
+
+    It also has whatever the env inside it has, such as `gym` and `set_reset_options`.
+    """
+
     def __init__(self, env: Any, agent: str, plan: Plan) -> None:
         super().__init__(env)
         self._agent = agent
         self._plan = plan
-        self._observation_leaves = plan.observations.outer
+        self._description = Description(plan.observations.outer)
+        self._is_broken = False
         self._maps_observations = bool(plan.observations.changes)
         self._observation_spec = env.observation_spec()
         if self._maps_observations:
@@ -97,41 +95,33 @@ class AdaptedEnvironment(Layer):
         """The agent's observation for the original env's, under any outer axes."""
         return self._plan.observations.to_agent(observation)
 
-    def should_reset(self, current_time_step: Any) -> bool:
-        return False
-
     def _reset(self) -> Any:
         return self._convert(self._env.reset())
 
     def _step(self, action: Any) -> Any:
+        if self._is_broken:
+            raise needs_reset()
+        actions = self._plan.actions
         try:
-            inner = self._plan.actions.to_env(action)
-        except SpaceError as error:
-            if error.fault != "bounds":
-                raise
-            inner = self._plan.actions.to_env(self._without_ignored(action))
+            inner = actions.to_env(action)
+        except ValueError:
+            last = np.asarray(self.current_time_step().is_last())
+            if not last.shape and last:
+                action = nest.map_leaves(Leaf.filler, actions.outer)
+            inner = actions.to_env(replace_ignored(actions.outer, action, last))
         return self._convert(self._env.step(inner))
-
-    def _without_ignored(self, action: Any) -> Any:
-        """The action after LAST is ignored, so it may be anything."""
-        structure, last = self._plan.actions.outer, self.current_time_step().is_last()
-        parts = []
-        for leaf, part in zip(
-            nest.leaves(structure), nest.flatten(structure, action, "action"), strict=True
-        ):
-            ignored = np.reshape(last, np.shape(last) + (1,) * (np.ndim(part) - np.ndim(last)))
-            parts.append(np.where(ignored, leaf.filler(), part))
-        return nest.pack(structure, parts)
 
     def _convert(self, time_step: Any) -> Any:
         if not self._maps_observations:
             return time_step
+        self._is_broken = True  # the env has moved, so a failure here loses a time step
         observation = self._plan.observations.to_agent(time_step[3])
+        self._is_broken = False
         return new_tuple(type(time_step), (*time_step[:3], observation))
 
     def set_state(self, state: Any) -> None:
         self._env.set_state(state)
-        restored = self._env._current_time_step
+        restored = self._env.current_time_step()
         self._current_time_step = restored and self._convert(restored)
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +14,7 @@ from .._spaces import nest
 from .._spaces.casting import as_numbers
 from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
-from .._spaces.masks import MASK_KEY, is_joint, split_parts
+from .._spaces.masks import MASK_KEY, Mask
 from .actions import outer_shape
 
 MOST_ONE_HOT = 65_536
@@ -62,13 +63,15 @@ class _Feature:
 
 
 class ObservationPlan:
-    def __init__(self, inner: Any, mask_sizes: list[int] | None, join_mask: bool) -> None:
-        """`mask_sizes` are the parts of the action that a mask may cover."""
+    def __init__(self, inner: Any, mask: Mask | None, join_mask: bool) -> None:
         self.inner = inner
         leaves = nest.leaves(inner)
-        mask = inner.get(MASK_KEY) if mask_sizes and isinstance(inner, Mapping) else None
-        self._mask_place = leaves.index(mask) if isinstance(mask, Leaf) else None
-        self._features = [(i, _Feature(x)) for i, x in enumerate(leaves) if i != self._mask_place]
+        shown = inner.get(MASK_KEY) if mask and isinstance(inner, Mapping) else None
+        # Trained policies rely on a dict or tuple of masks being features, unless it is declared.
+        self.skips_mask = mask is not None and not isinstance(shown, Leaf | None) and not mask.form
+        self._mask = None if shown is None or self.skips_mask else mask
+        masks = nest.leaves(shown) if self._mask else []
+        self._features = [(i, _Feature(x)) for i, x in enumerate(leaves) if x not in masks]
         results = [feature.result for _, feature in self._features]
         if not sum(result.size for result in results):
             cure = "Give the env an observation besides its action mask."
@@ -83,28 +86,34 @@ class ObservationPlan:
             shape = low.shape
             order = ", ".join(result.path for result in results)
             self.changes.append(f"observation: one vector of {shape[0]}, in the order {order}")
-        elif not isinstance(inner, Leaf) and self._mask_place is None:
+        elif not isinstance(inner, Leaf) and self._mask is None:
             self.changes.append(f"{results[0].path}: taken out of its container")
         self.outer: Any = Leaf.of("observation", shape, np.float32, low, high)
-        if mask_sizes and isinstance(mask, Leaf):
-            self._plan_mask(mask, mask_sizes, join_mask)
+        if self._mask is not None:
+            self._plan_mask(self._mask, shown, join_mask)
         if not self.changes:
             self.outer = inner
 
-    def _plan_mask(self, mask: Leaf, sizes: list[int], join: bool) -> None:
-        self._mask = mask
-        self._mask_parts = None
-        size = mask.size
-        if not is_joint(mask.shape, sizes, mask.path) and join and len(sizes) > 1:
-            self._mask_parts, size = sizes, int(np.prod(sizes))
-            self.changes.append(f"{mask.path}: one entry for each of the {size} joined actions")
+    def _plan_mask(self, mask: Mask, shown: Any, join: bool) -> None:
+        path, is_nested = f"observation/{MASK_KEY}", not isinstance(shown, Leaf)
+        self._shown = shown
+        if is_nested:
+            shape = mask.flatten(nest.map_leaves(Leaf.filler, shown), path).shape
+            shown = Leaf.of(path, shape, np.int32, 0, 1)
+        self._flat, size = shown, shown.size
+        is_joint = mask.is_joint(shown.shape, path, was_nested=is_nested)
+        self._joins_parts = join and not is_joint and len(mask.sizes) > 1
+        if self._joins_parts:
+            size = math.prod(mask.sizes)
+            self.changes.append(f"{path}: one entry for each of the {size} joined actions")
         elif (
-            len(mask.shape) > 1
+            is_nested
+            or len(shown.shape) > 1
             or self.inner.keys() != {OBSERVATION_KEY, MASK_KEY}
-            or (not isinstance(self.inner[OBSERVATION_KEY], Leaf))
+            or not isinstance(self.inner[OBSERVATION_KEY], Leaf)
         ):
-            self.changes.append(f"{mask.path}: kept beside the observation, for mask_splitter")
-        mask_leaf = Leaf.of(f"observation/{MASK_KEY}", (size,), np.int32, 0, 1, "flag")
+            self.changes.append(f"{path}: kept beside the observation, for mask_splitter")
+        mask_leaf = Leaf.of(path, (size,), np.int32, 0, 1, "flag")
         self.outer = OrderedDict([(OBSERVATION_KEY, self.outer), (MASK_KEY, mask_leaf)])
 
     def to_agent(self, observation: Any) -> Any:
@@ -117,16 +126,18 @@ class ObservationPlan:
             features = np.concatenate(
                 [a.reshape(*outer, n) for a, n in zip(arrays, sizes, strict=True)], -1
             )
-        if self._mask_place is None:
+        if self._mask is None:
             return features
-        mask = self._map_mask(as_numbers(parts[self._mask_place], self._mask.path))
+        mask = self._map_mask(self._mask, observation[MASK_KEY])
         return OrderedDict([(OBSERVATION_KEY, features), (MASK_KEY, mask)])
 
-    def _map_mask(self, mask: np.ndarray) -> np.ndarray:
-        outer = outer_shape(self._mask, mask)
-        allowed = mask.reshape(*outer, self._mask.size) != 0
-        if self._mask_parts is not None:
-            allowed, *others = split_parts(allowed, self._mask_parts)
+    def _map_mask(self, mask: Mask, value: Any) -> np.ndarray:
+        leaf = self._flat
+        array = (as_numbers if leaf is self._shown else mask.flatten)(value, leaf.path)
+        outer = outer_shape(leaf, array)
+        allowed = array.reshape(*outer, leaf.size) != 0
+        if self._joins_parts:
+            allowed, *others = mask.split(allowed)
             for part in others:
                 allowed = (allowed[..., :, None] & part[..., None, :]).reshape(*outer, -1)
-        return allowed.astype(np.int32) if self.changes else mask.astype(self._mask.dtype)
+        return allowed.astype(np.int32) if self.changes else array.astype(leaf.dtype)

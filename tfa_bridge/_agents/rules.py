@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from .._spaces import nest
-from .._spaces.errors import SpaceError, show
+from .._spaces.errors import BridgeWarning, SpaceError, show
 from .._spaces.leaf import Leaf, largest_float
-from .._spaces.masks import part_sizes
+from .._spaces.masks import Mask, part_sizes
 from .._spaces.rewards import FLOAT32_MAX
 from .actions import ActionMap, ActionPlan, Joined, Split, Unchanged, Vector
 from .observations import ObservationPlan
@@ -24,6 +25,7 @@ CONTROL_AGENTS = ("sac", "td3", "ddpg")  # one float vector
 AGENTS = VALUE_AGENTS + POLICY_AGENTS + CONTROL_AGENTS
 
 MOST_ACTIONS = 65_536
+WITH_BINS = "with bins="  # the detail of an agent that fits only so
 
 
 class Misfit(ValueError):
@@ -40,7 +42,14 @@ class Plan:
         return self.observations.changes + self.actions.changes
 
 
-def make_plan(agent: str, observation: Any, action: Any, reward: Any, bins: Any = None) -> Plan:
+def make_plan(
+    agent: str,
+    observation: Any,
+    action: Any,
+    reward: Any,
+    bins: Any = None,
+    mask_form: object = None,
+) -> Plan:
     if not isinstance(reward, Leaf) or reward.shape:
         raise Misfit(
             "reward: the stock agents learn from one number, and this env has a reward_space. "
@@ -48,9 +57,11 @@ def make_plan(agent: str, observation: Any, action: Any, reward: Any, bins: Any 
         )
     actions = _plan_actions(agent, action, bins)
     first = actions.maps[0]
-    sizes = first.sizes if isinstance(first, Joined) else part_sizes(action)
     try:
-        return Plan(ObservationPlan(observation, sizes, agent in VALUE_AGENTS), actions)
+        mask = Mask.of(action, mask_form)
+        if isinstance(first, Joined):
+            mask = Mask(action, mask_form, first.sizes)
+        return Plan(ObservationPlan(observation, mask, agent in VALUE_AGENTS), actions)
     except SpaceError as error:
         raise Misfit(str(error)) from None
 
@@ -62,11 +73,13 @@ def agent_fit(observation: Any, action: Any, reward: Any) -> dict[str, tuple[str
         is_continuous = not all(leaf.is_discrete for leaf in nest.leaves(action))
         bins = 2 if agent in VALUE_AGENTS and is_continuous else None
         try:
-            changes = make_plan(agent, observation, action, reward, bins).changes
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", BridgeWarning)  # they are for `adapt` to give
+                changes = make_plan(agent, observation, action, reward, bins).changes
         except Misfit as misfit:
             fit[agent] = "no", str(misfit)
         else:
-            detail = "with bins=" if bins else "; ".join(changes)
+            detail = WITH_BINS if bins else "; ".join(changes)
             fit[agent] = "after adapt" if changes else "as is", detail
     return fit
 
@@ -100,7 +113,7 @@ def _plan_actions(agent: str, action: Any, bins: Any) -> ActionPlan:
     maps: list[ActionMap] = []
     changes = []
     if discrete:
-        sizes = part_sizes(discrete) or []
+        sizes = part_sizes(discrete)
         _require_few(sum(sizes), "values in all", "Declare a wide range as a float Box.")
         if all(map(_is_plain_index, discrete)):
             maps.append(Unchanged(discrete))

@@ -8,11 +8,10 @@ from functools import partial
 from typing import Any
 
 from .._agents.rules import agent_fit
-from .._gym_api.batches.sources import space_prefix
 from .._sources.global_random import borrowed_globals
-from .._sources.layers import is_tf_agents_env
+from .._sources.protocol import Refusal
 from .._spaces import nest
-from .._spaces.errors import SpaceError, show
+from .._spaces.errors import SpaceError
 from .report import Report
 from .report.model import Coverage
 from .report.summary import summarize
@@ -79,31 +78,16 @@ def _open(context: Context) -> bool:
         add(crash("__init__", error))
         return False
     try:
-        context.subject = open_subject(context.env, context.options, target.limit)
+        context.subject = open_subject(context.env, context.options, target.options)
         return True
     except SpaceError as error:
         add(from_error("space-invalid", error))
+    except Refusal as error:
+        code = "space-invalid" if error.lacks_space else "api-invalid"
+        add(Fault(code, "error", "", error.problem, error.cure))
     except Exception as error:
-        if users_frame(error, context.env) is not None:
-            add(crash("observation_space", error, context.env))
-        else:
-            add(_refusal(context.env, error))
+        add(crash("observation_space", error, context.env))
     return False
-
-
-def _refusal(env: Any, error: Exception) -> Fault:
-    """The bridge's own refusal of `env`, told apart by what the env lacks."""
-    spaces = [f"{space_prefix(env)}{name}_space" for name in ("observation", "action")]
-    needed = [*spaces, "reset", "step_wait" if hasattr(env, "step_wait") else "step"]
-    missing = [name for name in needed if getattr(env, name, None) is None]
-    is_multi_agent = hasattr(env, "possible_agents") or hasattr(env, "agents")
-    is_other_kind = is_multi_agent or callable(env) or isinstance(env, str) or is_tf_agents_env(env)
-    if is_other_kind or not missing:
-        return Fault("api-invalid", "error", "", str(error), "Do as the message says.")
-    found = f"{show(env)} with no {' and no '.join(missing)}"
-    hint = "An env sets its two spaces in __init__, and has reset and step methods."
-    code = "space-invalid" if missing[0] in spaces else "api-invalid"
-    return Fault(code, "error", "", f"Expected a Gym or Gymnasium env, found {found}", hint)
 
 
 def _examine(context: Context, explored: Exploration, unfinished: set[str]) -> None:
@@ -148,7 +132,7 @@ def _report(context: Context, explored: Exploration | None) -> Report:
         return report(Coverage(0, 0, checks, skipped))
     subject, seen = context.subject, explored.driver.seen
     steps = explored.steps * math.prod(subject.outer)
-    nests = subject.observations.structure, subject.actions.structure, subject.reward_structure
+    nests = subject.observation_leaves, subject.actions.structure, subject.reward_structure
     specs = [summarize(leaf, seen.get(leaf.path)) for leaf in nest.leaves(nests)]
     coverage = Coverage(steps, explored.endings.count, checks, skipped)
     return report(coverage, specs, agent_fit(*nests))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
@@ -16,13 +17,15 @@ from .._sources import global_random
 from .._spaces import nest
 from .._spaces.containers import codec_of_leaves
 from .._spaces.describe import SPEC_HINT, SpaceOptions, describe
-from .._spaces.errors import SpaceError, show
+from .._spaces.errors import SpaceError, show, warn
 from .._spaces.leaf import Leaf, largest_float
 
 _MOST_DISCRETE_VALUES = 2**31 - 1
 
 
 class GymnasiumEnv(gymnasium.Env[Any, Any]):
+    """What `to_gymnasium` returns. `py_env` is the PyEnvironment inside it."""
+
     def __init__(self, py_env: Any, render_mode: str | None) -> None:
         if not isinstance(py_env, py_environment.PyEnvironment) or py_env.batched:
             found = "a batched one" if getattr(py_env, "batched", False) else show(py_env)
@@ -59,9 +62,29 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
                 # Such an env can only be drawing on the global generators; it gets its own copy.
                 with global_random.borrowed_globals(seed):
                     self._own_globals = global_random.get_globals()
-        time_step = self._call(self.py_env.reset)
+        self._running = False
+        with self._reset_options(options):
+            time_step = self._call(self.py_env.reset)
         self._running = True
         return self._observation_codec.decode(time_step.observation), self._info()
+
+    @contextmanager
+    def _reset_options(self, options: object) -> Iterator[None]:
+        setter = getattr(self.py_env, "set_reset_options", None)
+        if options is None or (isinstance(options, Mapping) and not options):
+            yield
+        elif setter is None:
+            warn(
+                f"options: {type(self.py_env).__name__} takes no reset options, so they are left "
+                "out. Give it a set_reset_options(options) method that returns the earlier ones."
+            )
+            yield
+        else:
+            before = setter(options)
+            try:
+                yield
+            finally:
+                setter(before)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if not self._running:

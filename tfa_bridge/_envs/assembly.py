@@ -3,54 +3,67 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tf_agents.environments import py_environment, wrappers
 
+from .._batches.vector import VectorLanes
+from .._episodes.lane import Lane
 from .._episodes.options import EnvOptions, warn_of_inner_limit
-from .._gym_api.batches.vector import VectorLanes
-from .._sources.layers import is_vector_env
+from .._sources.opening import open_source
+from .._sources.single import SingleSource
 from .batch import BatchEnvironment
-from .single import GymWrapper
-from .time_limit import TimeLimit
+from .single import GymWrapper, TimeLimit
+from .state import WrapperState
 
-Wrapper = Callable[[Any], Any]
+_Base = wrappers.PyEnvironmentBaseWrapper
 
 
 def assemble(
-    gym_env: Any, options: EnvOptions, discount: Any, auto_reset: bool, time_limit_wrapper: Any
+    gym_env: object,
+    options: EnvOptions,
+    discount: float = 1.0,
+    auto_reset: bool = True,
+    time_limit_wrapper: Callable[[Any, int], Any] | None = None,
+    wrapped: object = None,
 ) -> Any:
-    """`time_limit_wrapper` is None for the usual limit."""
-    limit = options.max_episode_steps
-    if time_limit_wrapper is wrappers.TimeLimit:
-        time_limit_wrapper = None
-    if is_vector_env(gym_env):
-        if not auto_reset or (limit and time_limit_wrapper):
+    """`wrapped` is the env under the `gym_env_wrappers`."""
+    source, limit = open_source(gym_env), options.max_episode_steps
+    custom_limit = limit and time_limit_wrapper is not wrappers.TimeLimit and time_limit_wrapper
+    if not isinstance(source, SingleSource):
+        if not auto_reset or custom_limit:
             argument = "time_limit_wrapper" if auto_reset else "auto_reset=False"
             raise ValueError(
                 f"{argument}: this works on single envs only, since the lanes of a vector env end "
                 "and reset one at a time. Leave the argument out."
             )
-        return BatchEnvironment(VectorLanes(gym_env, options), discount)
-    env = GymWrapper._with_options(gym_env, options, discount, auto_reset)
-    if not limit:
-        return env
-    warn_of_inner_limit(gym_env, limit)
-    return apply_wrappers(env, [lambda inner: (time_limit_wrapper or TimeLimit)(inner, limit)])
+        return BatchEnvironment(VectorLanes(source, options), discount)
+    if custom_limit and not options.terminal_on_life_loss:  # whose limit counts a whole game
+        options = replace(options, max_episode_steps=0)
+    env = GymWrapper(Lane(source, options, wrapped), discount, auto_reset=auto_reset)
+    warn_of_inner_limit(source, limit)
+    if custom_limit:
+        return apply_wrappers(env, [lambda inner: custom_limit(inner, limit)])
+    return TimeLimit(env) if limit else env
 
 
-def apply_wrappers(env: Any, env_wrappers: Sequence[Wrapper]) -> Any:
+def apply_wrappers(env: Any, env_wrappers: Sequence[Callable[[Any], Any]]) -> Any:
+    """TF-Agents' wrappers answer with the default reward spec, and leave out their own state."""
+    default = py_environment.PyEnvironment.reward_spec
     for wrapper in env_wrappers:
         inner, env = env, wrapper(env)
-        _keep_reward_spec(env, inner)
+        under, stack = _stack(inner), _stack(env)
+        added = stack[: -len(under)] if any(layer is inner for layer in stack) else []
+        for layer in added:
+            if type(layer).reward_spec is not default or inner.reward_spec() == default(inner):
+                break
+            layer.reward_spec = inner.reward_spec
+        if added and all(type(layer).get_state is _Base.get_state for layer in added):
+            state = WrapperState(added, under)
+            env.get_state, env.set_state = state.get_state, state.set_state
     return env
 
 
-def _keep_reward_spec(outer: Any, inner: Any) -> None:
-    """TF-Agents' wrappers answer with the default reward spec, whatever they wrap."""
-    default = py_environment.PyEnvironment.reward_spec
-    while outer is not inner and isinstance(outer, wrappers.PyEnvironmentBaseWrapper):
-        if type(outer).reward_spec is not default or inner.reward_spec() == default(inner):
-            return
-        outer.reward_spec = inner.reward_spec
-        outer = outer.wrapped_env()
+def _stack(env: Any) -> list[Any]:
+    return [env, *_stack(env.wrapped_env())] if isinstance(env, _Base) else [env]

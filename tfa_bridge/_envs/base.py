@@ -2,52 +2,38 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
-
-import numpy as np
-import wrapt
 
 from tf_agents.environments import py_environment, wrappers
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._gym_api.encoded import Codecs
 from .._sources.copying import allow_legacy_pickling
 from .._sources.layers import find_attribute
-from .._spaces.errors import show
+from .._spaces.described import Description
+from .episodes import Episodes
 from .specs import specs_of
 
-new_tuple = tuple.__new__  # builds a TimeStep in half the time that its own constructor takes
 
+class BridgeEnvironment(py_environment.PyEnvironment):
+    """A PyEnvironment over Gym envs: what `wrap_env`, `load` and `load_batch` return.
 
-def checked_discount(discount: Any) -> np.ndarray:
-    try:
-        array = np.array(discount, np.float32)
-    except (TypeError, ValueError):
-        array = np.array(np.nan)
-    if array.shape or not 0 <= array <= 1:
-        raise ValueError(f"discount: expected one number from 0 to 1, found {show(discount)}.")
-    return array
+    An attribute that it lacks is looked up on the Gym env, through all of its wrappers.
+    """
 
-
-def refuse_dunder(name: str) -> None:
-    """Copying and pickling probe for such names, and must not get the inner env's."""
-    if name.startswith("__"):
-        raise AttributeError(name)
-
-
-class CodecEnvironment(py_environment.PyEnvironment):
-    """A PyEnvironment whose specs come from a Gym env's spaces."""
-
-    def _describe(self, gym_env: Any, codecs: Codecs, simplify: bool = True) -> None:
-        self._gym_env = gym_env
-        self._observation_leaves = codecs.observation_structure  # `adapt` reads their kinds
+    def _open(self, episodes: Episodes, *, simplify: bool = True, direct: bool = True) -> None:
+        codecs = episodes.lanes.codecs
+        self._episodes = episodes
+        self._gym_env = episodes.lanes.gym
+        self._description = Description(codecs.observation_structure, codecs.mask_form)
         self._observation_spec = specs_of(codecs.observation_structure, simplify=simplify)
         self._action_spec = specs_of(codecs.actions.structure, simplify=simplify)
         self._reward_spec = specs_of(codecs.rewards.structure)
+        if direct:  # PyEnvironment's own `step` does the same in three calls more
+            self.step = episodes.step
 
     @property
     def gym(self) -> Any:
+        """The Gym env. In `load_batch`, the list of them, or None if they are in workers."""
         return self._gym_env
 
     def observation_spec(self) -> Any:
@@ -59,11 +45,45 @@ class CodecEnvironment(py_environment.PyEnvironment):
     def reward_spec(self) -> Any:
         return self._reward_spec
 
+    def seed(self, seed: Any) -> Any:
+        """Seeds the next reset. In a batch, lane i gets `seed + i`, or `seed[i]`."""
+        return self._episodes.seed(seed)
+
+    def set_reset_options(self, options: object) -> object:
+        """Sets the `options` of every later reset, and gives the earlier ones. None passes none."""
+        before = self._episodes.lanes.reset_options
+        self._episodes.lanes.set_reset_options(options)
+        return before
+
+    def get_info(self) -> Any:
+        """The info of the last step or reset."""
+        return None if self._current_time_step is None else self._episodes.lanes.get_info()
+
+    def render(self, mode: str = "rgb_array") -> Any:
+        """A frame, or one for each lane, whatever `render_mode` the env was made with."""
+        return self._episodes.lanes.render(mode)
+
+    def close(self) -> Any:
+        """Closes every env, and ends any workers."""
+        return self._episodes.lanes.close()
+
+    @property
+    def _current_time_step(self) -> TimeStep | None:
+        return self._episodes.time_step
+
+    @_current_time_step.setter
+    def _current_time_step(self, time_step: TimeStep | None) -> None:
+        if "_episodes" in vars(self):  # PyEnvironment's constructor runs before `_open`
+            self._episodes.time_step = time_step
+
+    def _reset(self) -> TimeStep:
+        return self._episodes.reset()
+
+    def _step(self, action: Any) -> TimeStep:
+        return self._episodes.step(action)
+
     def __getattr__(self, name: str) -> Any:
-        refuse_dunder(name)
-        if vars(self).get("_gym_env") is None:
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-        return find_attribute(self._gym_env, name)
+        return find_attribute(inner_env(self, "_gym_env", name), name)
 
     def __getstate__(self) -> dict[str, Any]:
         allow_legacy_pickling()
@@ -74,15 +94,18 @@ class Layer(wrappers.PyEnvironmentBaseWrapper):
     """TF-Agents' base wrapper, mended: it forwards the reward spec, and can be copied."""
 
     def __getattr__(self, name: str) -> Any:
-        refuse_dunder(name)
-        if "_env" not in vars(self):
-            raise AttributeError(name)
-        return getattr(self._env, name)
+        return getattr(inner_env(self, "_env", name), name)
+
+    def __dir__(self) -> list[str]:
+        return with_inner_names(super().__dir__(), self._env)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        if getattr(self._env, "_current_time_step", None) is None:  # a simulator starts afresh
+        if self._env.current_time_step() is None:  # a simulator starts afresh
             self._current_time_step = None
+
+    def should_reset(self, current_time_step: TimeStep) -> bool:
+        return False
 
     def reward_spec(self) -> Any:
         return self._env.reward_spec()
@@ -94,31 +117,12 @@ class Layer(wrappers.PyEnvironmentBaseWrapper):
         return self._env.time_step_spec()._replace(observation=self.observation_spec())
 
 
-class EnvState(wrapt.ObjectProxy):
-    """Acts as the state that the inner env gave, and carries what the layers above it need."""
-
-    def __init__(self, inner: Any, saved: dict[str, Any]) -> None:
-        super().__init__(inner)
-        self._self_saved = saved
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return EnvState, (self.__wrapped__, self._self_saved)
-
-    def __copy__(self) -> EnvState:
-        return EnvState(copy.copy(self.__wrapped__), self._self_saved)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> EnvState:
-        return EnvState(*copy.deepcopy((self.__wrapped__, self._self_saved), memo))
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
+def inner_env(env: object, holder: str, wanted: str) -> Any:
+    """Where `__getattr__` looks. Copying and pickling probe for dunder names, and get none."""
+    if wanted.startswith("__") or (inner := vars(env).get(holder)) is None:
+        raise AttributeError(f"{type(env).__name__} has no attribute {wanted!r}")
+    return inner
 
 
-def open_state(state: Any) -> tuple[Any, dict[str, Any]]:
-    """The inner env's state, and what was saved with it: nothing for a state built by hand."""
-    return (state.__wrapped__, state._self_saved) if type(state) is EnvState else (state, {})
-
-
-def extend_state(state: Any, **saved: Any) -> EnvState:
-    inner, earlier = open_state(state)
-    return EnvState(inner, {**earlier, **copy.deepcopy(saved)})
+def with_inner_names(names: Any, inner: object) -> list[str]:
+    return sorted({*names, *(name for name in dir(inner) if not name.startswith("_"))})

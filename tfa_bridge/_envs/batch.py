@@ -8,24 +8,23 @@ import numpy as np
 
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._gym_api.batches.base import Lanes, lane_seeds, stack_frames
+from .._batches.base import Lanes
 from .._sources.infos import merge_infos
+from .._sources.rendering import stack_frames
 from .._spaces import nest
 from .._spaces.codec import batch_shape_error
-from .base import CodecEnvironment, Layer, checked_discount, new_tuple
+from .base import BridgeEnvironment, Layer
+from .episodes import BatchEpisodes
 
-_STEP_TYPES = np.array([0, 1, 2, 2], np.int32)  # by outcome: FIRST, MID, TRUNCATED, TERMINATED
 
+class BatchEnvironment(BridgeEnvironment):
+    """A batch whose lanes each go FIRST, MID..., LAST, FIRST, whatever the others do."""
 
-class BatchEnvironment(CodecEnvironment):
-    """Lanes that each go FIRST, MID..., LAST, FIRST, whatever the others do."""
+    _episodes: BatchEpisodes
 
-    def __init__(self, lanes: Lanes, discount: Any) -> None:
+    def __init__(self, lanes: Lanes, discount: float) -> None:
         super().__init__(handle_auto_reset=False)
-        self._lanes = lanes
-        discount = checked_discount(discount)
-        self._discounts = np.array([1, discount, discount, 0], np.float32)
-        self._describe(lanes.gym, lanes.codecs)
+        self._open(BatchEpisodes(lanes, discount))
 
     @property
     def batched(self) -> bool:
@@ -33,39 +32,7 @@ class BatchEnvironment(CodecEnvironment):
 
     @property
     def batch_size(self) -> int:
-        return self._lanes.size
-
-    def should_reset(self, current_time_step: TimeStep) -> bool:
-        return False
-
-    def _reset(self) -> TimeStep:
-        size, observations = self._lanes.size, self._lanes.reset()
-        rewards = self._lanes.codecs.rewards.zero((size,))
-        return TimeStep(np.zeros(size, np.int32), rewards, np.ones(size, np.float32), observations)
-
-    def _step(self, action: Any) -> TimeStep:
-        outcomes, rewards, observations = self._lanes.step(action)
-        step_types, discounts = _STEP_TYPES.take(outcomes), self._discounts.take(outcomes)
-        return new_tuple(TimeStep, (step_types, rewards, discounts, observations))
-
-    def seed(self, seed: Any) -> list[int] | None:
-        """Seeds the next reset of lane i with `seed + i`, or with `seed[i]`."""
-        seeds = lane_seeds(seed, self._lanes.size)
-        self._lanes.seed(seeds)
-        return seeds
-
-    def set_reset_options(self, options: Any) -> None:
-        """Sets the `options` of every later reset; None stops passing them."""
-        self._lanes.set_reset_options(options)
-
-    def get_info(self) -> Any:
-        return None if self._current_time_step is None else self._lanes.info()
-
-    def render(self, mode: str = "rgb_array") -> Any:
-        return self._lanes.render(mode)
-
-    def close(self) -> None:
-        self._lanes.close()
+        return self._episodes.lanes.size
 
 
 class BatchOfOne(Layer):
@@ -97,9 +64,6 @@ class BatchOfOne(Layer):
     @_current_time_step.setter
     def _current_time_step(self, value: TimeStep | None) -> None:
         pass
-
-    def should_reset(self, current_time_step: TimeStep) -> bool:
-        return False
 
     def _reset(self) -> TimeStep:
         return self._batch(self._env.reset())

@@ -14,8 +14,10 @@ from tf_agents.trajectories.time_step import TimeStep
 
 from .._spaces import nest
 from .._spaces.arrays import shape_error
+from .._spaces.casting import cast
 from .._spaces.errors import SpaceError
-from .base import refuse_dunder
+from .._spaces.leaf import Leaf
+from .base import inner_env, with_inner_names
 from .batch import BatchOfOne, unbatch
 
 _no_autograph = tf.autograph.experimental.do_not_convert
@@ -67,8 +69,7 @@ class _Crossing:
             if array.shape != shape:
                 raise shape_error(leaf, shape, array.shape)
             if array.dtype != dtype and leaf.is_numeric:
-                cure = "Return the spec's dtype; validate_py_environment finds all such faults."
-                raise SpaceError("dtype", leaf.path, str(dtype), str(array.dtype), cure)
+                array = _in_spec_dtype(leaf, part, array)
             arrays.append(array[None] if self._is_single else array)
         return arrays
 
@@ -76,8 +77,33 @@ class _Crossing:
         return TimeStep._make(parts) if self.is_flat else nest.pack(self.time_steps, parts)
 
 
+def _in_spec_dtype(leaf: Leaf, value: object, array: np.ndarray) -> np.ndarray:
+    """TF-Agents' own wrappers give Python numbers, and float64 rewards and discounts."""
+    is_observed = leaf.path.startswith("observation") and type(value) not in (int, float)
+    if not is_observed and array.dtype.kind in "fiub":
+        result, spoilt = cast(array, leaf.dtype)
+        if spoilt is None:
+            return result
+    cure = "Return the spec's dtype; validate_py_environment finds all such faults."
+    raise SpaceError("dtype", leaf.path, str(leaf.dtype), str(array.dtype), cure)
+
+
+def _require_tensor_nests(env: Any) -> None:
+    if not nest.leaves(env.observation_spec()):
+        cure = "TF-Agents reads the batch size from it. Give it a part, such as Discrete(1)."
+        raise SpaceError("space", "observation", "something to observe", "an empty space", cure)
+    nest.require_sortable_keys(env.observation_spec(), "observation")
+    nest.require_sortable_keys(env.reward_spec(), "reward")
+    nest.require_sortable_keys(env.action_spec(), "action")
+
+
 class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
+    """What `to_tf_env` returns. It also has the PyEnvironment's `seed`, `get_info` and
+    `set_reset_options`.
+    """
+
     def __init__(self, env: Any) -> None:
+        _require_tensor_nests(env)
         batched = env if env.batched else BatchOfOne(env)
         super().__init__(batched, False, False)
         self._crossing = _Crossing(batched)
@@ -85,10 +111,10 @@ class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
             self._turn = tf.Variable(False, trainable=False, name="env_turn")
 
     def __getattr__(self, name: str) -> Any:
-        refuse_dunder(name)
-        if "_env" not in vars(self):
-            raise AttributeError(name)
-        return getattr(self._env, name)
+        return getattr(inner_env(self, "_env", name), name)
+
+    def __dir__(self) -> list[str]:
+        return with_inner_names(super().__dir__(), self._env)
 
     @_no_autograph
     def _current_time_step(self) -> TimeStep:

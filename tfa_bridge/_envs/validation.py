@@ -18,7 +18,7 @@ from .._spaces import nest
 from .._spaces.arrays import shape_error
 from .._spaces.errors import SpaceError, first_index, show
 from .._spaces.leaf import Leaf
-from .._spaces.masks import choose_allowed
+from .._spaces.masks import Mask
 from .tf_env import is_tf_env
 
 
@@ -61,6 +61,7 @@ class _Validation:
         self._outer = (env.batch_size,) if env.batched else ()
         self._structure = nest.describe_specs(env.time_step_spec(), "")
         self._actions = nest.describe_specs(env.action_spec(), "action")
+        self._mask = Mask(self._actions)
         self._checks = [_LeafCheck(leaf, self._outer) for leaf in nest.leaves(self._structure)]
         self._is_flat = all(type(part) is Leaf for part in self._structure)
         if splitter and not (
@@ -88,7 +89,9 @@ class _Validation:
                         "ended before). Give the env a time limit with max_episode_steps, or pass "
                         "a larger max_steps."
                     )
-                action = self._allowed(time_step) if self._splitter else next(random_actions)
+                action = next(random_actions)
+                if self._splitter:
+                    action = self._mask.obey(action, [self._allowed(time_step)], self._rng)
                 self._calls += 1
                 for lane in self._ended:
                     self._episode[lane] += 1
@@ -125,8 +128,8 @@ class _Validation:
         return time_step
 
     def _allowed(self, time_step: Any) -> np.ndarray:
-        leaf, allowed = self._actions, np.asarray(self._splitter(time_step.observation)[1]) != 0
-        shape = (*self._outer, leaf.counts()[0])
+        allowed: np.ndarray = np.asarray(self._splitter(time_step.observation)[1]) != 0
+        shape = (*self._outer, *self._mask.sizes)
         if allowed.shape != shape:
             cure = "Give the mask one entry for each action."
             raise SpaceError(
@@ -135,8 +138,7 @@ class _Validation:
         if (~allowed.any(axis=-1) & (time_step.step_type != 2)).any():
             cure = "Allow an action, or end the episode."
             raise SpaceError("bounds", "action mask", "an allowed action", "none", cure)
-        index = choose_allowed(allowed, self._rng).reshape(self._outer + leaf.shape)
-        return np.asarray(index + leaf.low, leaf.dtype)
+        return allowed
 
 
 def _to_numpy(value: Any) -> Any:

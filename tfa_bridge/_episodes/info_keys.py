@@ -12,11 +12,12 @@ from .._spaces import nest
 from .._spaces.arrays import ArrayCodec
 from .._spaces.casting import as_numbers
 from .._spaces.codec import Codec
-from .._spaces.describe import SpaceOptions, describe
+from .._spaces.describe import describe
 from .._spaces.errors import SpaceError, show_some
 from .._spaces.leaf import Leaf
-from .._spaces.masks import MASK_KEY, mask_array, part_sizes
-from .options import InfoKeys
+from .._spaces.masks import MASK_KEY, Form, Mask, is_nested, join_masks
+from .options import EnvOptions
+from .outcomes import FIRST, TRUNCATED
 
 OBSERVATION_KEY = "observation"
 
@@ -24,55 +25,55 @@ OBSERVATION_KEY = "observation"
 class InfoObserver:
     def __init__(
         self,
-        keys: InfoKeys,
+        options: EnvOptions,
         observations: Codec,
-        actions: Codec,
-        options: SpaceOptions,
+        mask: Mask | None,
         first_info: Callable[[], Any],
     ) -> None:
-        """`first_info` resets the env; it is called only where a key's space must be inferred."""
-        keys = [keys] if isinstance(keys, str) else keys
+        keys = [options.info_keys] if isinstance(options.info_keys, str) else options.info_keys
         spaces = dict(keys) if isinstance(keys, Mapping) else dict.fromkeys(keys)
         if OBSERVATION_KEY in spaces:
             raise ValueError(f"info_keys: {OBSERVATION_KEY!r} names the env's own observation.")
-        sizes = part_sizes(actions.structure) or []
+        self._mask = mask
+        self.mask_form: Form | None = None  # known where a mask came as a dict or a tuple
         sample = None
         self._codecs: dict[str, Codec] = {}
         for key, space in spaces.items():
             path = f"observation/{key}"
             if space is not None:
-                self._codecs[key] = describe(space, path, options)
-            elif key == MASK_KEY and len(sizes) == 1:
-                self._codecs[key] = ArrayCodec(Leaf.of(path, sizes, np.int32, 0, 1, "flag"))
+                self._codecs[key] = describe(space, path, options.spaces)
+            elif key == MASK_KEY and mask is not None and len(mask.sizes) == 1:
+                self._codecs[key] = ArrayCodec(Leaf.of(path, mask.sizes, np.int32, 0, 1, "flag"))
             else:
                 sample = (first_info() or {}) if sample is None else sample
-                self._codecs[key] = ArrayCodec(_infer_leaf(key, path, sample))
+                self._codecs[key] = ArrayCodec(self._infer_leaf(key, path, sample))
         self.structure = OrderedDict({OBSERVATION_KEY: observations.structure})
         self.structure.update((key, codec.structure) for key, codec in self._codecs.items())
 
-    def attach(self, observation: Any, info: Any, *, first: bool, last: bool) -> Any:
+    def attach(self, observation: Any, info: Any, outcome: int) -> Any:
         combined = OrderedDict({OBSERVATION_KEY: observation})
         for key in self._codecs:
-            combined[key] = self._read(key, info, first, last)
+            combined[key] = self._read(key, info, outcome)
         return combined
 
-    def attach_batch(self, observations: Any, infos: list[Any], first: Any, last: Any) -> Any:
+    def attach_batch(self, observations: Any, infos: list[Any], outcomes: list[int]) -> Any:
         combined = OrderedDict({OBSERVATION_KEY: observations})
         for key, codec in self._codecs.items():
             rows = []
             for lane, info in enumerate(infos):
                 try:
-                    rows.append(self._read(key, info, first[lane], last[lane]))
+                    rows.append(self._read(key, info, outcomes[lane]))
                 except SpaceError as error:
                     raise error.in_lane(lane) from None
             combined[key] = nest.stack(codec.structure, rows)
         return combined
 
-    def _read(self, key: str, info: Any, first: bool, last: bool) -> Any:
-        codec = self._codecs[key]
+    def _read(self, key: str, info: Any, outcome: int) -> Any:
+        codec, first, last = self._codecs[key], outcome == FIRST, outcome >= TRUNCATED
         present = isinstance(info, Mapping) and key in info
         if key == MASK_KEY and isinstance(codec, ArrayCodec):
-            mask = codec.encode(mask_array(info[key], codec.path)) if present else None
+            present = present and not (last and info[key] is None)
+            mask = codec.encode(self._flat_mask(info[key], codec.path)) if present else None
             # No action follows LAST, but a policy still draws one, and breaks on an empty mask.
             if last and (mask is None or not mask.any()):
                 return np.ones(codec.leaf.shape, codec.leaf.dtype)
@@ -84,20 +85,26 @@ class InfoObserver:
             return nest.map_leaves(Leaf.filler, codec.structure)
         raise _missing(key, info, "reset" if first else "step", "Return it in every info.")
 
+    def _flat_mask(self, mask: object, path: str) -> np.ndarray:
+        return join_masks(mask, path) if self._mask is None else self._mask.flatten(mask, path)
+
+    def _infer_leaf(self, key: str, path: str, info: Any) -> Leaf:
+        if key not in info:
+            cure = "Check the name. If only step gives it, pass its space: "
+            raise _missing(key, info, "reset", f"{cure}info_keys={{{key!r}: space}}.")
+        if key == MASK_KEY:
+            array = self._flat_mask(info[key], path)
+            if self._mask and is_nested(info[key]) and array.shape == (sum(self._mask.sizes),):
+                self.mask_form = "parts"
+        else:
+            array = as_numbers(info[key], path)
+        if key == MASK_KEY or array.dtype.kind == "b":
+            return Leaf.of(path, array.shape, np.int32, 0, 1, "flag")
+        return Leaf.unbounded(
+            path, array.shape, np.float32 if array.dtype.kind == "f" else array.dtype
+        )
+
 
 def _missing(key: str, info: Any, call: str, cure: str) -> SpaceError:
     found = f"only {show_some(info)}" if isinstance(info, Mapping) and info else "no entries"
     return SpaceError("structure", f"info/{key}", f"the key {key!r} from {call}", found, cure)
-
-
-def _infer_leaf(key: str, path: str, info: Any) -> Leaf:
-    if key not in info:
-        cure = (
-            f"Check the name. If only step gives it, pass its space: info_keys={{{key!r}: space}}."
-        )
-        raise _missing(key, info, "reset", cure)
-    array = mask_array(info[key], path) if key == MASK_KEY else as_numbers(info[key], path)
-    if key == MASK_KEY or array.dtype.kind == "b":
-        return Leaf.of(path, array.shape, np.int32, 0, 1, "flag")
-    dtype = np.float32 if array.dtype.kind == "f" else array.dtype
-    return Leaf.unbounded(path, array.shape, dtype)

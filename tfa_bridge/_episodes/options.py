@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
-from .._sources.layers import inner_time_limits
-from .._spaces.describe import SpaceOptions
+from .._sources.protocol import Source
+from .._sources.registry import step_limit
+from .._spaces.describe import MaxSize, SpaceOptions
 from .._spaces.errors import warn
 
 InfoKeys: TypeAlias = "str | Sequence[str] | Mapping[str, Any]"
@@ -15,17 +16,32 @@ InfoKeys: TypeAlias = "str | Sequence[str] | Mapping[str, Any]"
 
 @dataclass(frozen=True)
 class EnvOptions:
-    spaces: SpaceOptions = field(default_factory=SpaceOptions)
+    """Each field is the argument of `wrap_env` that has its name."""
+
     max_episode_steps: int = 0
+    spec_dtype_map: Mapping[Any, Any] | None = None
     render_kwargs: Mapping[str, Any] | None = None
-    reset_options: Any = None
+    max_size: MaxSize = None
+    reset_options: object = None
     info_keys: InfoKeys = ()
     terminal_on_life_loss: bool = False
+    match_obs_space_dtype: bool = True  # GymWrapper's own
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> EnvOptions:
+        """Picks the options out of a public function's arguments."""
+        given = {
+            field.name: arguments[field.name] for field in fields(cls) if field.name in arguments
+        }
+        return cls(**{**given, "max_episode_steps": step_limit(given.get("max_episode_steps"))})
+
+    @property
+    def spaces(self) -> SpaceOptions:
+        return SpaceOptions(self.spec_dtype_map, self.max_size, not self.match_obs_space_dtype)
 
 
-def warn_of_inner_limit(env: Any, limit: int) -> None:
-    inner = min(inner_time_limits(env), default=limit)
-    if inner < limit:
+def warn_of_inner_limit(source: Source, limit: int) -> None:
+    if (inner := min(source.time_limits(), default=limit)) < limit:
         warn(
             f"max_episode_steps: {limit} is above the limit of {inner} that is already inside the "
             f"env, so episodes still end after {inner} steps. tfa_bridge.load(id, "

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from .._spaces.errors import show
+from .._spaces.masks import MASK_KEY
 
 _MISSING: Any = object()
 
@@ -66,48 +67,33 @@ def inner_time_limits(env: Any) -> list[int]:
     return [int(limit) for limit in limits if limit and limit != float("inf")]
 
 
-def is_vector_env(env: Any) -> bool:
-    if hasattr(env, "all_env_ids"):  # EnvPool
-        return True
-    is_vec_env = hasattr(env, "step_async") and hasattr(env, "step_wait")
-    return hasattr(env, "num_envs") and (is_vec_env or hasattr(env, "single_observation_space"))
+def declared_mask_form(env: object) -> object:
+    """What the env's metadata says of its action masks; see `Mask`."""
+    for layer in layers(env):
+        metadata = getattr(layer, "metadata", None)
+        if isinstance(metadata, Mapping) and MASK_KEY in metadata:
+            return metadata[MASK_KEY]
+    return None
 
 
 def is_tf_agents_env(env: Any) -> bool:
     return any(inherits(env, "tf_agents", name) for name in ("PyEnvironment", "TFEnvironment"))
 
 
-def require_gym_env(env: Any) -> None:
-    """Raises a TypeError that says what to do, unless `env` can be wrapped."""
-    found, cure = show(env), ""
-    if isinstance(env, type):
-        found, cure = f"the class {env.__name__}", f"Pass an instance: {env.__name__}()."
-    elif isinstance(env, str):
-        cure = f"Make an env from its id with tfa_bridge.load({env!r})."
-    elif is_tf_agents_env(env):
-        kind = "PyEnvironment" if inherits(env, "tf_agents", "PyEnvironment") else "TFEnvironment"
-        found = f"{type(env).__name__}, which is already a TF-Agents {kind}"
-        cure = "Use it as it is, or call tfa_bridge.to_gymnasium to go the other way."
-    elif inspect.isroutine(env) or (callable(env) and not hasattr(env, "step")):
-        found, cure = "a function", "Call it, and pass the env that it returns."
-    elif not is_vector_env(env) and _is_petting_zoo(env):
-        found = f"{type(env).__name__}, a PettingZoo multi-agent env"
-        cure = (
-            "Wrap it so that one agent acts and the env plays the others, or make its agents the "
-            "lanes of a vector env (SuperSuit's pettingzoo_env_to_vec_env_v1)."
-        )
-    else:
-        prefix = "single_" if hasattr(env, "single_observation_space") else ""
-        step = "step_wait" if hasattr(env, "step_wait") else "step"
-        needed = (f"{prefix}observation_space", f"{prefix}action_space", "reset", step)
-        if missing := [name for name in needed if getattr(env, name, None) is None]:
-            found = f"{found} with no {' and no '.join(missing)}"
-            cure = "An env sets its two spaces in __init__, and has reset and step methods."
-    if cure:
-        raise TypeError(f"Expected a Gym or Gymnasium env, found {found}. {cure}")
+def has_old_gym_api(env_class: type) -> bool:
+    """True up to gym 0.25, whose envs have `seed(n)` and `render(mode)`."""
+    return any(cls.__module__ == "gym.core" and "seed" in vars(cls) for cls in env_class.__mro__)
 
 
-def _is_petting_zoo(env: Any) -> bool:
-    space = getattr(env, "observation_space", None)
-    has_agents = hasattr(env, "possible_agents") or hasattr(env, "agents")
-    return has_agents and (inspect.isroutine(space) or space is None or isinstance(space, dict))
+@contextmanager
+def shadowed(owner: object, name: str, value: object) -> Iterator[None]:
+    """Gives one instance's public attribute another value for the block."""
+    own = vars(owner)
+    before, own[name] = own.get(name, _MISSING), value
+    try:
+        yield
+    finally:
+        if before is _MISSING:
+            del own[name]
+        else:
+            own[name] = before

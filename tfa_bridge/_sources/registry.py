@@ -6,6 +6,7 @@ import copy
 import difflib
 import importlib
 import importlib.util
+import inspect
 import operator
 import re
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._spaces.errors import show
-from .layers import unwrapped
+from .layers import has_old_gym_api, unwrapped
 from .rendering import declared_modes, without_display
 
 GYMNASIUM_FIRST = ("gymnasium", "gym")
@@ -32,18 +33,18 @@ class Recipe:
     spec: Any
     keywords: Mapping[str, Any]
     limit: int
-    limit_inside: bool
+    inner_limit: int  # the one that lies under the wrappers, and counts the env's own steps
 
     def __call__(self) -> Any:
         spec = copy.copy(self.spec)
-        spec.max_episode_steps = self.limit if self.limit_inside and self.limit else None
+        spec.max_episode_steps = self.inner_limit or None
         # The bridge does both jobs itself, for every generation of the API.
         spec.order_enforce, spec.disable_env_checker = False, True
         env = self._make_ready_to_render(spec)
         if env is None:
             env = spec.make(**self.keywords)
         with suppress(AttributeError):
-            env.unwrapped.spec.max_episode_steps = self.limit or None
+            env.unwrapped.spec.max_episode_steps = self.limit or self.inner_limit or None
         return env
 
     def _make_ready_to_render(self, spec: Any) -> Any:
@@ -55,9 +56,9 @@ class Recipe:
             if isinstance(creator, str):
                 module, name = creator.split(":")
                 creator = getattr(importlib.import_module(module), name)
-            if not hasattr(creator, "render_mode") or "rgb_array" not in (
-                declared_modes(creator) or ()
-            ):
+            # Up to gym 0.25, `render` takes the mode, and a render_mode draws on every step.
+            takes_render_mode = hasattr(creator, "render_mode") and not has_old_gym_api(creator)
+            if not takes_render_mode or "rgb_array" not in (declared_modes(creator) or ()):
                 return None
             with without_display():
                 env = spec.make(**self.keywords, render_mode="rgb_array")
@@ -83,6 +84,13 @@ def step_limit(max_episode_steps: Any) -> int:
         ) from None
 
 
+def whole_seed(seed: Any) -> int:
+    with suppress(TypeError):
+        if operator.index(seed) >= 0:
+            return operator.index(seed)
+    raise ValueError(f"seed: expected a whole number, 0 or more, found {show(seed)}.")
+
+
 def find_recipe(
     env_id: str,
     keywords: Mapping[str, Any] | None = None,
@@ -94,11 +102,16 @@ def find_recipe(
     """With `keep_registered_limit`, a limit that is not replaced stays inside the env."""
     spec, keywords = _find_spec(env_id, libraries), dict(keywords or {})
     registered = spec.max_episode_steps
-    if type(spec).__module__.startswith("gymnasium"):
-        registered = keywords.pop("max_episode_steps", registered)  # an argument of its `make`
-    if max_episode_steps is None:
-        return Recipe(spec, keywords, step_limit(registered), keep_registered_limit)
-    return Recipe(spec, keywords, step_limit(max_episode_steps), False)
+    library = importlib.import_module(type(spec).__module__.partition(".")[0])
+    if "max_episode_steps" in inspect.signature(library.make).parameters:
+        replacement = keywords.pop("max_episode_steps", None)
+        registered = registered if replacement is None else replacement
+    if max_episode_steps is not None:
+        return Recipe(spec, keywords, step_limit(max_episode_steps), 0)
+    limit = step_limit(registered)
+    if getattr(spec, "additional_wrappers", ()):  # `make` puts the limit under these
+        return Recipe(spec, keywords, 0, limit)
+    return Recipe(spec, keywords, limit, limit if keep_registered_limit else 0)
 
 
 def _find_spec(env_id: str, libraries: tuple[str, ...]) -> Any:

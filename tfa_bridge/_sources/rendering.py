@@ -10,7 +10,9 @@ from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
-from .layers import find_attribute, takes, unwrapped
+import numpy as np
+
+from .layers import find_attribute, has_old_gym_api, takes, unwrapped
 
 
 def declared_modes(env: Any) -> list[str] | None:
@@ -22,7 +24,9 @@ def declared_modes(env: Any) -> list[str] | None:
 
 
 def takes_mode(env: Any) -> bool:
-    is_old = not hasattr(unwrapped(env), "render_mode")
+    base = unwrapped(env)
+    is_unset = getattr(base, "render_mode", None) is None
+    is_old = not hasattr(base, "render_mode") or (is_unset and has_old_gym_api(type(base)))
     return takes(env, "render", "mode", named=not is_old)
 
 
@@ -41,6 +45,13 @@ def render(env: Any, mode: str, keywords: Mapping[str, Any] | None = None) -> An
         if find_attribute(env, "render_mode", mode) == mode:
             return env.render(**keywords)
         return _render_switched(env, mode, keywords)
+
+
+def stack_frames(frames: Any) -> Any:
+    """One frame for each lane, as one array where they are images."""
+    if frames is None or all(frame is None for frame in frames):
+        return None
+    return np.stack(frames) if all(isinstance(f, np.ndarray) for f in frames) else list(frames)
 
 
 def _render_switched(env: Any, mode: str, keywords: Mapping[str, Any]) -> Any:

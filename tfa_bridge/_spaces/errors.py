@@ -21,7 +21,14 @@ class BridgeWarning(UserWarning):
 
 
 class SpaceError(ValueError):
-    """A mismatch, with its parts kept apart so that the checker can file it."""
+    """A space that cannot be used, or a value that does not fit its space.
+
+    Attributes:
+        fault: "shape", "structure", "dtype", "bounds" or "space".
+        path: The place, such as "observation/position".
+        expected, found, cure: The parts of the message.
+        lane: The lane of a batch, or None.
+    """
 
     lane: int | None = None
 

@@ -73,6 +73,11 @@ class Leaf:
         filler = np.zeros(outer + self.shape, self.dtype)
         return np.clip(filler, self.low, self.high, out=filler) if self.is_numeric else filler
 
+    @cached_property
+    def nearest_to_zero(self) -> np.ndarray:
+        """One `filler`, which is shared and so must only be read."""
+        return self.filler()
+
     def repeated(self, times: int) -> Leaf:
         shape = (times, *self.shape)
         low, high = (np.broadcast_to(bound, shape) for bound in (self.low, self.high))

@@ -3,49 +3,217 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Literal
 
 import numpy as np
 
 from . import nest
 from .casting import as_numbers
-from .errors import SpaceError
+from .errors import SpaceError, show, warn
+from .leaf import Leaf, child_path
 
 MASK_KEY = "action_mask"
 
+Form = Literal["parts", "joint"]
+Allowed = list[np.ndarray]  # booleans for each part, or one array for all combinations
 
-def part_sizes(action_structure: Any) -> list[int] | None:
-    """How many values each element of the action has; None unless all are discrete."""
-    leaves = nest.leaves(action_structure)
-    if not leaves or not all(leaf.is_discrete for leaf in leaves):
-        return None
+
+class Mask:
+    """How a mask covers one action. A part is one element of it, in `tf.nest`'s order.
+
+    A mask has an entry for each value of each part ("parts"), or for each combination ("joint").
+    """
+
+    def __init__(self, actions: Any, form: object = None, sizes: list[int] | None = None) -> None:
+        """`form` is what the env declares. `sizes` stands in for the values of binned floats."""
+        if form not in (None, "parts", "joint"):
+            cure = "Say which of the two the env's masks are."
+            place = f"metadata/{MASK_KEY}"
+            raise SpaceError("space", place, "'parts' or 'joint'", show(form), cure)
+        self.form = form
+        self._actions = actions
+        self._leaves: list[Leaf] = nest.leaves(actions)
+        self._has_doubted = False
+        self.on_doubt: Callable[[SpaceError], object] = _warn
+        if sizes is not None:
+            self.sizes = sizes
+
+    @classmethod
+    def of(cls, actions: Any, form: object = None) -> Mask | None:
+        """None unless the whole action is discrete."""
+        leaves = nest.leaves(actions)
+        return cls(actions, form) if leaves and all(x.is_discrete for x in leaves) else None
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return part_sizes(self._leaves)
+
+    @cached_property
+    def _declared(self) -> list[Leaf]:
+        return nest.leaves(self._actions, sort=False)
+
+    def flatten(self, mask: Any, path: str) -> np.ndarray:
+        """One array: a dict or tuple of masks end to end, and any other mask as it is."""
+        actions = self._actions
+        if not is_nested(mask):
+            return as_numbers(mask, path)
+        is_in_step = isinstance(actions, (tuple, list)) and len(actions) == len(mask)
+        if isinstance(mask, Mapping) or (is_in_step and not self._is_rows(mask)):
+            return np.concatenate(self._by_key(actions, mask, path), axis=-1)
+        pieces = _pieces(mask, path)
+        flat, ends = np.concatenate(pieces, axis=-1), set(accumulate(p.shape[-1] for p in pieces))
+        in_order, as_declared = (
+            max(ends) == sum(self.sizes) and ends <= set(accumulate(part_sizes(leaves)))
+            for leaves in (self._leaves, self._declared)
+        )
+        if in_order:
+            if as_declared:
+                self._doubt_order(path)
+            return flat
+        if as_declared:
+            cuts = np.cumsum([sum(leaf.counts()) for leaf in self._declared])[:-1]
+            by_leaf = dict(zip(self._declared, np.split(flat, cuts, axis=-1), strict=True))
+            return np.concatenate([by_leaf[leaf] for leaf in self._leaves], axis=-1)
+        widths = [piece.shape[-1] for piece in pieces]
+        if widths == self.sizes[-1:] * math.prod(self.sizes[:-1]):  # the rows of a joint mask
+            return flat
+        cure = "Give one mask for each part of the action, in the action's own dict or tuple."
+        raise SpaceError("shape", path, f"masks of sizes {self.sizes}", f"sizes {widths}", cure)
+
+    def _is_rows(self, mask: Any) -> bool:
+        """Whether a tuple of two masks for two parts is really a joint mask's two rows."""
+        is_pair = len(self.sizes) == len(mask) == self.sizes[0] == 2 and self.sizes[1] != 2
+        return is_pair and all(nest.is_sequence(row) and len(row) == self.sizes[1] for row in mask)
+
+    def _by_key(self, actions: Any, mask: Any, path: str) -> list[np.ndarray]:
+        if isinstance(actions, Mapping):
+            nest.require_keys(actions, mask, path)
+            keys = nest.ordered_keys(actions)
+        elif isinstance(mask, Mapping):
+            cure = "Give a dict of masks only where the action is a Dict."
+            raise SpaceError("structure", path, "an array or a tuple", show(mask), cure)
+        else:
+            keys = list(range(len(actions)))
+        arrays = []
+        for key in keys:
+            part, place = Mask(actions[key], self.form), child_path(path, key)
+            part.on_doubt = lambda error: self._doubt(error.path, error.found, error.cure)
+            shape = (sum(part.sizes),)
+            array = np.ones(shape, np.int8) if mask[key] is None else part.flatten(mask[key], place)
+            if array.shape[-1:] != shape:
+                raise _shape_error(place, shape, array.shape)
+            arrays.append(array)
+        return arrays
+
+    def is_joint(self, shape: tuple[int, ...], path: str, *, was_nested: bool = False) -> bool:
+        """What an array of this shape means. It warns once where that is open to doubt."""
+        by_part, combinations = (sum(self.sizes),), (math.prod(self.sizes),)
+        could_be_joint = shape in (tuple(self.sizes), combinations)
+        if could_be_joint and (shape != by_part or self.form == "joint"):
+            return True
+        if shape != by_part:
+            raise _shape_error(path, by_part, shape)
+        if not was_nested:
+            self._doubt_order(path)
+            if could_be_joint and len(self.sizes) > 1:
+                found = f"{shape[0]} entries, for the parts {self.sizes} or for their combinations"
+                cure = "It is read as the parts, end to end. Say which is meant with "
+                self._doubt(path, found, f"{cure}metadata[{MASK_KEY!r}] = 'parts' or 'joint'.")
+        return False
+
+    def _doubt_order(self, path: str) -> None:
+        if self._declared != self._leaves:
+            cure = (
+                "It is read in sorted order. Give a dict with a mask for each key, or confirm "
+                f"that order with metadata[{MASK_KEY!r}] = 'parts'."
+            )
+            self._doubt(path, "one that may follow the action's keys as declared, or sorted", cure)
+
+    def _doubt(self, path: str, found: str, cure: str) -> None:
+        if self.form is None and not self._has_doubted:
+            self._has_doubted = True
+            self.on_doubt(SpaceError("structure", path, "a mask with one reading", found, cure))
+
+    def allowed(self, mask: Any, path: str, outer: tuple[int, ...] = ()) -> Allowed:
+        """Reads a mask of any form, under the outer axes of a batch."""
+        array = self.flatten(mask, path)
+        if array.shape[: len(outer)] != outer:
+            cure = "Give one mask for each lane."
+            raise SpaceError("shape", path, f"{outer[0]} masks", f"shape {array.shape}", cure)
+        is_joint = self.is_joint(array.shape[len(outer) :], path, was_nested=is_nested(mask))
+        allowed = array.reshape(*outer, -1) != 0
+        return [allowed] if is_joint else self.split(allowed)
+
+    def split(self, allowed: np.ndarray) -> Allowed:
+        if len(self.sizes) == 1:
+            return [allowed]
+        return np.split(allowed, np.cumsum(self.sizes)[:-1], axis=-1)
+
+    def obey(self, action: Any, allowed: Allowed, rng: np.random.Generator) -> Any:
+        """`action`, which is inside its bounds, with a random allowed value for each masked one."""
+        outer, parts = allowed[0].shape[:-1], nest.flatten(self._actions, action, "action")
+        # In int64, the difference wraps round to the right level for every integer dtype.
+        lows = [leaf.low.astype(np.int64) for leaf in self._leaves]
+        pairs = zip(parts, lows, strict=True)
+        columns = [np.subtract(p.astype(np.int64), low).reshape(*outer, -1) for p, low in pairs]
+        levels = list(np.moveaxis(np.concatenate(columns, axis=-1), -1, 0))
+        if is_joint := len(allowed) != len(levels):
+            levels = [np.ravel_multi_index(levels, self.sizes)]
+        changed = False
+        for i, mask in enumerate(allowed):
+            is_fine = np.take_along_axis(mask, np.asarray(levels[i])[..., None], -1)[..., 0]
+            if not (is_fine := is_fine | ~mask.any(-1)).all():
+                choice = (rng.random(mask.shape) + mask).argmax(axis=-1)
+                levels[i], changed = np.where(is_fine, levels[i], choice), True
+        if not changed:
+            return action
+        elements = np.stack(np.unravel_index(levels[0], self.sizes) if is_joint else levels, -1)
+        pieces = np.split(elements, np.cumsum([leaf.size for leaf in self._leaves])[:-1], axis=-1)
+        arrays = [
+            np.asarray(np.add(piece.reshape(outer + leaf.shape), low)).astype(leaf.dtype)
+            for leaf, piece, low in zip(self._leaves, pieces, lows, strict=True)
+        ]
+        return nest.pack(self._actions, arrays)
+
+
+def part_sizes(leaves: list[Leaf]) -> list[int]:
+    """How many values each element of these discrete leaves has."""
     return [count for leaf in leaves for count in leaf.counts()]
 
 
-def mask_array(mask: Any, path: str) -> np.ndarray:
-    """One array, also from Gymnasium's form for MultiDiscrete: a tuple with a mask a part."""
-    if isinstance(mask, (tuple, list)) and mask and all(map(nest.is_sequence, mask)):
-        return np.concatenate([mask_array(part, path) for part in mask], axis=-1)
-    return as_numbers(mask, path)
+def is_nested(mask: object) -> bool:
+    """Whether it is a dict or a tuple of masks, in which None allows a whole part."""
+    if isinstance(mask, (tuple, list)):
+        return bool(mask) and all(m is None or nest.is_sequence(m) or is_nested(m) for m in mask)
+    return isinstance(mask, Mapping)
 
 
-def is_joint(shape: tuple[int, ...], sizes: Sequence[int], path: str) -> bool:
-    """Whether a mask has an entry for each combination, and not for each value of each part."""
-    if shape == (sum(sizes),):
-        return False
-    if shape in (tuple(sizes), (math.prod(sizes),)):
-        return True
+def find_mask(observation: object, info: object) -> tuple[str, Any] | None:
+    """The path and the mask, from the observation or else from the info."""
+    for path, holder in (("observation", observation), ("info", info)):
+        if isinstance(holder, Mapping) and MASK_KEY in holder:
+            return f"{path}/{MASK_KEY}", holder[MASK_KEY]
+    return None
+
+
+def join_masks(mask: object, path: str) -> np.ndarray:
+    """End to end as they come, for an action that is not all discrete."""
+    return np.concatenate(_pieces(mask, path), -1) if is_nested(mask) else as_numbers(mask, path)
+
+
+def _warn(error: SpaceError) -> None:
+    warn(str(error))
+
+
+def _pieces(mask: Any, path: str) -> list[np.ndarray]:
+    if isinstance(mask, (tuple, list)) and is_nested(mask):
+        return [piece for part in mask for piece in _pieces(part, path)]
+    return [np.atleast_1d(as_numbers(mask, path))]
+
+
+def _shape_error(path: str, expected: tuple[int, ...], found: tuple[int, ...]) -> SpaceError:
     cure = "Give one entry for each action: 1 where it is allowed, 0 where it is not."
-    raise SpaceError("shape", path, f"shape {(sum(sizes),)}", f"shape {shape}", cure)
-
-
-def split_parts(mask: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
-    if len(sizes) == 1:
-        return [mask]
-    return np.split(mask, np.cumsum(sizes)[:-1], axis=-1)
-
-
-def choose_allowed(allowed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random index along the last axis at which `allowed` is true, or any if none is."""
-    return np.asarray((rng.random(allowed.shape) + allowed).argmax(axis=-1))
+    return SpaceError("shape", path, f"shape {expected}", f"shape {found}", cure)

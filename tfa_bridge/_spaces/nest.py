@@ -28,11 +28,11 @@ def rebuild(like: Any, items: Any) -> Any:
     return kind(*items) if hasattr(like, "_fields") else kind(items)
 
 
-def leaves(structure: Any) -> list[Any]:
+def leaves(structure: Any, *, sort: bool = True) -> list[Any]:
     if isinstance(structure, Mapping):
-        return [leaf for key in ordered_keys(structure) for leaf in leaves(structure[key])]
+        structure = [structure[key] for key in (ordered_keys(structure) if sort else structure)]
     if isinstance(structure, (tuple, list)):
-        return [leaf for child in structure for leaf in leaves(child)]
+        return [leaf for child in structure for leaf in leaves(child, sort=sort)]
     return [structure]
 
 
@@ -140,6 +140,22 @@ def require_same_containers(structure: Any, value: Any, path: str) -> None:
             raise SpaceError("structure", path, f"a {name}", show(value), cure)
         for key, child, part in zip(_names(structure), structure, value, strict=True):
             require_same_containers(child, part, child_path(path, key))
+
+
+def require_sortable_keys(structure: Any, path: str) -> None:
+    if isinstance(structure, Mapping):
+        try:
+            children = [(key, structure[key]) for key in sorted(structure)]
+        except TypeError:
+            cure = "TensorFlow orders a dict by its keys: make them all strings."
+            found = f"the keys {show_some(structure)}"
+            raise SpaceError("space", path, "keys that can be sorted", found, cure) from None
+    elif isinstance(structure, (tuple, list)):
+        children = list(zip(_names(structure), structure, strict=True))
+    else:
+        return
+    for key, child in children:
+        require_sortable_keys(child, child_path(path, key))
 
 
 def describe_specs(specs: Any, path: str) -> Any:

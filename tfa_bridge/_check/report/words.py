@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from ..._agents.rules import WITH_BINS
 from ..._spaces.rewards import FLOAT32_MAX
 from .model import SEVERITIES, Finding, ReportData
 
@@ -64,10 +65,10 @@ def agents_by_fit(report: ReportData) -> list[tuple[str, str]]:
     """(Heading, text) for each group of agents."""
     groups: dict[str, list[str]] = {"as is": [], "after adapt": [], "no": []}
     for agent, (verdict, detail) in report.agents.items():
-        groups[verdict].append(f"{agent} (with bins=)" if detail == "with bins=" else agent)
+        groups[verdict].append(f"{agent} (with bins=)" if detail == WITH_BINS else agent)
     rows = [(f"fit {verdict}", ", ".join(groups[verdict])) for verdict in ("as is", "after adapt")]
     if groups["no"]:
-        reason = report.agents[groups["no"][-1]][1].partition(". ")[0].partition(", and ")[0]
+        reason = report.agents[groups["no"][-1]][1].removesuffix(".")
         rows.append(("cannot fit", f"{', '.join(groups['no'])} ({reason})"))
     return [row for row in rows if row[1]]
 

@@ -41,10 +41,10 @@ class ObservationRule(StepRule):
         excused = self._check_finite(leaf, array) if array.dtype.kind == "f" else None
         if array.dtype != dtype or type(value) is not np.ndarray:
             array, excused = self._check_dtype(leaf, dtype, value, array, excused)
-        outside = (array < leaf.low) | (array > leaf.high)
-        if excused is not None:
+        outside = leaf.outside(array)
+        if outside is not None and excused is not None:
             outside &= ~excused
-        if np.count_nonzero(outside):
+        if outside is not None and outside.any():
             cure = "Keep the value inside its bounds, on the last step too, or widen the space."
             self.fault(leaf.bounds_error(array, outside, cure))
         self._note_range(leaf, array, outer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -50,11 +51,13 @@ def _check_with_tf(context: Context, explored: Exploration) -> None:
         context.skip(("tf-failure",), reason)
         return
 
+    env_options = replace(context.target.options, max_size=settings.max_size)
+
     def check() -> Fault | None:
         require_tf_agents()
         from .tf_check import check_with_tf
 
-        return check_with_tf(context.subject, options, context.target.limit, settings.seed)
+        return check_with_tf(context.subject, env_options, settings.seed)
 
     if fault := context.guard_slow("the TensorFlow check", check, IMPORT_SECONDS):
         context.add(fault)

@@ -18,7 +18,6 @@ from ..._envs.base import Layer
 from ..._envs.validation import first_mismatch
 from ..._episodes.options import EnvOptions
 from ..._spaces import nest
-from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import BridgeWarning
 from ..running.faults import Fault, brief, describe_exception
 from ..running.plans import ActionSpace
@@ -49,7 +48,7 @@ class _Guided(Layer):
         return self._env.step(next(self._actions))
 
 
-def check_with_tf(subject: Subject, options: SpaceOptions, limit: int, seed: int) -> Fault | None:
+def check_with_tf(subject: Subject, options: EnvOptions, seed: int) -> Fault | None:
     stage, env = "wrap_env", None
     # Patched, so that TF-Agents' own sampling faults are not blamed on the env.
     with warnings.catch_warnings(), patch():
@@ -57,7 +56,7 @@ def check_with_tf(subject: Subject, options: SpaceOptions, limit: int, seed: int
         try:
             env = subject.env
             if not subject.is_native:
-                env = assemble(env, EnvOptions(options, limit), 1.0, True, None)
+                env = assemble(env, options)
             with suppress(NotImplementedError, AttributeError):
                 env.seed(seed)
             actions = _allowed_actions(subject, env, seed)
@@ -91,9 +90,9 @@ def _allowed_actions(subject: Subject, env: Any, seed: int) -> Iterator[Any]:
         with suppress(Exception):  # the info is optional
             info = env.get_info()
         found = subject.find_mask(Outcome(env.current_time_step().observation, info=info))
-        if found is not None and space.sizes is not None:
-            allowed = read_mask(found[1], found[0], space.sizes, subject.outer, True, discard)
-            action = action if allowed is None else space.obey(action, allowed, rng)
+        if found is not None and subject.mask is not None:
+            allowed = read_mask(subject.mask, *found, subject.outer, True, discard)
+            action = action if allowed is None else subject.mask.obey(action, allowed, rng)
         yield action
 
 

@@ -63,7 +63,7 @@ class Context:
         return self.monitor.call(name, self.settings.allowance(at_least), run)
 
     def driver(self, env: Any, flag: Flag = discard) -> Driver:
-        subject = open_subject(env, replace(self.options, guessed_paths=[]), self.target.limit)
+        subject = open_subject(env, replace(self.options, guessed_paths=[]), self.target.options)
         return Driver(subject, self.guard, flag, self._rules)
 
     @contextmanager

@@ -12,24 +12,22 @@ import numpy as np
 from ..._sampling.arrays import open_ends, random_stream
 from ..._spaces import nest
 from ..._spaces.leaf import Leaf
-from ..._spaces.masks import choose_allowed, part_sizes
+from ..._spaces.masks import Mask
 
 _MOST_SWEPT = 1024
 _MOST_HELD = 18  # Atari's full set
 _MOST_CORNERS = 64
 _FAR = 10.0  # stands in for a bound that is infinite
 
-Allowed = list[np.ndarray]  # see `read_mask`
-
 
 class ActionSpace:
-    """Gives random, notable and allowed actions. `outer` is the shape of the batch."""
+    """Gives random and notable actions. `outer` is the shape of the batch."""
 
     def __init__(self, structure: Any, outer: tuple[int, ...]) -> None:
         self._structure = structure
         self._leaves: list[Leaf] = nest.leaves(structure)
         self._outer = outer
-        self.sizes = part_sizes(structure)
+        self.sizes = mask.sizes if (mask := Mask.of(structure)) else None
 
     def random(self, seed: int) -> Iterator[Any]:
         return random_stream(self._structure, np.random.default_rng(seed), self._outer)
@@ -66,34 +64,6 @@ class ActionSpace:
         for leaf in self._leaves:
             array = np.array(list(itertools.islice(values, leaf.size)), leaf.dtype)
             arrays.append(np.broadcast_to(array.reshape(leaf.shape), self._outer + leaf.shape))
-        return nest.pack(self._structure, arrays)
-
-    def obey(self, action: Any, allowed: Allowed, rng: np.random.Generator) -> Any:
-        """`action` itself if the mask allows it, or else a random action that is allowed."""
-        assert self.sizes is not None
-        pairs = zip(self._leaves, nest.leaves(action), strict=True)
-        columns = [
-            (part.astype(np.int64) - leaf.low).reshape(*self._outer, -1) for leaf, part in pairs
-        ]
-        levels = list(np.moveaxis(np.concatenate(columns, axis=-1).astype(np.int64), -1, 0))
-        is_joint = len(allowed) != len(levels)
-        if is_joint:
-            levels = [np.ravel_multi_index(levels, self.sizes)]
-        changed = False
-        for i, mask in enumerate(allowed):
-            fine = np.take_along_axis(mask, np.asarray(levels[i])[..., None], -1)[
-                ..., 0
-            ] | ~mask.any(-1)
-            if not fine.all():
-                levels[i], changed = np.where(fine, levels[i], choose_allowed(mask, rng)), True
-        if not changed:
-            return action
-        elements = np.stack(np.unravel_index(levels[0], self.sizes) if is_joint else levels, -1)
-        parts = np.split(elements, np.cumsum([leaf.size for leaf in self._leaves])[:-1], axis=-1)
-        arrays = [
-            np.asarray(part.reshape(self._outer + leaf.shape) + leaf.low, leaf.dtype)
-            for leaf, part in zip(self._leaves, parts, strict=True)
-        ]
         return nest.pack(self._structure, arrays)
 
 

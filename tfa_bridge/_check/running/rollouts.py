@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._spaces.masks import Allowed
 from .checksums import Checksums, checksum
 from .faults import Fault, Flag, crash
-from .plans import ActionSpace, Allowed
+from .plans import ActionSpace
 from .subjects.base import Outcome, Subject
 from .subjects.signals import read_mask
 
@@ -100,8 +101,8 @@ class Driver:
             if arrays is None:
                 break
             trace.lacks_mask = allowed is None
-            if allowed is not None:
-                arrays = self.space.obey(arrays, allowed, rng)
+            if allowed is not None and subject.mask is not None:
+                arrays = subject.mask.obey(arrays, allowed, rng)
             trace.step += 1
             if judge and trace.step <= MOST_RECORDED:
                 trace.actions.append(arrays)
@@ -143,7 +144,7 @@ class Driver:
         trace.checksums.append(checksum(outcome.terminated + 2 * outcome.truncated))
 
     def _mask(self, outcome: Outcome, ended: Any, flag: Flag) -> Allowed | None:
-        if self.space.sizes is None:
+        if (mask := self.subject.mask) is None:
             return None
         try:
             found = self.subject.find_mask(outcome)
@@ -153,7 +154,7 @@ class Driver:
         if found is None:
             return None
         self.has_seen_mask = True
-        return read_mask(found[1], found[0], self.space.sizes, self.subject.outer, ended, flag)
+        return read_mask(mask, *found, self.subject.outer, ended, flag)
 
 
 def discard(fault: Fault) -> None:

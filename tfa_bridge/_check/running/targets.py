@@ -7,12 +7,14 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..._episodes.lane import Lane
+from ..._episodes.options import EnvOptions
 from ..._sources.layers import innermost
 from ..._sources.registry import UnknownEnvError, find_recipe
 from ..._spaces.errors import show, show_some
@@ -30,7 +32,7 @@ class Target:
     template: ReplayTemplate
     factory: Callable[[], Any] | None = None
     instance: Any = None
-    limit: int = 0  # a time limit that the checker applies itself
+    options: EnvOptions = field(default_factory=EnvOptions)  # the time limit and reset options
     with_render_mode: Callable[[str], Any] | None = None
 
 
@@ -104,7 +106,7 @@ def _of_id(name: str, env_id: str, keywords: Mapping[str, Any], imports: tuple[s
     def with_render_mode(mode: str) -> Any:
         return replace(recipe, keywords={**recipe.keywords, "render_mode": mode})()
 
-    return Target(name, template, recipe, limit=recipe.limit, with_render_mode=with_render_mode)
+    return Target(name, template, recipe, None, EnvOptions(recipe.limit), with_render_mode)
 
 
 def _of_object(value: Any, keywords: Mapping[str, Any]) -> Target:
@@ -126,14 +128,14 @@ def _of_object(value: Any, keywords: Mapping[str, Any]) -> Target:
         raise LoadError(
             "Env arguments need an id, a class or a factory, and this env is already made."
         )
-    limit = 0
-    while type(value).__module__ in ("tfa_bridge._envs.single", "tfa_bridge._envs.time_limit"):
-        # Our own wrapper would hide faults behind its casts and copies.
-        limit = vars(value).get("_duration", limit)
-        value = value.wrapped_env() if "_env" in vars(value) else value.gym
+    options = EnvOptions()
+    # Our own wrapper would hide faults behind its casts and copies.
+    if hasattr(type(value), "_lane") and isinstance(lane := value._lane, Lane):
+        limit = lane.limit if lane.options.max_episode_steps else 0
+        value, options = lane.gym, EnvOptions(limit, reset_options=lane.reset_options)
     kind = type(innermost(value))
     template = ReplayTemplate(_import_line(kind), f"{kind.__name__}()  # as you make it")
-    return Target(kind.__name__, template, instance=value, limit=limit)
+    return Target(kind.__name__, template, instance=value, options=options)
 
 
 def _require_arguments(name: str, factory: Any, keywords: Mapping[str, Any]) -> None:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...._sources.layers import is_tf_agents_env, is_vector_env, require_gym_env
+from ...._episodes.options import EnvOptions
+from ...._sources.layers import is_tf_agents_env
+from ...._sources.opening import open_source
+from ...._sources.single import SingleSource
 from ...._spaces.describe import SpaceOptions
 from .base import Subject
 from .native import NativeSubject
@@ -12,8 +15,9 @@ from .single import GymSubject
 from .vector import VectorSubject
 
 
-def open_subject(env: Any, options: SpaceOptions, limit: int) -> Subject:
+def open_subject(env: Any, spaces: SpaceOptions, options: EnvOptions) -> Subject:
     if is_tf_agents_env(env):
         return NativeSubject(env)
-    require_gym_env(env)
-    return VectorSubject(env, options) if is_vector_env(env) else GymSubject(env, options, limit)
+    if isinstance(source := open_source(env), SingleSource):
+        return GymSubject(source, spaces, options)
+    return VectorSubject(source, spaces, options)

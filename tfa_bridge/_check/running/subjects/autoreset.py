@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._gym_api.batches.sources import Autoreset, VectorSource, space_prefix
+from ...._sources.protocol import Autoreset, VectorSource
 from ..faults import Fault, Flag
 
 _ENOUGH_ENDS = 5
@@ -17,10 +17,10 @@ class AutoresetRule:
     """Observations come as one row of numbers for each lane, or as None when malformed."""
 
     def __init__(self, source: VectorSource) -> None:
-        self._mode = source.autoreset
-        self._is_bare = source.env is source.base  # a wrapper may change rewards and observations
-        self._must_give_final = bool(space_prefix(source.env))
-        self._ended = np.zeros(source.size, bool)
+        self._mode = source.abilities.autoreset
+        self._is_bare = source.is_bare  # a wrapper may change rewards and observations
+        self._must_give_final = source.abilities.promises_final_observation
+        self._ended = np.zeros(source.outer, bool)
         # The range of each element: after a reset, on the call that ends an episode, and one later.
         self._starts, self._at_end, self._after_end = _Range(), _Range(), _Range()
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ...._episodes.codecs import Codecs
+from ...._episodes.options import EnvOptions
+from ...._sources.protocol import Source
 from ...._spaces import nest
 from ...._spaces.codec import Codec
-from ...._spaces.describe import signature
+from ...._spaces.describe import SpaceOptions, signature
 from ...._spaces.errors import SpaceError
-from ...._spaces.masks import MASK_KEY
+from ...._spaces.masks import Mask, find_mask
 from ...report.model import Severity
 from ..faults import Fault, Flag, from_error
-from ..reproducers import ReplayTemplate
+from ..reproducers import ReplayTemplate, literal
 
 
 class Outcome(NamedTuple):
@@ -30,7 +33,9 @@ class Subject(ABC):
 
     env: Any
     observations: Codec
+    observation_leaves: Any
     actions: Codec
+    mask: Mask | None
     reward_structure: Any
     limits: list[int]
     is_seedable: bool
@@ -65,10 +70,7 @@ class Subject(ABC):
         """Reports what only shows over many episodes."""
 
     def find_mask(self, outcome: Outcome) -> tuple[str, Any] | None:
-        for path, holder in (("observation", outcome.observation), ("info", outcome.info)):
-            if isinstance(holder, Mapping) and MASK_KEY in holder:
-                return f"{path}/{MASK_KEY}", holder[MASK_KEY]
-        return None
+        return find_mask(outcome.observation, outcome.info)
 
     def check_spaces(self, flag: Flag) -> None:
         try:
@@ -81,6 +83,51 @@ class Subject(ABC):
                 message = "the space changed after the env was made"
                 hint = "Set it once in __init__, large enough for every episode; specs are fixed."
                 flag(Fault("space-invalid", "error", codec.path, message, hint, "changed"))
+
+
+class SourceSubject(Subject):
+    """An env behind a source. It is the pipeline's sink, and keeps the faults for `report`."""
+
+    def __init__(self, source: Source, spaces: SpaceOptions, options: EnvOptions) -> None:
+        self.env, self.outer, self.is_seedable = (
+            source.env,
+            source.outer,
+            source.abilities.takes_seed,
+        )
+        self._source, self._spaces, self._options = source, spaces, options
+        self.codecs = codecs = Codecs(source, spaces)
+        self.observations, self.actions, self.mask = (
+            codecs.observations,
+            codecs.actions,
+            codecs.mask,
+        )
+        self.observation_leaves = codecs.observations.structure
+        self.reward_structure = codecs.rewards.structure
+        limit = options.max_episode_steps
+        self.limits = [limit] * bool(limit) + source.time_limits()
+        self._faults: list[Fault] = []
+
+    def fault(self, error: SpaceError) -> None:
+        code = "api-invalid" if error.path == "step" else "flag-invalid"
+        self._faults.append(from_error(code, error))
+
+    def doubt(self, error: SpaceError) -> None:
+        self._faults.append(from_error("flag-invalid", error, "warning"))
+
+    def report(self, flag: Flag) -> None:
+        while self._faults:
+            flag(self._faults.pop(0))
+
+    def describe_again(self) -> tuple[Any, Any]:
+        codecs = Codecs(self._source, replace(self._spaces, guessed_paths=[]))
+        return codecs.observations.structure, codecs.actions.structure
+
+    def template(self, template: ReplayTemplate) -> ReplayTemplate:
+        options = self._options.reset_options
+        code = None if options is None else literal(options).replace("{", "{{").replace("}", "}}")
+        reset, step = self._source.replay_code(code)
+        seeding = () if self.is_seedable else SEED_GLOBALS
+        return replace(template, reset=(*seeding, *reset), step=tuple(step))
 
 
 def api_fault(path: str, message: str, hint: str, severity: Severity = "error") -> Fault:

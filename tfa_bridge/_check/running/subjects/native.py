@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...._sources.global_random import seed_globals
-from ...._sources.layers import inherits
+from ...._sources.layers import declared_mask_form, inherits
 from ...._spaces import nest
 from ...._spaces.containers import codec_of_leaves
+from ...._spaces.described import describe_observation
 from ...._spaces.errors import SpaceError, show
 from ...._spaces.leaf import Leaf
+from ...._spaces.masks import Mask
 from ..faults import Fault, Flag, from_error
 from ..reproducers import ReplayTemplate
 from .base import SEED_GLOBALS, Outcome, Subject, api_fault
@@ -30,17 +32,18 @@ class NativeSubject(Subject):
         self.env = env
         self.outer = (int(env.batch_size),) if env.batched else ()
         self._is_tf = inherits(env, "tf_agents", "TFEnvironment")
-        self._observation_leaves, self._action_leaves = self.describe_again()
-        self.observations = codec_of_leaves(self._observation_leaves, "observation")
+        self.observation_leaves, mask_form = describe_observation(env)
+        self._action_leaves = self.describe_again()[1]
+        self.mask = Mask.of(self._action_leaves, mask_form or declared_mask_form(env))
+        self.observations = codec_of_leaves(self.describe_again()[0], "observation")
         self.actions = codec_of_leaves(self._action_leaves, "action")
         self.reward_structure = nest.describe_specs(env.time_step_spec().reward, "reward")
-        self.limits = []
-        layer = env
+        self.limits, layer = [], env
         while layer is not None:
-            self.limits += [int(vars(layer)["_duration"])] if "_duration" in vars(layer) else []
-            layer = (
-                vars(layer).get("_env") if hasattr(vars(layer).get("_env"), "__dict__") else None
+            self.limits += (
+                [int(layer.duration)] if inherits(layer, "tf_agents", "TimeLimit") else []
             )
+            layer = getattr(layer, "__dict__", {}).get("_env")
         self.is_seedable = True  # until it refuses
         self._previous: Any = None
 
@@ -82,7 +85,7 @@ class NativeSubject(Subject):
         discounts = self._field("discount", discount, np.float32, 1, flag)
         self._check_reward(reward, flag)
         try:
-            nest.flatten(self._observation_leaves, observation, "observation")
+            nest.flatten(self.observation_leaves, observation, "observation")
         except SpaceError:
             pass  # the observation's own rules say more
         else:
@@ -96,7 +99,7 @@ class NativeSubject(Subject):
 
     def _check_containers(self, observation: Any, flag: Flag) -> None:
         try:
-            nest.require_same_containers(self._observation_leaves, observation, "observation")
+            nest.require_same_containers(self.observation_leaves, observation, "observation")
         except SpaceError as error:
             flag(from_error("obs-structure", error))
 
@@ -118,9 +121,8 @@ class NativeSubject(Subject):
             flag(api_fault(name, f"expected {expected}, found {show(value)}", _USE_HELPERS))
         if not usable:
             return None
-        inside = (array >= 0) & (array <= most)
-        if np.count_nonzero(inside) != array.size:
-            message = f"expected a value in [0, {most}], found {array[~inside][0]!s}"
+        if (outside := Leaf.of(name, (), dtype, 0, most).outside(array)) is not None:
+            message = f"expected a value in [0, {most}], found {array[outside][0]!s}"
             flag(api_fault(name, message, f"Keep the {name} inside that range."))
             return None
         return array

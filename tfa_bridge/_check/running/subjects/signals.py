@@ -1,17 +1,16 @@
-"""Checks on what comes with an observation: the reward, the flags, the info and the mask."""
+"""Checks on what comes with an observation: the reward, the info and the mask."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ...._gym_api.calls import as_flag
 from ...._spaces import nest
 from ...._spaces.errors import SpaceError, at_index, first_index, show
 from ...._spaces.leaf import Leaf
-from ...._spaces.masks import is_joint, mask_array, split_parts
+from ...._spaces.masks import Allowed, Mask
 from ...._spaces.rewards import FLOAT32_MAX, reward_array
 from ..faults import Fault, Flag, from_error
 
@@ -43,19 +42,6 @@ def _check_reward_leaf(leaf: Leaf, value: Any, outer: tuple[int, ...], flag: Fla
         raise SpaceError("bounds", leaf.path, "a finite float32", found, cure)
 
 
-def read_flag(name: str, value: Any, flag: Flag) -> bool:
-    if type(value) is bool or type(value) is np.bool_:
-        return bool(value)
-    try:
-        result = as_flag(value, name)
-    except SpaceError as error:
-        flag(from_error("flag-invalid", error))
-        return False
-    message = f"expected a boolean, found {show(value)}"
-    flag(Fault("flag-invalid", "warning", name, message, f"Return bool({name})."))
-    return result
-
-
 def check_info(info: Any, call: str, flag: Flag) -> None:
     if not isinstance(info, Mapping):
         message = f"expected a dict from {call}, found {show(info)}"
@@ -64,27 +50,23 @@ def check_info(info: Any, call: str, flag: Flag) -> None:
 
 
 def read_mask(
-    mask: Any, path: str, sizes: Sequence[int], outer: tuple[int, ...], ended: Any, flag: Flag
-) -> list[np.ndarray] | None:
-    """What is allowed: an array for each part of the action, or one for all combinations."""
+    mask: Mask, path: str, value: Any, outer: tuple[int, ...], ended: Any, flag: Flag
+) -> Allowed | None:
+    """What is allowed, or None if the mask cannot be read."""
+    mask.on_doubt = lambda error: flag(from_error("mask-invalid", error, "note"))
     try:
-        array = mask_array(mask, path)
-        if array.shape[: len(outer)] != outer:
-            cure = "Give one mask for each lane."
-            raise SpaceError("shape", path, f"{outer[0]} masks", f"shape {array.shape}", cure)
-        joint = is_joint(array.shape[len(outer) :], sizes, path)
+        parts = mask.allowed(value, path, outer)
     except SpaceError as error:
-        if mask is not None or not np.all(ended):
+        if value is not None or not np.all(ended):
             flag(from_error("mask-invalid", error))
         return None
-    allowed = array.reshape(*outer, -1) != 0
-    odd = allowed & (array.reshape(allowed.shape) != 1)
+    array = mask.flatten(value, path).reshape(*outer, -1)
+    odd = (array != 0) & (array != 1)
     if np.count_nonzero(odd):
         index = first_index(odd)
-        message = f"expected 0 or 1, found {array.reshape(odd.shape)[index]!s}{at_index(index)}"
+        message = f"expected 0 or 1, found {array[index]!s}{at_index(index)}"
         hint = "Give 1 for each action that is allowed and 0 for the others."
         flag(Fault("mask-invalid", "error", path, message, hint, "values"))
-    parts = [allowed] if joint else split_parts(allowed, sizes)
     if not all((part.any(axis=-1) | ended).all() for part in parts):
         message = "expected an allowed action while the episode runs, found none"
         hint = "Always allow one action, such as 'pass', or end the episode."

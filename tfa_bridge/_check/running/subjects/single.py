@@ -2,63 +2,49 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
+from ...._episodes.lane import Episode
 from ...._episodes.options import EnvOptions
-from ...._gym_api.calls import TRUNCATED_KEY, Resets, looks_like_pair, wrong_step_result
-from ...._gym_api.encoded import Codecs
+from ...._episodes.outcomes import TERMINATED, TRUNCATED, is_pair
 from ...._sources.global_random import seed_globals
-from ...._sources.layers import find_attribute, inherits, inner_time_limits
+from ...._sources.layers import find_attribute
+from ...._sources.single import SingleSource
 from ...._spaces.describe import SpaceOptions
-from ...._spaces.errors import BridgeWarning, show
-from ..faults import Flag, from_error
-from ..reproducers import ReplayTemplate
-from .base import SEED_GLOBALS, Outcome, Subject, api_fault
-from .signals import check_info, check_reward, read_flag
+from ...._spaces.errors import show
+from ..faults import Flag
+from .base import Outcome, SourceSubject, api_fault
+from .signals import check_info, check_reward
 
 _FIVE = "Return (observation, reward, terminated, truncated, info)."
 _PAIR = "Return (observation, info)."
 
 
-class GymSubject(Subject):
-    def __init__(self, env: Any, options: SpaceOptions, limit: int) -> None:
-        self.env = env
-        self._options = EnvOptions(options)
-        codecs = Codecs(env, self._options)
-        self.observations, self.actions = codecs.observations, codecs.actions
-        self.reward_structure = codecs.rewards.structure
-        self.limits = [limit] * bool(limit) + inner_time_limits(env)
-        self._resets = Resets(env, self.observations, want_info=True)
-        self.is_seedable = self._resets.is_seedable
-        self._is_gymnasium = inherits(env, "gymnasium", "Env")
-        self._mask_method = find_attribute(env, "action_masks", None)  # sb3-contrib's convention
-        self._limit = limit
-        self._steps = 0
+class GymSubject(SourceSubject):
+    _source: SingleSource
+
+    def __init__(self, source: SingleSource, spaces: SpaceOptions, options: EnvOptions) -> None:
+        super().__init__(source, spaces, options)
+        source.wants_info = True
+        self._episode = Episode(source, options, sink=self)
+        self._is_gymnasium = source.is_gymnasium
+        self._mask_method = find_attribute(self.env, "action_masks", None)  # sb3-contrib's
         self._step_length: int | None = None
 
     def call_reset(self, seed: int) -> Any:
-        if self.is_seedable:
-            self._resets.seed(seed, between_episodes=False)
-        else:
+        if not self.is_seedable:
             seed_globals(seed)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", BridgeWarning)
-                self._resets.seed(seed, between_episodes=False)
-        self._steps = 0
-        return self._resets.call()
+        self._episode.resume({"next_seed": seed})
+        return self._episode.call_reset()
 
     def call_step(self, action: Any) -> Any:
-        self._steps += 1
-        return self.env.step(action)
+        return self._source.step(action)
 
     def read_reset(self, result: Any, flag: Flag) -> Outcome | None:
-        if self._is_gymnasium and "seed" not in self._resets.keywords(0):
+        if self._is_gymnasium and not self._source.passes_seed:
             hint = "Declare reset(self, *, seed=None, options=None); call super().reset(seed=seed)."
             flag(api_fault("reset", "it takes no seed, which Gymnasium requires", hint, "warning"))
-        if looks_like_pair(result, self.observations):
+        if is_pair(result, self.observations):
             check_info(result[1], "reset", flag)
             return Outcome(result[0], info=result[1])
         is_tuple = isinstance(result, tuple) and result and not self.observations.fits(result)
@@ -77,8 +63,9 @@ class GymSubject(Subject):
         return Outcome(result)
 
     def read_step(self, result: Any, flag: Flag) -> Outcome | None:
-        if not isinstance(result, (tuple, list)) or len(result) not in (4, 5):
-            flag(from_error("api-invalid", wrong_step_result(result)))
+        judged = self._episode.judge(result)
+        self.report(flag)
+        if judged is None:
             return None
         self._step_length = self._step_length or len(result)
         if len(result) != self._step_length:
@@ -87,33 +74,13 @@ class GymSubject(Subject):
         elif len(result) == 4 and self._is_gymnasium:
             message = "expected five values from a Gymnasium env, found old Gym's four"
             flag(api_fault("step", message, _FIVE, "warning"))
-        observation, reward, *flags, info = result
+        (outcome, reward, observation), info = judged, self._episode.info
         check_reward(self.reward_structure, reward, (), flag)
         check_info(info, "step", flag)
-        if len(flags) == 2:
-            terminated = read_flag("terminated", flags[0], flag)
-            truncated = read_flag("truncated", flags[1], flag)
-        else:
-            done = read_flag("done", flags[0], flag)
-            truncated = done and isinstance(info, Mapping) and bool(info.get(TRUNCATED_KEY))
-            terminated = done and not truncated
-        return Outcome(
-            observation, reward, terminated, truncated or self._steps == self._limit, info
-        )
+        return Outcome(observation, reward, outcome == TERMINATED, outcome == TRUNCATED, info)
 
     def find_mask(self, outcome: Outcome) -> tuple[str, Any] | None:
         found = super().find_mask(outcome)
         if found is None and callable(self._mask_method):
             return "action_masks()", self._mask_method()
         return found
-
-    def describe_again(self) -> tuple[Any, Any]:
-        codecs = Codecs(self.env, EnvOptions(replace(self._options.spaces, guessed_paths=[])))
-        return codecs.observations.structure, codecs.actions.structure
-
-    def template(self, template: ReplayTemplate) -> ReplayTemplate:
-        lines = [] if self.is_seedable else list(SEED_GLOBALS)
-        if self._resets.uses_seed_method():
-            lines.append("env.seed({seed})")
-        seed = "seed={seed}" if "seed" in self._resets.keywords(0) else ""
-        return replace(template, reset=(*lines, f"result = env.reset({seed})"))

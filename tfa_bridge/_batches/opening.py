@@ -5,9 +5,9 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any
 
-from ..._spaces.errors import show
+from .._spaces.errors import show
 from .base import Lanes
-from .lane import LanePlan
+from .plan import LanePlan
 from .serial import SerialLanes
 
 

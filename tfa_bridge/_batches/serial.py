@@ -8,45 +8,54 @@ from typing import Any
 
 import numpy as np
 
-from ..._episodes.options import warn_of_inner_limit
-from ..._sources.infos import merge_infos
-from ..._sources.layers import innermost
-from ..._spaces import nest
-from ..._spaces.errors import SpaceError
-from .base import Batch, Lanes, stack_frames
-from .lane import Lane, LanePlan, require_distinct, require_same_spaces
+from .._episodes.codecs import replace_ignored
+from .._episodes.lane import Lane
+from .._episodes.options import warn_of_inner_limit
+from .._sources.infos import merge_infos
+from .._sources.layers import innermost
+from .._sources.rendering import stack_frames
+from .._spaces import nest
+from .._spaces.errors import SpaceError
+from .base import Batch, Lanes
+from .plan import LanePlan, require_distinct, require_same_spaces
 
 
 class SerialLanes(Lanes):
     def __init__(self, plan: LanePlan, size: int) -> None:
         self.size = size
+        self.reset_options = plan.options.reset_options
         self._lanes: list[Lane] = []
         by_base: dict[int, Lane] = {}
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             for index in range(size):
-                lane = Lane(plan.make_env(), plan.options)
-                if twin := by_base.get(id(innermost(lane.env))):
-                    require_distinct(twin.env, lane.env)
-                by_base[id(innermost(lane.env))] = lane
+                lane = plan.make_lane()
+                if twin := by_base.get(id(innermost(lane.gym))):
+                    require_distinct(twin.gym, lane.gym)
+                by_base[id(innermost(lane.gym))] = lane
                 self._lanes.append(lane)
                 require_same_spaces(self._lanes[0].codecs, lane.codecs, index)
                 lane.use(self._lanes[0].codecs)  # so that each warning comes once
             on_failure.pop_all()
         self.codecs = self._lanes[0].codecs
-        self.gym = [lane.env for lane in self._lanes]
-        warn_of_inner_limit(self.gym[0], plan.options.max_episode_steps)
+        self.gym = [lane.gym for lane in self._lanes]
+        warn_of_inner_limit(self._lanes[0].source, plan.options.max_episode_steps)
 
     def reset(self) -> Any:
-        observations = self._each(lambda lane, _: lane.start(), self._lanes)
+        observations = self._each(lambda lane, _: lane.reset(), self._lanes)
         return nest.stack(self.codecs.observation_structure, observations)
 
-    def step(self, actions: Any) -> Batch:
-        actions = self.codecs.actions.decode_each(actions, self.size)
+    def decode(self, actions: Any) -> list[Any]:
+        codec, ended = self.codecs.actions, [lane.done for lane in self._lanes]
+        if True in ended:
+            actions = replace_ignored(codec.structure, actions, np.array(ended))
+        return codec.decode_each(actions, self.size)
+
+    def step(self, decoded: list[Any]) -> Batch:
         # One flat list: a tuple kept for each lane would wake the garbage collector.
         flat: list[Any] = []
         try:
-            for lane, action in zip(self._lanes, actions, strict=True):
+            for lane, action in zip(self._lanes, decoded, strict=True):
                 flat += lane.advance(action)
         except Exception as error:
             _blame(error, len(flat) // 3)
@@ -60,9 +69,10 @@ class SerialLanes(Lanes):
 
     def set_reset_options(self, options: Any) -> None:
         for lane in self._lanes:
-            lane.resets.set_options(options)
+            lane.set_reset_options(options)
+        self.reset_options = options
 
-    def info(self) -> Any:
+    def get_info(self) -> Any:
         return merge_infos([lane.info for lane in self._lanes])
 
     def render(self, mode: str) -> Any:

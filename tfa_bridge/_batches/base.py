@@ -2,44 +2,40 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from ..._spaces import nest
-from ..._spaces.errors import show
-from ..calls import whole_seed
-from ..encoded import Codecs
+from .._episodes.codecs import Codecs
+from .._sources.registry import whole_seed
+from .._spaces import nest
+from .._spaces.errors import show
 
 Batch = tuple[np.ndarray, Any, Any]  # outcomes, rewards, observations
 
 
-class Lanes(ABC):
+class Lanes(Protocol):
     size: int
     codecs: Codecs
     gym: Any  # what the user's attributes are looked up on
+    reset_options: object
 
-    @abstractmethod
     def reset(self) -> Any:
         """Starts a new episode in every lane, and gives the observations."""
 
-    @abstractmethod
-    def step(self, actions: Any) -> Batch: ...
+    def decode(self, actions: Any) -> Any:
+        """What `step` takes. It moves no env, so an action that it refuses changes nothing."""
 
-    @abstractmethod
+    def step(self, decoded: Any) -> Batch: ...
+
     def seed(self, seeds: list[int] | None) -> None: ...
 
-    @abstractmethod
-    def set_reset_options(self, options: Any) -> None: ...
+    def set_reset_options(self, options: object) -> None: ...
 
-    @abstractmethod
-    def info(self) -> Any: ...
+    def get_info(self) -> Any: ...
 
-    @abstractmethod
     def render(self, mode: str) -> Any: ...
 
-    @abstractmethod
     def close(self) -> None: ...
 
 
@@ -52,9 +48,3 @@ def lane_seeds(seed: Any, size: int) -> list[int] | None:
     if len(seed) != size:
         raise ValueError(f"seed: expected one number, or {size} of them, found {show(seed)}.")
     return [whole_seed(one) for one in seed]
-
-
-def stack_frames(frames: Any) -> Any:
-    if frames is None or all(frame is None for frame in frames):
-        return None
-    return np.stack(frames) if all(isinstance(f, np.ndarray) for f in frames) else list(frames)

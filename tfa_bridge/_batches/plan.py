@@ -1,4 +1,4 @@
-"""One lane of `load_batch`. The same code runs in the caller's process and in a worker."""
+"""How `load_batch` makes a lane, in the caller's process and in a worker alike."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..._episodes.options import EnvOptions
-from ..._sources.layers import layers
-from ..._spaces import nest
-from ..._spaces.describe import signature
-from ..calls import FIRST, MID, TRUNCATED
-from ..encoded import Codecs, EncodedEnv
+from .._episodes.codecs import Codecs
+from .._episodes.lane import Lane
+from .._episodes.options import EnvOptions
+from .._sources.layers import layers
+from .._sources.opening import open_single_source
+from .._spaces import nest
+from .._spaces.describe import signature
 
 
 @dataclass(frozen=True)
@@ -20,36 +21,11 @@ class LanePlan:
     wrappers: Sequence[Callable[[Any], Any]]
     options: EnvOptions
 
-    def make_env(self) -> Any:
-        env = self.factory()
+    def make_lane(self) -> Lane:
+        env = wrapped = self.factory()
         for wrapper in self.wrappers:
             env = wrapper(env)
-        return env
-
-
-class Lane(EncodedEnv):
-    def __init__(self, env: Any, options: EnvOptions) -> None:
-        super().__init__(env, options)
-        self._limit = options.max_episode_steps
-        self._steps = 0
-
-    def start(self) -> Any:
-        self._steps = 0
-        return self.reset()
-
-    def advance(self, action: Any) -> tuple[int, Any, Any]:
-        if self.done:
-            rewards = self.codecs.rewards
-            return FIRST, 0.0 if rewards.is_scalar else rewards.zero(), self.start()
-        result = self.step(action)
-        self._steps += 1
-        if self._steps == self._limit and result[0] == MID:
-            self.done = True
-            return TRUNCATED, result[1], result[2]
-        return result
-
-    def seed(self, seed: int | None) -> None:
-        self.resets.seed(seed, between_episodes=False)
+        return Lane(open_single_source(env), self.options, wrapped)
 
 
 def require_distinct(first: Any, second: Any) -> None:

@@ -20,13 +20,15 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium
 
-from ..._episodes.options import warn_of_inner_limit
-from ..._sources.child_processes import dump_stacks_to
-from ..._sources.copying import allow_legacy_pickling
-from ..._spaces import nest
-from ..._spaces.custom import CONVERSIONS
-from ..._spaces.errors import BridgeWarning, SpaceError
-from .lane import Lane, LanePlan, require_distinct
+from .._episodes.lane import Lane
+from .._episodes.options import warn_of_inner_limit
+from .._sources.child_processes import dump_stacks_to
+from .._sources.copying import allow_legacy_pickling
+from .._sources.opening import open_single_source
+from .._spaces import nest
+from .._spaces.custom import CONVERSIONS
+from .._spaces.errors import BridgeWarning, SpaceError
+from .plan import LanePlan, require_distinct
 
 
 class Failure(NamedTuple):
@@ -78,25 +80,27 @@ class Worker(gymnasium.Env[bytes, bytes]):
 
     def _on_build(self, order: tuple[LanePlan, list[tuple[str, bytes]], bool]) -> Any:
         plan, conversions, test_factory = order
-        env = plan.make_env()
+        env = wrapped = plan.factory()
+        for wrapper in plan.wrappers:
+            env = wrapper(env)
         # Only spaces from modules that the env has loaded: another might import TensorFlow.
         CONVERSIONS.update(
             pickle.loads(entry) for home, entry in conversions if home in sys.modules
         )
-        self._lane = Lane(env, plan.options)
+        self._lane = Lane(open_single_source(env), plan.options, wrapped)
         if test_factory:
             spare = plan.factory()
             try:
-                require_distinct(spare, self._lane.env)
+                require_distinct(spare, self._lane.gym)
             except ValueError as error:
                 return error
             getattr(spare, "close", lambda: None)()
-        warn_of_inner_limit(self._lane.env, plan.options.max_episode_steps)
+        warn_of_inner_limit(self._lane.source, plan.options.max_episode_steps)
         allow_legacy_pickling()
         return self._lane.codecs
 
     def _on_start(self, _: None) -> Any:
-        return self._lane.start()
+        return self._lane.reset()
 
     def _on_advance(self, action: Any) -> Any:
         outcome, reward, observation = self._lane.advance(action)
@@ -109,7 +113,7 @@ class Worker(gymnasium.Env[bytes, bytes]):
         self._lane.seed(seed)
 
     def _on_options(self, options: Any) -> None:
-        self._lane.resets.set_options(options)
+        self._lane.set_reset_options(options)
 
     def _on_info(self, _: None) -> Any:
         return self._lane.info

@@ -21,16 +21,19 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 from gymnasium.vector.async_vector_env import AsyncState
 
-from ..._sources.child_processes import STACK_SIGNAL, describe_exit
-from ..._sources.copying import allow_legacy_pickling
-from ..._sources.infos import merge_infos
-from ..._sources.registry import Recipe
-from ..._spaces import nest
-from ..._spaces.custom import CONVERSIONS
-from ..._spaces.errors import warn
-from ..._spaces.leaf import Leaf
-from .base import Batch, Lanes, stack_frames
-from .lane import LanePlan, require_same_spaces
+from .._episodes.codecs import replace_ignored
+from .._episodes.outcomes import TRUNCATED
+from .._sources.child_processes import STACK_SIGNAL, describe_exit
+from .._sources.copying import allow_legacy_pickling
+from .._sources.infos import merge_infos
+from .._sources.registry import Recipe
+from .._sources.rendering import stack_frames
+from .._spaces import nest
+from .._spaces.custom import CONVERSIONS
+from .._spaces.errors import warn
+from .._spaces.leaf import Leaf
+from .base import Batch, Lanes
+from .plan import LanePlan, require_same_spaces
 from .worker import Failure, Worker
 
 _BUILD_SECONDS = 120.0
@@ -44,6 +47,14 @@ class ParallelLanes(Lanes):
         self.size = size
         self._timeout = timeout
         self._warned_of: set[str] = set()
+        self._plan = plan
+        self._seeds: list[int] | None = None
+        self._ended = np.zeros(size, bool)
+        self._is_closed = False
+        self.reset_options = plan.options.reset_options
+        self._open_workers()
+
+    def _open_workers(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="tfa_bridge_"))
         # Made in two steps, so that a start that fails half way can still be cleaned up.
         self._pool: Any = AsyncVectorEnv.__new__(AsyncVectorEnv)
@@ -51,7 +62,7 @@ class ParallelLanes(Lanes):
             self, _end_workers, (self._pool, self._folder), exitpriority=10
         )
         try:
-            self._start(plan)
+            self._start(self._plan)
         except BaseException:
             self._end()
             raise
@@ -85,28 +96,43 @@ class ParallelLanes(Lanes):
             require_same_spaces(self.codecs, codecs, lane)
 
     def reset(self) -> Any:
-        return nest.stack(self.codecs.observation_structure, self._ask_all("start"))
+        if not (self._is_closed or self._end.still_active()):
+            self._open_workers()
+            self.set_reset_options(self.reset_options)
+            self.seed(self._seeds)
+        observations = self._ask_all("start")
+        self._ended[:], self._seeds = False, None
+        return nest.stack(self.codecs.observation_structure, observations)
 
-    def step(self, actions: Any) -> Batch:
-        actions = self.codecs.actions.decode_each(actions, self.size)
-        outcomes, rewards, rows = zip(*self._ask("advance", actions, self._timeout), strict=True)
+    def decode(self, actions: Any) -> list[Any]:
+        if self._ended.any():
+            actions = replace_ignored(self.codecs.actions.structure, actions, self._ended)
+        return list(self.codecs.actions.decode_each(actions, self.size))
+
+    def step(self, decoded: list[Any]) -> Batch:
+        outcomes, rewards, rows = zip(*self._ask("advance", decoded, self._timeout), strict=True)
+        self._ended = np.array(outcomes) >= TRUNCATED
         arrays = map(_join_rows, self._leaves, zip(*rows, strict=True))
         observations = nest.pack(self.codecs.observation_structure, arrays)
         return np.array(outcomes), self.codecs.rewards.stack(rewards), observations
 
     def seed(self, seeds: list[int] | None) -> None:
-        self._ask("seed", [None] * self.size if seeds is None else seeds, self._timeout)
+        self._seeds = seeds
+        if self._is_closed or self._end.still_active():
+            self._ask("seed", [None] * self.size if seeds is None else seeds, self._timeout)
 
     def set_reset_options(self, options: Any) -> None:
         self._ask_all("options", options)
+        self.reset_options = options
 
-    def info(self) -> Any:
+    def get_info(self) -> Any:
         return merge_infos(self._ask_all("info"))
 
     def render(self, mode: str) -> Any:
         return stack_frames(self._ask_all("render", mode))
 
     def close(self) -> None:
+        self._is_closed = True
         if self._end.still_active():
             try:
                 with suppress(TimeoutError):

@@ -1,0 +1,268 @@
+"""A vector env's episode ends, turned into TF-Agents' order of time steps.
+
+TF-Agents wants LAST with the true final observation, and then one call that ignores the action
+and gives FIRST. Only NEXT_STEP holds a lane still for that call. Elsewhere the lane takes a hidden
+step with the others and is then reset again; or, if it cannot be reset alone, the observation
+after the hidden step is its FIRST.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._episodes.codecs import Codecs, replace_ignored
+from .._episodes.options import EnvOptions, warn_of_inner_limit
+from .._episodes.outcomes import (
+    FIRST,
+    NO_LIMIT,
+    RAISING,
+    TRUNCATED,
+    outcome_of,
+    read_reset,
+    read_step,
+)
+from .._sources.infos import final_observation, lane_info, merge_infos
+from .._sources.protocol import Autoreset, VectorSource
+from .._spaces import nest
+from .._spaces.errors import warn
+from .._spaces.masks import MASK_KEY
+from .base import Batch, Lanes
+from .finals import LOST_FINAL, FinalObservations
+from .hidden_steps import PENDING_CURE, clear_pending_resets, decode_for, make_legal, shown_mask
+
+_USE_LOAD_BATCH = "Use tfa_bridge.load_batch, which does it in each lane."
+
+
+class VectorLanes(Lanes):
+    def __init__(self, source: VectorSource, options: EnvOptions) -> None:
+        self.gym, self.size = source.env, source.outer[0]
+        self.codecs = Codecs(source, options.spaces)
+        self._source = source
+        self._options = options
+        self._mode = source.abilities.autoreset
+        self._limit = options.max_episode_steps or NO_LIMIT
+        self._seeds: list[int] | None = None
+        self._infos: Any = None
+        self._reset_infos: dict[int, Any] = {}  # of the lanes that were reset after the step
+        self._ended: np.ndarray | None = None  # the lanes that gave LAST; None for no lane
+        self._cut = np.zeros(self.size, bool)  # ended by our limit, unknown to the source
+        self._masks: dict[int, Any] = {}  # for the hidden steps that come next
+        self._resets_lanes = self._plan_resets()
+        if source.abilities.is_mode_guessed:
+            warn(
+                f"{source.name}: it does not say how it resets its lanes, so NEXT_STEP is assumed. "
+                "Set metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode."
+            )
+        self._finals = None
+        if self._mode is Autoreset.SAME_STEP:
+            self._finals = FinalObservations(source, self.codecs, not self._resets_lanes)
+        self.set_reset_options(options.reset_options)
+        warn_of_inner_limit(source, options.max_episode_steps)
+        self.codecs.observe_info(options, lambda: lane_info(self._reset_all(None)[1], 0, self.size))
+
+    def _plan_resets(self) -> bool:
+        """Whether lanes get resets of their own. It refuses what cannot be made right."""
+        name, has_limit = self._source.name, self._limit != NO_LIMIT
+        if self._options.terminal_on_life_loss:
+            raise ValueError(
+                f"terminal_on_life_loss: {name} resets its lanes itself. {_USE_LOAD_BATCH}"
+            )
+        if self._mode is Autoreset.NEXT_STEP and not has_limit:
+            return False
+        if (obstacle := self._source.lane_reset_obstacle()) is None:
+            return True
+        if has_limit:
+            raise ValueError(
+                f"max_episode_steps: {name} {obstacle}, so a time limit could not start a new "
+                f"episode there. Put the limit inside the env. Or: {_USE_LOAD_BATCH}"
+            )
+        if self._mode is Autoreset.DISABLED:
+            raise ValueError(
+                f"{name} {obstacle}, and in DISABLED mode nothing else would start its episodes. "
+                "Make it with autoreset_mode=NEXT_STEP, or wrap each lane instead."
+            )
+        warn(
+            f"{name}: it resets a lane within the step that ends it, and {obstacle}, so the first "
+            "step of every later episode is lost: FIRST is the observation after it. If its info "
+            f"has no terminal_observation or final_obs, {LOST_FINAL}. "
+            "tfa_bridge.load_batch loses nothing."
+        )
+        return False
+
+    def reset(self) -> Any:
+        raw, self._infos = self._reset_all(self._seeds)
+        self._reset_infos, self._masks, self._ended, self._cut[:] = {}, {}, None, False
+        self._steps = np.zeros(self.size, np.int64)
+        observations = self.codecs.observations.encode_batch(raw, self.size)
+        observations = self._finish(observations, np.full(self.size, FIRST))
+        self._seeds = None
+        return observations
+
+    def _reset_all(self, seeds: list[int] | None) -> tuple[Any, Any]:
+        clear_pending_resets(self._source, self._options.spaces, self.reset_options)
+        result = self._source.reset(seeds, self.reset_options)
+        raw, infos = read_reset(result, self.codecs.observations, (self.size,))
+        return raw, self._source.reset_infos() if infos is None else infos
+
+    def decode(self, actions: Any) -> Any:
+        given = actions
+        if self._ended is not None:
+            actions = replace_ignored(self.codecs.actions.structure, actions, self._ended)
+        return decode_for(self._source, self.codecs, actions), given
+
+    def step(self, decoded: Any) -> Batch:
+        (actions, given), starting, source = decoded, self._ended, self._source
+        if self._masks:
+            actions = decode_for(source, self.codecs, self._with_hidden_steps(given))
+        step = read_step(source.step(actions), RAISING, source.outer)
+        raw, rewards, terminated, truncated, self._infos = step  # type: ignore[misc]  # or it raises
+        observations = self.codecs.observations.encode_batch(raw, self.size)
+        rewards = self.codecs.rewards.encode(rewards, source.outer, starting)
+        self._steps += 1
+        outcomes = outcome_of(terminated, truncated, self._steps, self._limit)
+        self._reset_infos = {}
+        if starting is not None:
+            self._start_episodes(observations, starting, terminated | truncated)
+            outcomes[starting], self._steps[starting] = FIRST, 0
+        ended = outcomes >= TRUNCATED
+        self._ended = ended if np.count_nonzero(ended) else None
+        if self._ended is not None:
+            self._end_episodes(observations, outcomes, ended, terminated, truncated)
+        return outcomes, rewards, self._finish(observations, outcomes)
+
+    def _with_hidden_steps(self, actions: Any) -> Any:
+        assert self._ended is not None
+        masks, self._masks = self._masks, {}
+        early = self._ended & ~self._cut if self._mode is Autoreset.DISABLED else None
+        if self._source.abilities.keeps_resets_pending:
+            early = self._cut  # from a start, the hidden step is least likely to end an episode
+        if early is not None and early.any():  # DISABLED refuses to step a finished lane
+            fresh, rows, infos = self._reset_lanes(early)
+            for row, (lane, info) in zip(rows.tolist(), infos.items(), strict=True):
+                masks[lane] = shown_mask(fresh, row, info)
+        actions = replace_ignored(self.codecs.actions.structure, actions, self._ended, keep=True)
+        return make_legal(self._source, self.codecs, actions, masks)
+
+    def _start_episodes(self, observations: Any, starting: np.ndarray, ended: np.ndarray) -> None:
+        again = starting
+        if self._mode is Autoreset.NEXT_STEP:
+            if np.count_nonzero(ended_again := ended & starting):
+                self._require_reset_happened(ended_again)
+            if not self._resets_lanes:
+                return
+            again = starting if self.reset_options is not None else self._cut
+        if self._resets_lanes and again.any():
+            fresh, rows, self._reset_infos = self._reset_lanes(again)
+            for old, new in zip(nest.leaves(observations), nest.leaves(fresh), strict=True):
+                self._require_others_unmoved(old, new, again)
+                old[again] = new[rows]
+        self._cut[:] = False
+
+    def _end_episodes(
+        self, observations: Any, outcomes: Any, ended: Any, terminated: Any, truncated: Any
+    ) -> None:
+        if self._limit != NO_LIMIT:
+            self._cut = ended & ~(terminated | truncated)
+        if self._mode is not Autoreset.NEXT_STEP or self._limit != NO_LIMIT:
+            moving = self._cut if self._mode is Autoreset.NEXT_STEP else ended
+            for lane in np.flatnonzero(moving).tolist():
+                info = self._running_info(lane)
+                self._masks[lane] = shown_mask(observations, lane, info)
+        if self._finals is not None:
+            self._finals.recover(observations, outcomes, ended & ~self._cut, self._infos)
+        elif self._infos:
+            info = lane_info(self._infos, int(ended.argmax()), self.size)
+            if final_observation(info) is not None:
+                raise self._wrong_mode("its info has a final observation, as in SAME_STEP mode")
+
+    def _reset_lanes(self, lanes: np.ndarray) -> tuple[Any, np.ndarray, dict[int, Any]]:
+        """The observations, their rows that belong to `lanes`, and those lanes' infos."""
+        codec, ids = self.codecs.observations, np.flatnonzero(lanes)
+        raw, infos = read_reset(
+            self._source.reset_lanes(lanes, self.reset_options), codec, ids.shape
+        )
+        count = codec.batch_size(raw)
+        rows = ids if count == self.size else np.arange(len(ids))
+        pairs = zip(ids.tolist(), rows.tolist(), strict=True)
+        by_lane = {lane: lane_info(infos, row, count) for lane, row in pairs}
+        return codec.encode_batch(raw, count), rows, by_lane
+
+    def _require_reset_happened(self, ended_again: np.ndarray) -> None:
+        if (uncut := ended_again & ~self._cut).any():
+            raise self._wrong_mode(f"lane {uncut.argmax()} ended on the call that should reset it")
+        if self._source.abilities.keeps_resets_pending:
+            raise RuntimeError(
+                f"{self._source.name}: an episode ended on the hidden step after the time limit, "
+                f"and that lane's reset now stays pending. {PENDING_CURE}"
+            )
+
+    def _require_others_unmoved(self, old: np.ndarray, new: np.ndarray, lanes: np.ndarray) -> None:
+        is_comparable = self._source.is_bare and self._finals is None and len(new) == self.size
+        if is_comparable and old[~lanes].tobytes() != new[~lanes].tobytes():
+            raise ValueError(
+                f"{self._source.name}: expected reset(options={{'reset_mask': mask}}) to leave "
+                "the other lanes alone, but their observations changed. Reset only those lanes."
+            )
+
+    def _wrong_mode(self, evidence: str) -> ValueError:
+        return ValueError(
+            f"{self._source.name}: expected resets in {self._mode.name} mode, but {evidence}. Set "
+            "metadata['autoreset_mode'] to the mode that it really has."
+        )
+
+    def _finish(self, observations: Any, outcomes: np.ndarray) -> Any:
+        if self._finals is not None:
+            self._finals.remember(observations)
+        if self.codecs.info is None:
+            return observations
+        infos = [self._shown_info(lane, outcome) for lane, outcome in enumerate(outcomes.tolist())]
+        return self.codecs.info.attach_batch(observations, infos, outcomes.tolist())
+
+    def _shown_info(self, lane: int, outcome: int) -> Any:
+        """The info that belongs with the observation that the lane shows."""
+        if outcome >= TRUNCATED:
+            info = lane_info(self._infos, lane, self.size)
+            return info.get("final_info", info)
+        return self._reset_infos[lane] if lane in self._reset_infos else self._running_info(lane)
+
+    def _running_info(self, lane: int) -> Any:
+        """The info of the episode that the source is now playing in this lane."""
+        info = lane_info(self._infos, lane, self.size)
+        if "final_info" in info or final_observation(info) is None:
+            return info
+        # A VecEnv gives the ended episode's info, and keeps the new one's apart, if at all.
+        stand_in = {MASK_KEY: info[MASK_KEY]} if MASK_KEY in info else {}
+        return lane_info(self._source.reset_infos(), lane, self.size) or stand_in
+
+    def seed(self, seeds: list[int] | None) -> None:
+        if seeds is not None:
+            self._source.require_seeds(seeds)
+        self._seeds = seeds
+
+    def set_reset_options(self, options: object) -> None:
+        self._source.require_options(options)
+        self.reset_options = options
+        if options is not None and not self._resets_lanes:
+            if (obstacle := self._source.lane_reset_obstacle()) is None:
+                self._resets_lanes = True
+            else:
+                warn(
+                    f"reset_options: {self._source.name} {obstacle}, so only reset() passes them, "
+                    f"and the episodes that it starts by itself get none. {_USE_LOAD_BATCH}"
+                )
+
+    def get_info(self) -> Any:
+        if not self._reset_infos:
+            return self._infos
+        lanes = [lane_info(self._infos, lane, self.size) for lane in range(self.size)]
+        lanes = [self._reset_infos.get(lane, info) for lane, info in enumerate(lanes)]
+        return merge_infos(lanes) if isinstance(self._infos, Mapping) else lanes
+
+    def render(self, mode: str) -> Any:
+        return self._source.render(mode, self._options.render_kwargs)
+
+    def close(self) -> None:
+        self._source.close()

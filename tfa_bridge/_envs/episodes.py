@@ -1,0 +1,129 @@
+"""Time steps from a lane or from a batch of them, and what follows an exception.
+
+These are plain classes, since a PyEnvironment's `__getattr__` slows each of its attributes.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy import array
+
+from tf_agents.trajectories.time_step import StepType, TimeStep
+
+from .._batches.base import Lanes, lane_seeds
+from .._episodes.lane import Lane
+from .._episodes.outcomes import MID
+from .._spaces.errors import show
+
+new_tuple = tuple.__new__  # builds a TimeStep in half the time that its own constructor takes
+
+_FIRST, _MID, _LAST = StepType.FIRST, StepType.MID, StepType.LAST
+_STEP_TYPES = np.array([0, 1, 2, 2], np.int32)  # by outcome: FIRST, MID, TRUNCATED, TERMINATED
+_FLOAT32 = np.dtype(np.float32)
+
+
+def needs_reset() -> RuntimeError:
+    return RuntimeError(
+        "step: an earlier call ended in an exception, so the episode is in an unknown state. "
+        "Call reset() first."
+    )
+
+
+class Episodes(ABC):
+    def __init__(self, lanes: Lane | Lanes, discount: Any) -> None:
+        self.lanes = lanes
+        self.time_step: TimeStep | None = None
+        self.is_broken = False  # true during a call, and so after one that raised
+        try:
+            value = np.array(discount, np.float32)
+        except (TypeError, ValueError):
+            value = np.array(np.nan)
+        if value.shape or not 0 <= value <= 1:
+            raise ValueError(f"discount: expected one number from 0 to 1, found {show(discount)}.")
+        self._discounts = np.array([1, value, value, 0], np.float32)  # by outcome
+
+    def reset(self) -> TimeStep:
+        self.is_broken = True
+        self.time_step = time_step = self._first()
+        self.is_broken = False
+        return time_step
+
+    def _restart(self) -> TimeStep:
+        if self.is_broken:
+            raise needs_reset()
+        return self.reset()
+
+    @abstractmethod
+    def _first(self) -> TimeStep: ...
+
+    @abstractmethod
+    def step(self, action: Any) -> TimeStep: ...
+
+    @abstractmethod
+    def seed(self, seed: Any) -> Any: ...
+
+
+class SingleEpisodes(Episodes):
+    lanes: Lane
+
+    def __init__(self, lane: Lane, discount: Any, auto_reset: bool) -> None:
+        super().__init__(lane, discount)
+        self._auto_reset = auto_reset
+        self._actions = lane.codecs.actions
+        self._has_scalar_reward = lane.codecs.rewards.is_scalar
+        self._scalars = [np.array(value) for value in self._discounts]
+
+    def _first(self) -> TimeStep:
+        observation, (one, _, _, zero) = self.lanes.reset(), self._scalars
+        reward = zero.copy() if self._has_scalar_reward else self.lanes.codecs.rewards.zero()
+        return new_tuple(TimeStep, (_FIRST, reward, one.copy(), observation))
+
+    def step(self, action: Any) -> TimeStep:
+        lane = self.lanes
+        if self.is_broken or (lane.done and (self._auto_reset or self.time_step is None)):
+            return self._restart()
+        action = self._actions.decode(action)
+        self.is_broken = True
+        outcome, reward, observation = lane.step(action)
+        if self._has_scalar_reward:
+            reward = array(reward, _FLOAT32)
+        step_type, discount = _MID if outcome == MID else _LAST, self._scalars[outcome].copy()
+        self.time_step = step = new_tuple(TimeStep, (step_type, reward, discount, observation))
+        self.is_broken = False
+        return step
+
+    def seed(self, seed: Any) -> Any:
+        return self.lanes.seed(seed, may_be_early=True)
+
+
+class BatchEpisodes(Episodes):
+    lanes: Lanes
+    _seeds: list[int] | None = None
+
+    def _first(self) -> TimeStep:
+        size, seeds = self.lanes.size, self._seeds
+        if seeds is not None:  # anew, since a reset that failed has used some of them
+            self.lanes.seed(seeds)
+        observations, self._seeds = self.lanes.reset(), None
+        rewards = self.lanes.codecs.rewards.zero((size,))
+        return TimeStep(np.zeros(size, np.int32), rewards, np.ones(size, np.float32), observations)
+
+    def step(self, action: Any) -> TimeStep:
+        if self.is_broken or self.time_step is None:
+            return self._restart()
+        decoded = self.lanes.decode(action)
+        self.is_broken, self._seeds = True, None
+        outcomes, rewards, observations = self.lanes.step(decoded)
+        step_types, discounts = _STEP_TYPES.take(outcomes), self._discounts.take(outcomes)
+        self.time_step = step = new_tuple(TimeStep, (step_types, rewards, discounts, observations))
+        self.is_broken = False
+        return step
+
+    def seed(self, seed: Any) -> list[int] | None:
+        seeds = lane_seeds(seed, self.lanes.size)
+        self.lanes.seed(seeds)
+        self._seeds = seeds
+        return seeds

@@ -1,1 +1,0 @@
-"""One calling convention over every Gym generation, single and vector. No TensorFlow."""

@@ -1,1 +1,0 @@
-"""Many lanes behind one interface, each going FIRST, MID..., LAST, FIRST."""
