@@ -1,0 +1,148 @@
+"""State is exact, or refused."""
+
+import pickle
+import threading
+import weakref
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from tfa_bridge import adapt, load, wrap_env
+
+from tf_agents.environments import wrappers
+
+from support.envs import Duck, Scripted
+from support.values import assert_same
+
+
+class Grid(gymnasium.Env):
+    """Each step adds to `grid` through `self.bump`, which `link` sets up."""
+
+    observation_space, action_space = spaces.Box(0, 99, (2, 3)), spaces.Discrete(2)
+
+    def __init__(self, link):
+        self.grid = np.zeros((2, 3), np.float32)
+        self.bump = link(self)
+
+    def reset(self, *, seed=None, options=None):
+        return self.grid, {}
+
+    def step(self, action):
+        self.bump()
+        return self.grid, 0.0, False, False, {}
+
+    def add(self, amount=1):
+        self.grid += amount
+
+
+def closure_over_an_attribute(env):
+    grid = env.grid
+    return lambda: grid.__iadd__(1)
+
+
+LINKS = {
+    "method": lambda env: env.add,
+    "partial": lambda env: partial(Grid.add, env, 2),
+    "closure": lambda env: lambda: env.add(),
+    "closure over an attribute": closure_over_an_attribute,
+    "default": lambda env: lambda grid=env.grid: grid.__iadd__(1),
+    "weak": lambda env: partial(Grid.add, weakref.proxy(env)),
+    "view": lambda env: partial(np.ndarray.__iadd__, env.grid[:, ::-2], 1),
+    "transposed view": lambda env: partial(np.ndarray.__iadd__, env.grid.T[1], 1),
+}
+
+
+def assert_restores(make, action=0, *, pickles=False):
+    env, other = make(), make()
+    env.seed(0), env.reset(), env.step(action)
+    state, current = env.get_state(), env.current_time_step()
+    future = [env.step(action) for _ in range(7)]
+    for target in (env, env, other):
+        target.set_state(pickle.loads(pickle.dumps(state)) if pickles else state)
+        assert_same(target.current_time_step(), current)
+        assert_same([target.step(action) for _ in range(7)], future)
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_references_into_the_env_stay_good(link):
+    assert_restores(lambda: wrap_env(Grid(LINKS[link])), pickles=link in ("method", "view"))
+
+
+class Own(Scripted):
+    def __init__(self):
+        super().__init__(length=4, observation=lambda env: np.float32([env.t, 0]))
+        self.lock = threading.Lock()
+
+    def get_state(self):
+        return self.t
+
+    def set_state(self, state):
+        self.t = state
+
+
+@pytest.mark.parametrize("raw", [Own, lambda: gymnasium.make("CartPole-v1")])
+def test_gym_wrappers_are_part_of_the_state(raw):
+    stack = [
+        gymnasium.wrappers.NormalizeObservation,
+        partial(gymnasium.wrappers.FrameStackObservation, stack_size=3),
+        gymnasium.wrappers.FlattenObservation,
+    ]
+    assert_restores(lambda: wrap_env(raw(), max_episode_steps=6, gym_env_wrappers=stack))
+
+
+@pytest.mark.parametrize("agent", [None, "dqn"])
+def test_env_wrappers_are_part_of_the_state(agent):
+    def make():
+        stack = [partial(wrappers.HistoryWrapper, history_length=3), wrappers.RunStats]
+        env = load("CartPole-v1", max_episode_steps=4, env_wrappers=stack)
+        return adapt(env, agent) if agent else env
+
+    assert_restores(make, np.int64(1), pickles=True)
+
+
+def test_a_custom_time_limit_is_part_of_the_state():
+    limit = {"max_episode_steps": 4, "time_limit_wrapper": lambda e, n: wrappers.TimeLimit(e, n)}
+    assert_restores(lambda: wrap_env(Scripted(length=99), **limit))
+
+
+@pytest.mark.parametrize("raw", [Scripted, Duck])
+def test_a_pending_seed_is_part_of_the_state(raw):
+    env = wrap_env(raw())
+    env.reset(), env.seed(3)
+    state, first = env.get_state(), env.reset()
+    env.seed(4)
+    env.set_state(state)
+    assert_same(env.reset(), first)
+
+
+class Slotted(Scripted):
+    __slots__ = ("t",)
+
+
+def holding(value):
+    raw = Scripted()
+    raw.part = value
+    return raw
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (lambda: holding(threading.Lock()), "Scripted"),
+        (lambda: gymnasium.Wrapper(holding(x for x in ())), "Scripted"),
+        (lambda: holding([gymnasium.utils.EzPickle()]), "Scripted"),
+        (Slotted, "Slotted"),
+    ],
+)
+def test_what_cannot_be_copied_is_refused_by_name(make, name):
+    with pytest.raises(NotImplementedError, match=f"cannot copy {name} .*get_state"):
+        wrap_env(make()).get_state()
+
+
+def test_a_state_from_another_stack_is_refused():
+    state = wrap_env(gymnasium.Wrapper(Scripted())).get_state()
+    with pytest.raises(ValueError, match="other wrappers"):
+        wrap_env(Scripted()).set_state(state)
