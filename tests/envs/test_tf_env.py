@@ -10,7 +10,7 @@ from tfa_bridge import load, load_batch, to_tf_env, wrap_env
 
 import tensorflow as tf
 from tf_agents.drivers import dynamic_episode_driver, dynamic_step_driver
-from tf_agents.environments import TFPyEnvironment
+from tf_agents.environments import TFPyEnvironment, wrappers
 from tf_agents.metrics import tf_metrics
 from tf_agents.policies import fixed_policy
 from tf_agents.replay_buffers import tf_uniform_replay_buffer
@@ -143,3 +143,28 @@ def test_actions_are_matched_by_key_and_their_batch_size_is_checked():
 def test_a_wrong_dtype_from_a_native_env_is_named_eagerly_too():
     with pytest.raises(ValueError, match="observation: expected int32, found int64"):
         to_tf_env(Countdown("dtype")).reset()
+
+
+@eager_and_graph
+def test_stocks_fixed_length_and_a_factory_are_accepted(compile_):
+    env = to_tf_env(lambda: wrappers.FixedLength(wrap_env(Scripted(length=1)), 3))
+    env.reset()
+    steps = [compile_(env.step)([0]) for _ in range(3)]
+    assert [(float(s.reward[0]), s.discount.dtype) for s in steps] == [
+        (reward, tf.float32) for reward in (1, 0, 0)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "parts", "message"),
+    [
+        ("observation_space", [1, "a"], "observation: expected keys that can be sorted"),
+        ("action_space", [1, "a"], "action: expected keys that can be sorted"),
+        ("observation_space", [], "observation: .*an empty space"),
+    ],
+)
+def test_dicts_that_tensorflow_cannot_take_are_refused(name, parts, message):
+    raw = Scripted()
+    setattr(raw, name, spaces.Dict([(key, spaces.Discrete(2)) for key in parts]))
+    with pytest.raises(ValueError, match=message):
+        to_tf_env(raw)

@@ -4,7 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 
-from tfa_bridge import load, load_batch, to_gymnasium, validate_py_environment, wrap_env
+from tfa_bridge import adapt, load, load_batch, to_gymnasium, validate_py_environment, wrap_env
 
 from tf_agents.environments import RandomPyEnvironment
 from tf_agents.specs import ArraySpec, BoundedArraySpec
@@ -81,3 +81,12 @@ def test_any_nest_passes_gymnasiums_checker_and_comes_back(observation, action):
 def test_a_batch_is_refused():
     with pytest.raises(TypeError, match="unbatched PyEnvironment, found a batched one"):
         to_gymnasium(load_batch(Scripted, 2))
+
+
+def test_reset_options_are_for_that_reset_alone():
+    raw = Scripted()
+    env = to_gymnasium(adapt(wrap_env(raw, reset_options={"level": 1}), "dqn"))
+    env.reset(options={"level": 3}), env.reset()
+    assert [options["level"] for _, options in raw.resets] == [3, 1]
+    with pytest.warns(UserWarning, match="Countdown takes no reset options"):
+        to_gymnasium(Countdown()).reset(options={"level": 3})

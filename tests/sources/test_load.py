@@ -169,3 +169,27 @@ def test_real_gym_026():
         print([int(batch.step(np.zeros((2, 1))).step_type[0]) for _ in range(6)])
     """
     assert run_code(code, paths=[os.environ["GYM_026"]]) == "[0, 1, 1, 2, 0, 1]"
+
+
+def test_bindings_of_wrap_env_apply_under_load_unless_it_is_given_others():
+    gin.parse_config("""
+        tfa_bridge.wrap_env.info_keys = ['action_mask']
+        tfa_bridge.wrap_env.discount = 0.5
+        tfa_bridge.wrap_env.max_episode_steps = 3
+    """)
+    for env, discount in ((load("Taxi"), 0.5), (load("Taxi", 1.0), 1)):
+        assert "action_mask" in env.reset().observation
+        assert (env.step(0).discount, env.duration) == (discount, 3)
+    assert "action_mask" in suite_gym.load("Taxi-v3", gym_kwargs={}).observation_spec()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("GYM_025" not in os.environ, reason="set GYM_025 to a folder that has gym 0.25")
+def test_gym_025_draws_only_when_it_is_asked_to():
+    code = """
+        from tfa_bridge import suite_gym
+        env = suite_gym.load("CartPole-v1")
+        env.reset(), env.step(0)
+        print(env.screen, env.render().shape)
+    """
+    assert run_code(code, paths=[os.environ["GYM_025"]]) == "None (400, 600, 3)"
