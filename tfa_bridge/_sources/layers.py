@@ -18,8 +18,16 @@ def layers(env: Any) -> Iterator[Any]:
     while env is not None and id(env) not in seen:
         seen.add(id(env))
         yield env
-        own = getattr(env, "__dict__", {})
-        env = next((own[name] for name in ("env", "venv") if hasattr(own.get(name), "reset")), None)
+        env = next((e for name in ("env", "venv") if hasattr(e := _own(env, name), "reset")), None)
+
+
+def _own(env: object, name: str) -> object:
+    """Never a forwarded attribute. Asking for `__dict__` would slow all of the env's attributes."""
+    try:
+        is_stored = not isinstance(getattr(type(env), name, None), property)
+        return object.__getattribute__(env, name) if is_stored else None
+    except AttributeError:
+        return None
 
 
 def innermost(env: Any) -> Any:
@@ -63,7 +71,7 @@ def takes(env: Any, method: str, argument: str, *, named: bool = False) -> bool:
 
 
 def inner_time_limits(env: Any) -> list[int]:
-    limits = (getattr(layer, "__dict__", {}).get("_max_episode_steps") for layer in layers(env))
+    limits: Any = (_own(layer, "_max_episode_steps") for layer in layers(env))
     return [int(limit) for limit in limits if limit and limit != float("inf")]
 
 
