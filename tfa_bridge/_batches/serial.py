@@ -48,7 +48,7 @@ class SerialLanes(Lanes):
     def decode(self, actions: Any) -> list[Any]:
         codec, ended = self.codecs.actions, [lane.done for lane in self._lanes]
         if True in ended:
-            actions = replace_ignored(codec.structure, actions, np.array(ended))
+            actions = replace_ignored(codec.structure, actions, np.frombuffer(bytes(ended), bool))
         return codec.decode_each(actions, self.size)
 
     def step(self, decoded: list[Any]) -> Batch:

@@ -17,6 +17,7 @@ from .._episodes.codecs import Codecs, replace_ignored
 from .._episodes.options import EnvOptions, warn_of_inner_limit
 from .._episodes.outcomes import (
     FIRST,
+    MID,
     NO_LIMIT,
     RAISING,
     TRUNCATED,
@@ -27,7 +28,8 @@ from .._episodes.outcomes import (
 from .._sources.infos import final_observation, lane_info, merge_infos
 from .._sources.protocol import Autoreset, VectorSource
 from .._spaces import nest
-from .._spaces.errors import warn
+from .._spaces.arrays import ArrayCodec
+from .._spaces.errors import SpaceError, warn
 from .._spaces.masks import MASK_KEY
 from .base import Batch, Lanes
 from .finals import LOST_FINAL, FinalObservations
@@ -48,6 +50,7 @@ class VectorLanes(Lanes):
         self._infos: Any = None
         self._reset_infos: dict[int, Any] = {}  # of the lanes that were reset after the step
         self._ended: np.ndarray | None = None  # the lanes that gave LAST; None for no lane
+        self._firsts = np.zeros(0, np.intp)
         self._cut = np.zeros(self.size, bool)  # ended by our limit, unknown to the source
         self._masks: dict[int, Any] = {}  # for the hidden steps that come next
         self._resets_lanes = self._plan_resets()
@@ -108,10 +111,18 @@ class VectorLanes(Lanes):
         return raw, self._source.reset_infos() if infos is None else infos
 
     def decode(self, actions: Any) -> Any:
-        given = actions
-        if self._ended is not None:
-            actions = replace_ignored(self.codecs.actions.structure, actions, self._ended)
-        return decode_for(self._source, self.codecs, actions), given
+        source, codecs, ended = self._source, self.codecs, self._ended
+        if ended is None:
+            return decode_for(source, codecs, actions), actions
+        if type(actions) is np.ndarray and isinstance(codec := codecs.actions, ArrayCodec):
+            try:  # the usual case, in one copy
+                decoded = codec.decode_batch(actions, self.size)
+                decoded[self._firsts] = codec.leaf.nearest_to_zero
+                return decoded, actions
+            except SpaceError:
+                pass
+        harmless = replace_ignored(codecs.actions.structure, actions, ended)
+        return decode_for(source, codecs, harmless), actions
 
     def step(self, decoded: Any) -> Batch:
         (actions, given), starting, source = decoded, self._ended, self._source
@@ -120,15 +131,23 @@ class VectorLanes(Lanes):
         step = read_step(source.step(actions), RAISING, source.outer)
         raw, rewards, terminated, truncated, self._infos = step  # type: ignore[misc]  # or it raises
         observations = self.codecs.observations.encode_batch(raw, self.size)
-        rewards = self.codecs.rewards.encode(rewards, source.outer, starting)
-        self._steps += 1
+        firsts = None if starting is None else self._firsts
+        rewards = self.codecs.rewards.encode(rewards, source.outer, firsts)
+        if self._limit != NO_LIMIT:
+            self._steps = (
+                self._steps + 1 if starting is None else np.where(starting, 0, self._steps + 1)
+            )
         outcomes = outcome_of(terminated, truncated, self._steps, self._limit)
         self._reset_infos = {}
         if starting is not None:
-            self._start_episodes(observations, starting, terminated | truncated)
-            outcomes[starting], self._steps[starting] = FIRST, 0
+            if self._mode is Autoreset.NEXT_STEP and max(outcomes[firsts].tolist()) > MID:
+                self._require_reset_happened(starting & (outcomes > MID))
+            if self._resets_lanes:
+                self._reset_again(observations, starting)
+            outcomes[firsts] = FIRST
         ended = outcomes >= TRUNCATED
-        self._ended = ended if np.count_nonzero(ended) else None
+        self._firsts = ended.nonzero()[0]  # as indices, which are the faster
+        self._ended = ended if len(self._firsts) else None
         if self._ended is not None:
             self._end_episodes(observations, outcomes, ended, terminated, truncated)
         return outcomes, rewards, self._finish(observations, outcomes)
@@ -146,15 +165,9 @@ class VectorLanes(Lanes):
         actions = replace_ignored(self.codecs.actions.structure, actions, self._ended, keep=True)
         return make_legal(self._source, self.codecs, actions, masks)
 
-    def _start_episodes(self, observations: Any, starting: np.ndarray, ended: np.ndarray) -> None:
-        again = starting
-        if self._mode is Autoreset.NEXT_STEP:
-            if np.count_nonzero(ended_again := ended & starting):
-                self._require_reset_happened(ended_again)
-            if not self._resets_lanes:
-                return
-            again = starting if self.reset_options is not None else self._cut
-        if self._resets_lanes and again.any():
+    def _reset_again(self, observations: Any, starting: np.ndarray) -> None:
+        resets_itself = self._mode is Autoreset.NEXT_STEP and self.reset_options is None
+        if (again := self._cut if resets_itself else starting).any():
             fresh, rows, self._reset_infos = self._reset_lanes(again)
             for old, new in zip(nest.leaves(observations), nest.leaves(fresh), strict=True):
                 self._require_others_unmoved(old, new, again)

@@ -15,7 +15,6 @@ from tf_agents.trajectories.time_step import StepType, TimeStep
 
 from .._batches.base import Lanes, lane_seeds
 from .._episodes.lane import Lane
-from .._episodes.outcomes import MID
 from .._spaces.errors import show
 
 new_tuple = tuple.__new__  # builds a TimeStep in half the time that its own constructor takes
@@ -36,7 +35,7 @@ class Episodes(ABC):
     def __init__(self, lanes: Lane | Lanes, discount: Any) -> None:
         self.lanes = lanes
         self.time_step: TimeStep | None = None
-        self.is_broken = False  # true during a call, and so after one that raised
+        self.is_broken = False  # by an exception, until the next reset
         try:
             value = np.array(discount, np.float32)
         except (TypeError, ValueError):
@@ -86,14 +85,21 @@ class SingleEpisodes(Episodes):
         if self.is_broken or (lane.done and (self._auto_reset or self.time_step is None)):
             return self._restart()
         action = self._actions.decode(action)
-        self.is_broken = True
-        outcome, reward, observation = lane.step(action)
-        if self._has_scalar_reward:
-            reward = array(reward, _FLOAT32)
-        step_type, discount = _MID if outcome == MID else _LAST, self._scalars[outcome].copy()
-        self.time_step = step = new_tuple(TimeStep, (step_type, reward, discount, observation))
-        self.is_broken = False
-        return step
+        try:
+            outcome, reward, observation = lane.step(action)
+            if self._has_scalar_reward:
+                reward = array(reward, _FLOAT32)
+            fields = (
+                _LAST if lane.done else _MID,
+                reward,
+                self._scalars[outcome].copy(),
+                observation,
+            )
+            self.time_step = time_step = new_tuple(TimeStep, fields)
+        except BaseException:
+            self.is_broken = True
+            raise
+        return time_step
 
     def seed(self, seed: Any) -> Any:
         return self.lanes.seed(seed, may_be_early=True)

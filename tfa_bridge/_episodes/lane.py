@@ -17,6 +17,7 @@ from .options import EnvOptions
 from .outcomes import FIRST, MID, NO_LIMIT, RAISING, TERMINATED, outcome_of, read_reset, read_step
 from .time_out import TimeOutRelay
 
+_LEAST = -FLOAT32_MAX
 _PLAIN_REWARDS = frozenset({float, int, np.float64, np.int64, np.int32})
 
 
@@ -133,18 +134,18 @@ class Lane(Episode):
         """Takes an action in the env's own form; gives the outcome, reward and observation."""
         result = self._stepper.step(action)
         steps = self.steps + 1
+        size = len(result) if type(result) is tuple else 0
         if (  # nothing ends, as on most steps, so there is nothing to judge
-            type(result) is tuple
-            and (len(result) == 4 or (len(result) == 5 and result[3] is False))
+            (size == 4 or (size == 5 and result[3] is False))
             and result[2] is False
             and steps < self.limit
             and not self._has_lives
         ):
             outcome, reward, observation = MID, result[1], result[0]
-            self.steps, self.info, self.done = steps, result[-1], False
+            self.steps, self.info, self.done = steps, result[size - 1], False
         else:
             outcome, reward, observation = self.judge(result)  # type: ignore[misc]  # or it raises
-        if type(reward) not in self._plain_rewards or not -FLOAT32_MAX <= reward <= FLOAT32_MAX:
+        if not (type(reward) in self._plain_rewards and reward >= _LEAST and reward <= FLOAT32_MAX):
             reward = self._encode_reward(reward)
         observation = self._observations.encode(observation)
         if self._observer is not None:

@@ -38,7 +38,10 @@ RAISING: Sink = _Raising()
 
 def outcome_of(terminated: Any, truncated: Any, steps: _Count, limit: int) -> _Count:
     """The time limit, and its precedence: a termination on the last step is still one."""
-    outcome: _Count = MID + (terminated | truncated | (steps >= limit)) + terminated
+    ended = terminated | truncated
+    if limit != NO_LIMIT:
+        ended = ended | (steps >= limit)
+    outcome: _Count = ended + MID + terminated
     return outcome
 
 
