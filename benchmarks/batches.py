@@ -61,21 +61,20 @@ def collector(tf_env):
     return tf.function(partial(driver.run, maximum_iterations=20), autograph=False)
 
 
-def targets():
-    start_table("Case", "Ours", "Peer", "Ratio", "Target")
+def against_peers():
+    start_table("Case", "Ours", "Peer", "Ratio")
     ours = random_stepper(load_batch(CARTPOLE, 64))
     stock = list(map(random_stepper, stock_batches(64)))
     label = "`load_batch` of 64 against `BatchedPyEnvironment`"
-    compare(label, random_stepper(same_env_batch(64)), *stock, target="10x")
+    compare(label, random_stepper(same_env_batch(64)), *stock)
     compare("The same, with Gymnasium's slower CartPole in ours alone", ours, *stock)
     sync = bare_stepper(gymnasium.make_vec(CARTPOLE, 64, "sync"))
-    compare("`load_batch` of 64 against bare `SyncVectorEnv`", ours, sync, target="1.0x")
+    compare("`load_batch` of 64 against bare `SyncVectorEnv`", ours, sync)
     native = partial(gymnasium.make_vec, CARTPOLE, 256)
     compare(
         "Native vector env of 256 against itself",
         random_stepper(wrap_env(native())),
         bare_stepper(native()),
-        target="0.75x",
     )
 
     actions = [tf.constant(action) for action in coin_flips(1)]
@@ -90,7 +89,6 @@ def targets():
         compare(
             f"`to_tf_env` step, {label}",
             *(stepper(compile_(env.step), actions) for env in rivals),
-            target="3x",
         )
 
     def in_loop(env):
@@ -101,14 +99,13 @@ def targets():
 
         return run
 
-    compare("`to_tf_env` step, in a graph's loop", *map(in_loop, rivals), target="3x", per=100)
+    compare("`to_tf_env` step, in a graph's loop", *map(in_loop, rivals), per=100)
 
     stock = ParallelPyEnvironment([partial(suite_gym.load, CARTPOLE)] * 4)
     with same_env_batch(4, parallel=True) as ours, stock:
         compare(
             "`parallel=True` of 4 against `ParallelPyEnvironment`",
             *map(random_stepper, (ours, stock)),
-            target="2x",
         )
 
     stock = (collector(TFPyEnvironment(batch)) for batch in stock_batches(64))
@@ -116,7 +113,6 @@ def targets():
         "Collection with DQN, 64 envs",
         collector(to_tf_env(same_env_batch(64))),
         *stock,
-        target="4x",
         per=20,
     )
 
@@ -145,7 +141,7 @@ class Busy(gymnasium.Wrapper):
 
 
 def when_processes_pay():
-    start_table("Cost of a step, 4 envs", "Parallel", "Serial", "Ratio", "")
+    start_table("Cost of a step, 4 envs", "Parallel", "Serial", "Ratio")
     for seconds in (0, 100e-6, 200e-6, 400e-6, 1e-3, 5e-3):
         make = partial(Busy, seconds)
         with load_batch(make, 4, parallel=True) as parallel:
@@ -185,7 +181,7 @@ class Dials(gymnasium.Wrapper):
 
 
 def cost_of_adapt():
-    start_table("Batch", "Adapted", "Unadapted", "Cost", "Target")
+    start_table("Batch", "Adapted", "Unadapted", "Cost")
     cases = [
         ("64 Dict and MultiDiscrete, DQN", partial(load_batch, Dials, 64), "dqn"),
         ("64 Dict and MultiDiscrete, PPO", partial(load_batch, Dials, 64), "ppo"),
@@ -203,13 +199,11 @@ def cost_of_adapt():
         adapted, plain = seconds_per_call(
             random_stepper(adapt(make(), agent)), random_stepper(make())
         )
-        print_row(
-            label, duration(adapted), duration(plain), f"{adapted / plain:.2f}x", "at most 1.5x"
-        )
+        print_row(label, duration(adapted), duration(plain), f"{adapted / plain:.2f}x")
 
 
 def main(argv):
-    sections = [targets, when_processes_pay, heavy_envs, cost_of_adapt]
+    sections = [against_peers, when_processes_pay, heavy_envs, cost_of_adapt]
     for section in sections:
         if section.__name__ in argv[1:] or not argv[1:]:
             section()

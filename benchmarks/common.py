@@ -67,8 +67,8 @@ def print_row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def compare(label, ours, *peers, target="", per=1):
+def compare(label, ours, *peers, per=1):
     """Against the fastest of `peers`."""
     mine, *theirs = seconds_per_call(ours, *peers)
     ratio = f"{min(theirs) / mine:.3g}x"
-    print_row(label, duration(mine / per), duration(min(theirs) / per), ratio, target)
+    print_row(label, duration(mine / per), duration(min(theirs) / per), ratio)

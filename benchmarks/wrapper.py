@@ -5,13 +5,14 @@ import resource
 import gym
 import numpy as np
 from gym.envs.classic_control import CartPoleEnv
+from gymnasium.envs.classic_control import CartPoleEnv as NewCartPoleEnv
 
 import tfa_bridge
 
 from tf_agents.environments import suite_gym, utils
 from tf_agents.specs import BoundedArraySpec, array_spec
 
-from common import coin_flips, compare, duration, seconds_per_call, start_table, stepper
+from common import coin_flips, compare, duration, print_row, seconds_per_call, start_table, stepper
 
 
 class EightBoxes(gym.Env):
@@ -46,12 +47,12 @@ def both(make):
 
 
 def main():
-    start_table("Case", "Ours", "Stock", "Ratio", "Target")
+    start_table("Case", "Ours", "Stock", "Ratio")
     for label, make in (
         ("CartPole step", CartPoleEnv),
         ("Step with a Dict of 8 Boxes", EightBoxes),
     ):
-        compare(label, *(stepper(env.step, coin_flips()) for env in both(make)), target="10x")
+        compare(label, *(stepper(env.step, coin_flips()) for env in both(make)))
 
     spec = BoundedArraySpec((1000,), np.int32, np.zeros(1000), np.arange(1, 1001))
     rng = np.random.RandomState(0)
@@ -59,14 +60,12 @@ def main():
         "Sampling 1,000 per-element integer bounds",
         lambda: tfa_bridge.sample_bounded_spec(spec, rng),
         lambda: array_spec.sample_bounded_spec(spec, rng),
-        target="100x",
     )
     ours, stock = both(FixedLength)
     compare(
         "Validation, per step",
         lambda: tfa_bridge.validate_py_environment(ours),
         lambda: utils.validate_py_environment(stock),
-        target="10x",
         per=504,
     )
     overhead()
@@ -74,17 +73,20 @@ def main():
 
 
 def overhead():
-    bare, actions = CartPoleEnv(), coin_flips()
-    is_over = True
+    def bare_stepper(env):
+        is_over = True
 
-    def bare_step(action):  # as under a wrapper, a reset takes a call of its own
-        nonlocal is_over
-        is_over = bare.reset() is None if is_over else bare.step(action)[2]
+        def step(action):  # as under a wrapper, a reset takes a call of its own
+            nonlocal is_over
+            is_over = env.reset() is None if is_over else env.step(action)[2]
 
-    wrapped = (stepper(env.step, actions) for env in both(CartPoleEnv))
-    alone, ours, stock = seconds_per_call(stepper(bare_step, [int(a) for a in actions]), *wrapped)
-    print(f"\nA bare CartPole step: {duration(alone)}")
-    print(f"Overhead: ours {duration(ours - alone)}, stock {duration(stock - alone)}")
+        return stepper(step, [int(action) for action in coin_flips()])
+
+    start_table("Against the bare env", "Wrapped", "Bare", "Cost")
+    for label, make in (("Legacy Gym's CartPole", CartPoleEnv), ("Gymnasium's", NewCartPoleEnv)):
+        wrapped = stepper(tfa_bridge.wrap_env(make(), max_episode_steps=500).step, coin_flips())
+        ours, bare = seconds_per_call(wrapped, bare_stepper(make()))
+        print_row(label, duration(ours), duration(bare), f"{ours / bare:.2f}x")
 
 
 def memory():
@@ -97,7 +99,7 @@ def memory():
         for _ in range(100_000):
             step()
         sizes.append(resident_kb())
-    print(f"Growth of resident memory over a million steps: {sizes[-1] - sizes[0]} kB")
+    print(f"\nGrowth of resident memory over a million steps: {sizes[-1] - sizes[0]} kB")
 
 
 if __name__ == "__main__":
