@@ -121,7 +121,7 @@ class AdaptedEnvironment(Layer):
 
     def set_state(self, state: Any) -> None:
         self._env.set_state(state)
-        restored = self._env.current_time_step()
+        restored = self._env._current_time_step
         self._current_time_step = restored and self._convert(restored)
 
     def __repr__(self) -> str:

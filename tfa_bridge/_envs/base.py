@@ -101,7 +101,7 @@ class Layer(wrappers.PyEnvironmentBaseWrapper):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        if self._env.current_time_step() is None:  # a simulator starts afresh
+        if getattr(self._env, "_current_time_step", None) is None:  # a simulator starts afresh
             self._current_time_step = None
 
     def should_reset(self, current_time_step: TimeStep) -> bool:
