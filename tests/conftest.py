@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +7,8 @@ from hypothesis import HealthCheck, settings
 import tfa_bridge  # before TensorFlow, so that it selects Keras
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# A shell ignores SIGINT in its background jobs, and Python would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("support")
 
 settings.register_profile(

@@ -71,6 +71,7 @@ def scripted(observation, action):
     return Scripted(copy.deepcopy(observation), action, length=3, reward=reward)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "observation", "action"), PAIRINGS)
 def test_the_agent_trains_and_the_env_gets_only_actions_of_its_space(agent, observation, action):
     tf.random.set_seed(0)
@@ -83,6 +84,7 @@ def test_the_agent_trains_and_the_env_gets_only_actions_of_its_space(agent, obse
     assert all(action.contains(taken) for lane in batch.gym for taken in lane.actions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "action"),
     [("dqn", COUNTABLE["multi"]), ("ppo", MIXED["mixed"]), ("sac", CONTINUOUS["boxes"])],

@@ -16,7 +16,9 @@ from support.envs import Episodic, Reporter, Scripted
 from support.processes import clean_environment, is_running, run_python
 from support.values import assert_same
 
-both_modes = pytest.mark.parametrize("parallel", [False, True])
+both_modes = pytest.mark.parametrize(
+    "parallel", [False, pytest.param(True, marks=pytest.mark.slow)]
+)
 
 
 @both_modes
@@ -33,6 +35,7 @@ def test_lane_i_is_the_single_env_with_seed_plus_i(parallel):
         assert batch.render().shape == (2, 400, 600, 3)
 
 
+@pytest.mark.slow
 def test_both_modes_agree_on_spaces_that_gymnasium_cannot_share():
     payload = spaces.Tuple((spaces.Text(4), spaces.Sequence(spaces.Box(0, 1, (2,)))))
     make = partial(Episodic, [(1, True), (3, False)], payload)
@@ -131,6 +134,7 @@ class Tag(spaces.Space):
     pass
 
 
+@pytest.mark.slow
 def test_a_worker_gets_just_the_registered_spaces_that_it_needs():
     import tensorflow as tf
 
@@ -149,6 +153,7 @@ def start_workers(trouble=None, **options):
     return batch, batch.get_info()
 
 
+@pytest.mark.slow
 def test_workers_do_without_tensorflow_and_end_on_close():
     batch, info = start_workers(seed=[9, 4], reset_options={"level": 2})
     assert (info["has_tf"].tolist(), info["seed"].tolist()) == ([False, False], [9, 4])
@@ -161,6 +166,7 @@ def test_workers_do_without_tensorflow_and_end_on_close():
         batch.step([0, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "error", "message"),
     [
@@ -180,12 +186,13 @@ def test_workers_do_without_tensorflow_and_end_on_close():
     ],
 )
 def test_trouble_in_a_worker_names_its_lane_and_leaves_no_process(trouble, error, message):
-    batch, info = start_workers(trouble, step_timeout=1 if trouble == "hang" else 60)
+    batch, info = start_workers(trouble, step_timeout=4 if trouble == "hang" else 60)
     with pytest.raises(error, match=message):
         batch.step([0, 1])
     assert not any(map(is_running, info["pid"]))
 
 
+@pytest.mark.slow
 def test_a_constructor_that_raises_in_a_worker():
     with pytest.raises(RuntimeError, match=r"(?s)lane 0: .*no such level"):
         load_batch(partial(Reporter, "build"), 1, parallel=True)
@@ -215,6 +222,7 @@ time.sleep(float(sys.argv[1]))
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_its_workers_end_with_it(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     result = run_python(tmp_path / "train.py", 0)
@@ -222,6 +230,7 @@ def test_a_script_needs_no_main_guard_and_its_workers_end_with_it(tmp_path):
     assert len(result.stdout.split()) == 2 and not any(map(is_running, result.stdout.split()))
 
 
+@pytest.mark.slow
 def test_workers_end_when_the_parent_is_killed():
     command = [sys.executable, "-c", SCRIPT, "60"]
     with subprocess.Popen(command, env=clean_environment(), stdout=subprocess.PIPE) as parent:

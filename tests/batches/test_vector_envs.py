@@ -87,6 +87,7 @@ def test_a_time_limit_counts_in_each_lane(mode, limit):
     assert_lanes_equal_singles(batch, makers, max_episode_steps=limit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "shared"), [(NEXT, True), (NEXT, False), (SAME, False), (DISABLED, True)]
 )
@@ -96,6 +97,7 @@ def test_async_vector_envs_also_when_reset_just_after_an_end(mode, shared):
         assert_lanes_equal_singles(batch, makers, reset_at=3)
 
 
+@pytest.mark.slow
 def test_a_hidden_step_that_ends_the_episode_leaves_no_reset_pending():
     with wrap_env(
         vectors.in_processes(NEXT, False)(factories([[(3, False)]] * 2)), max_episode_steps=2
@@ -259,6 +261,7 @@ def test_a_mode_that_is_not_declared_is_never_guessed_in_silence():
         validate_py_environment(wrap_env(source))
 
 
+@pytest.mark.slow
 def test_ataris_native_vector_env_with_a_time_limit():
     pytest.importorskip("ale_py")
     batch = wrap_env(gymnasium.make_vec("ALE/Pong-v5", 2, noop_max=0), max_episode_steps=3)
@@ -278,6 +281,7 @@ def test_info_belongs_to_the_observation_that_each_lane_shows():
     assert batch.get_info()["final_info"]["t"][1] == 3
 
 
+@pytest.mark.slow
 class TestEnvPool:
     @pytest.fixture
     def make(self):

@@ -9,6 +9,8 @@ import tfa_bridge
 
 from support.processes import run_code, run_python
 
+pytestmark = pytest.mark.slow
+
 HAS_KERAS_3 = int(metadata.version("keras").partition(".")[0]) >= 3
 
 

@@ -23,6 +23,7 @@ SPLITTER = {"observation_and_action_constraint_splitter": mask_splitter}
 TAXIS = [lambda: load("Taxi", **MASKED_TAXI), lambda: load_batch("Taxi", 3, **MASKED_TAXI)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", TAXIS, ids=["single", "batch"])
 @pytest.mark.parametrize("name", ["dqn", "c51"])
 def test_value_agents_never_take_a_masked_action(make, name):
@@ -90,6 +91,7 @@ def test_what_is_missing_is_named():
         wrap_env(Scripted(), terminal_on_life_loss=True).reset()
 
 
+@pytest.mark.slow
 class TestAtariLives:
     FIRE = 1
 

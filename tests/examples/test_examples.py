@@ -20,6 +20,8 @@ from support.envs import Episodic
 from support.processes import TESTS, clean_environment
 from support.taxi import RefusesMaskedActions
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = TESTS.parent / "examples"
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from support.processes import TESTS, clean_environment
 
+pytestmark = pytest.mark.slow
+
 nbclient = pytest.importorskip("nbclient")
 nbformat = pytest.importorskip("nbformat")
 

@@ -100,6 +100,7 @@ def test_stock_gin_bindings_parse_and_apply_with_scopes():
         assert episode_length(suite_gym.load()) == 5
 
 
+@pytest.mark.slow
 def test_gin_works_from_a_bare_import_and_after_the_config_is_finalized():
     code = """
         import gin, tfa_bridge
@@ -135,6 +136,7 @@ def test_tf_agents_own_tests_pass_with_ours_in_place(module, name, ours, monkeyp
     assert result.testsRun - len(result.skipped) >= 7
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("GYM_026" not in os.environ, reason="set GYM_026 to a folder that has gym 0.26")
 def test_real_gym_026():
     code = """

@@ -8,6 +8,8 @@ from tfa_bridge import check_env, load
 
 from tf_agents.environments import utils
 
+pytestmark = pytest.mark.slow
+
 
 def needs(module, *ids):
     return [pytest.param(module, env_id, id=env_id) for env_id in ids]
