@@ -87,14 +87,14 @@ def wrap_env(
     """
     from ._envs.assembly import apply_wrappers, assemble
     from ._episodes.options import EnvOptions
+    from ._sources.gym_wrappers import apply_gym_wrappers
     from ._sources.layers import is_tf_agents_env
     from ._sources.opening import require_gym_env
 
     options, env = EnvOptions.of(locals()), gym_env
     if isinstance(env, (type, str)) or is_tf_agents_env(env):
         require_gym_env(env)  # of anything else, a wrapper may yet make a Gym env
-    for wrapper in gym_env_wrappers:
-        env = wrapper(env)
+    env = apply_gym_wrappers(env, gym_env_wrappers)
     custom_limit = None if time_limit_wrapper is _time_limit else time_limit_wrapper
     env = assemble(env, options, discount, auto_reset, custom_limit, wrapped=gym_env)
     return cast("BridgeEnvironment", apply_wrappers(env, env_wrappers))

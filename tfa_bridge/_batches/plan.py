@@ -9,6 +9,7 @@ from typing import Any
 from .._episodes.codecs import Codecs
 from .._episodes.lane import Lane
 from .._episodes.options import EnvOptions
+from .._sources.gym_wrappers import apply_gym_wrappers
 from .._sources.layers import layers
 from .._sources.opening import open_single_source
 from .._spaces import nest
@@ -22,9 +23,8 @@ class LanePlan:
     options: EnvOptions
 
     def make_lane(self) -> Lane:
-        env = wrapped = self.factory()
-        for wrapper in self.wrappers:
-            env = wrapper(env)
+        wrapped = self.factory()
+        env = apply_gym_wrappers(wrapped, self.wrappers)
         return Lane(open_single_source(env), self.options, wrapped)
 
 

@@ -24,6 +24,7 @@ from .._episodes.lane import Lane
 from .._episodes.options import warn_of_inner_limit
 from .._sources.child_processes import dump_stacks_to
 from .._sources.copying import allow_legacy_pickling
+from .._sources.gym_wrappers import apply_gym_wrappers
 from .._sources.opening import open_single_source
 from .._spaces import nest
 from .._spaces.custom import CONVERSIONS
@@ -80,9 +81,8 @@ class Worker(gymnasium.Env[bytes, bytes]):
 
     def _on_build(self, order: tuple[LanePlan, list[tuple[str, bytes]], bool]) -> Any:
         plan, conversions, test_factory = order
-        env = wrapped = plan.factory()
-        for wrapper in plan.wrappers:
-            env = wrapper(env)
+        wrapped = plan.factory()
+        env = apply_gym_wrappers(wrapped, plan.wrappers)
         # Only spaces from modules that the env has loaded: another might import TensorFlow.
         CONVERSIONS.update(
             pickle.loads(entry) for home, entry in conversions if home in sys.modules
