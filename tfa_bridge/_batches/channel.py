@@ -1,0 +1,44 @@
+"""Messages between the caller and one worker. Every wait has a time-out, sending too."""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+import time
+
+_HEADER = 8
+_SPIN_SECONDS = 0.002  # waking a process that sleeps costs more than a cheap step
+_LONGEST_WAIT = 1e6  # seconds; the system's calls take no more
+
+
+class Channel:
+    def __init__(self, connection: socket.socket, *, spins: bool) -> None:
+        self.socket = connection
+        self._poll = select.poll() if spins and hasattr(select, "poll") else None
+        if self._poll is not None:
+            self._poll.register(connection, select.POLLIN)
+
+    def set_timeout(self, seconds: float | None) -> None:
+        seconds = None if seconds is None or seconds > _LONGEST_WAIT else max(seconds, 1e-3)
+        if seconds != self.socket.gettimeout():
+            self.socket.settimeout(seconds)
+
+    def send(self, message: bytes) -> None:
+        self.socket.sendall(len(message).to_bytes(_HEADER, "little") + message)
+
+    def receive(self) -> bytearray:
+        """Raises EOFError if the other side has gone, and TimeoutError if it is silent."""
+        if self._poll is not None and not self._poll.poll(0):
+            until = time.perf_counter() + _SPIN_SECONDS
+            while not self._poll.poll(0) and time.perf_counter() < until:
+                os.sched_yield()
+        return self._read(int.from_bytes(self._read(_HEADER), "little"))
+
+    def _read(self, size: int) -> bytearray:
+        data, done = bytearray(size), 0
+        while done < size:
+            if not (count := self.socket.recv_into(memoryview(data)[done:])):
+                raise EOFError
+            done += count
+        return data
