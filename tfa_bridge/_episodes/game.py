@@ -1,0 +1,105 @@
+"""A multi-agent env as a lane for each agent.
+
+The game starts again when all of its agents have left. Until then, the lane of one that is not
+playing is idle: it repeats LAST with no reward, which every stock agent leaves out of its loss.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._sources.petting_zoo import AgentSource, PettingZooSource
+from .._sources.protocol import UnfitEnvError
+from .._sources.registry import whole_seed
+from .._spaces import nest
+from .._spaces.describe import SpaceOptions
+from .._spaces.leaf import Leaf
+from .._spaces.masks import MASK_KEY
+from .codecs import Codecs, differing_path
+from .lane import Lane
+from .options import EnvOptions
+from .outcomes import NO_LIMIT, TERMINATED
+
+
+class Game:
+    def __init__(self, source: PettingZooSource, options: EnvOptions) -> None:
+        self.source, self.gym = source, source.env
+        self.steps = 0
+        self._options = options
+        self._next_seed: int | None = None
+        self.set_reset_options(options.reset_options)
+        require_equal_agents(source, options.spaces)
+        if options.info_keys:  # their spaces may have to be read from a first info
+            self.reset()
+        self.lanes = [AgentLane(self, AgentSource(source, a), options) for a in source.agents]
+
+    def seed(self, seed: object) -> None:
+        self._next_seed = None if seed is None else whole_seed(seed)
+
+    def set_reset_options(self, options: object) -> None:
+        self.source.require_options(options)
+        self._reset_options = options
+
+    def reset(self) -> None:
+        self.source.reset(self._next_seed, self._reset_options)
+        self._next_seed, self.steps = None, 0
+
+    def advance(self, actions: Sequence[Any]) -> None:
+        """Moves the game. Each lane then takes its own part of the results."""
+        playing = self.source.playing
+        if not playing or self.steps >= (self._options.max_episode_steps or NO_LIMIT):
+            self.reset()
+        else:
+            pairs = zip(self.source.agents, actions, strict=True)
+            self.source.step({agent: action for agent, action in pairs if agent in playing})
+            self.steps += 1
+
+    def render(self, mode: str) -> Any:
+        return self.source.render(mode, self._options.render_kwargs)
+
+    def close(self) -> None:
+        self.source.close()
+
+
+class AgentLane(Lane):
+    source: AgentSource
+
+    def __init__(self, game: Game, source: AgentSource, options: EnvOptions) -> None:
+        self._game = game
+        super().__init__(source, options)
+        self._shown = self._blank = nest.map_leaves(Leaf.filler, self.codecs.observation_structure)
+        if isinstance(self._shown, dict) and MASK_KEY in self._shown:
+            # A policy draws an action for an idle lane too, and breaks on an empty mask.
+            leaves = self.codecs.observation_structure[MASK_KEY]
+            self._shown[MASK_KEY] = nest.map_leaves(lambda leaf: leaf.high.copy(), leaves)
+
+    def _first_info(self, codecs: Codecs) -> Any:
+        return next(iter(self.source.game.results[-1].values()), {})
+
+    def start(self, _: object = None) -> tuple[int, Any, Any]:
+        is_cut = self._game.steps >= self.limit
+        if is_cut or self.source.agent not in self.source.env.agents:
+            self.resume({"done": True, "info": {}})
+            self._shown = self._shown if self._game.steps else self._blank
+            return TERMINATED, self._no_reward(), self._shown
+        result = super().start()
+        self.steps, self._shown = self._game.steps, result[2]  # one that joins late has less time
+        return result
+
+    def advance(self, action: Any) -> tuple[int, Any, Any]:
+        result = self.start() if self.done else self.step(action)
+        self._shown = result[2]
+        return result
+
+
+def require_equal_agents(source: PettingZooSource, spaces: SpaceOptions) -> None:
+    first, *others = (Codecs(AgentSource(source, agent), spaces) for agent in source.agents)
+    for agent, codecs in zip(source.agents[1:], others, strict=True):
+        if (path := differing_path(first, codecs)) is not None:
+            raise UnfitEnvError(
+                f"{source.name}, {path}: expected all agents to have the space of "
+                f"{source.agents[0]!r}, since they share one policy, found another for {agent!r}",
+                "Pad them to one space, with SuperSuit's pad_observations_v0 and "
+                "pad_action_space_v0.",
+            )
