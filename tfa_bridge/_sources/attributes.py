@@ -1,0 +1,45 @@
+"""Reading and writing an env's attributes through its wrappers, as Gymnasium's vector envs do."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from .layers import inherits, layers
+
+_ABSENT = object()
+
+
+def _all_layers(env: object) -> Iterator[Any]:
+    """It goes on through TF-Agents' wrappers, and into the Gym env of a PyEnvironment."""
+    for env in layers(env):  # noqa: B020
+        yield env
+    if inherits(env, "tf_agents", "PyEnvironment"):
+        inner = vars(env).get("_env") or vars(env).get("_gym_env")
+        yield from () if inner is None else _all_layers(inner)
+
+
+def holder(env: object, name: str) -> Any:
+    """The outermost layer that has the attribute itself, and does not just forward it; or None."""
+    stack = list(_all_layers(env))
+    own = (x for x in stack if inspect.getattr_static(x, name, _ABSENT) is not _ABSENT)
+    return next(own, stack[-1] if hasattr(stack[-1], name) else None)
+
+
+def has_attribute(env: object, name: str) -> bool:
+    return holder(env, name) is not None
+
+
+def call_attribute(env: object, call: tuple[str, Sequence[Any], Mapping[str, Any]]) -> Any:
+    name, arguments, keywords = call
+    if (layer := holder(env, name)) is None:
+        kind = type(list(_all_layers(env))[-1]).__name__
+        raise AttributeError(f"Neither {kind} nor any of its wrappers has {name!r}")
+    value = getattr(layer, name)
+    return value(*arguments, **keywords) if callable(value) else value
+
+
+def set_attribute(env: object, change: tuple[str, object]) -> None:
+    layer = holder(env, change[0])
+    setattr(env if layer is None else layer, *change)
