@@ -7,9 +7,11 @@ from typing import Any
 from ...._episodes.options import EnvOptions
 from ...._sources.layers import is_tf_agents_env
 from ...._sources.opening import open_source
+from ...._sources.petting_zoo import PettingZooSource
 from ...._sources.single import SingleSource
 from ...._spaces.describe import SpaceOptions
 from .base import Subject
+from .game import GameSubject
 from .native import NativeSubject
 from .single import GymSubject
 from .vector import VectorSubject
@@ -20,4 +22,6 @@ def open_subject(env: Any, spaces: SpaceOptions, options: EnvOptions) -> Subject
         return NativeSubject(env)
     if isinstance(source := open_source(env), SingleSource):
         return GymSubject(source, spaces, options)
+    if isinstance(source, PettingZooSource):
+        return GameSubject(source, spaces, options)
     return VectorSubject(source, spaces, options)

@@ -131,6 +131,8 @@ class NativeSubject(Subject):
         starts = True if self._previous is None else self._previous == _LAST
         self._previous = types.copy()
         wrong = (types == _FIRST) != starts
+        if getattr(self.env, "_has_idle_lanes", False) is True:  # an agent that is not playing
+            wrong &= ~(starts & (types == _LAST))
         if not np.count_nonzero(wrong):
             return
         found = _NAMES[int(types[wrong][0])]

@@ -49,6 +49,16 @@ def check_info(info: Any, call: str, flag: Flag) -> None:
         flag(Fault("info-invalid", "warning", "info", message, hint, call))
 
 
+def stack_masks(mask: Mask, lanes: list[Any], path: str) -> Any:
+    """One array for a batch, allowing everything where a lane has none. One must have a mask."""
+    known = next(value for value in lanes if value is not None)
+    try:
+        anything = np.ones_like(mask.flatten(known, path))
+        return np.stack([anything if x is None else mask.flatten(x, path) for x in lanes])
+    except ValueError:
+        return known  # `read_mask` then says what is wrong
+
+
 def read_mask(
     mask: Mask, path: str, value: Any, outer: tuple[int, ...], ended: Any, flag: Flag
 ) -> Allowed | None:

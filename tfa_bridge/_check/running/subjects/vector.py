@@ -22,7 +22,7 @@ from ...._spaces.masks import MASK_KEY
 from ..faults import Fault, Flag
 from .autoreset import AutoresetRule
 from .base import Outcome, SourceSubject
-from .signals import check_reward
+from .signals import check_reward, stack_masks
 
 
 class VectorSubject(SourceSubject):
@@ -106,16 +106,9 @@ class VectorSubject(SourceSubject):
             return None
         infos = [self._reset_infos.get(i) or lane_info(outcome.info, i, size) for i in range(size)]
         masks = [info.get(MASK_KEY) for info in infos]
-        known = next((mask for mask in masks if mask is not None), None)
-        if known is None or self.mask is None:
+        if self.mask is None or all(mask is None for mask in masks):
             return None
-        path = f"info/{MASK_KEY}"
-        try:
-            flat = [None if mask is None else self.mask.flatten(mask, path) for mask in masks]
-            anything = np.ones_like(self.mask.flatten(known, path))
-            return path, np.stack([anything if mask is None else mask for mask in flat])
-        except ValueError:
-            return path, known
+        return f"info/{MASK_KEY}", stack_masks(self.mask, masks, f"info/{MASK_KEY}")
 
     def conclude(self, flag: Flag) -> None:
         self._rule.conclude(flag)
