@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import gin
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._spaces.describe import MaxSize
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+EnvMaker = str | Callable[..., Any]
 Wrappers = Sequence[Callable[[Any], Any]]
 
 
@@ -153,10 +154,11 @@ def load_with(
 
 @_configurable
 def load_batch(
-    id_or_factory: str | Callable[..., Any],
-    num_envs: int,
+    id_or_factory: EnvMaker | Sequence[EnvMaker],
+    num_envs: int | None = None,
     *,
     seed: int | Sequence[int] | None = None,
+    workers: int | Literal["auto"] | None = None,
     parallel: bool = False,
     step_timeout: float | None = 60.0,
     discount: float = 1.0,
@@ -174,33 +176,27 @@ def load_batch(
     """Makes a batched PyEnvironment whose lanes each behave as `load`'s env would.
 
     Args:
-        id_or_factory: An id, or a class or function that makes a new env at each call.
-        num_envs: The batch size.
-        seed: Lane i gets `seed + i`, or `seed[i]`.
-        parallel: Gives each lane a process. It pays only for slow envs.
-        step_timeout: With `parallel`, the seconds after which a silent worker counts as hung.
+        id_or_factory: An id, or a class or function that makes a new env at each call; or a list
+            with one for each env. The envs may also be PyEnvironments, dm_envs or PettingZoo
+            parallel envs, which have a lane for each agent.
+        num_envs: How many envs. A list needs none.
+        seed: Env i gets `seed + i`, or `seed[i]`.
+        workers: How many processes share the envs, this one included. "auto" is one a core.
+        parallel: Keeps every env out of this process: in `workers` processes, or else one each.
+        step_timeout: The seconds after which a silent worker counts as hung.
         gym_env_wrappers: Applied in each lane.
         env_wrappers: Applied to the whole batch.
         gym_kwargs: Passed to the constructor or the factory.
 
     The other arguments are those of `load`.
     """
-    from ._batches.opening import open_lanes
-    from ._batches.plan import LanePlan
+    arguments = dict(locals())
+    from ._batches.opening import open_lanes, plan_envs
     from ._envs.assembly import apply_wrappers
     from ._envs.batch import BatchEnvironment
-    from ._episodes.options import EnvOptions
-    from ._sources.registry import find_recipe
 
-    factory: Any = id_or_factory
-    if isinstance(factory, str):
-        keep = bool(gym_env_wrappers)
-        factory = find_recipe(factory, gym_kwargs, max_episode_steps, keep_registered_limit=keep)
-        max_episode_steps = factory.limit
-    elif gym_kwargs and callable(factory):
-        factory = partial(factory, **gym_kwargs)
-    plan = LanePlan(factory, tuple(gym_env_wrappers), EnvOptions.of(locals()))
-    lanes = open_lanes(plan, num_envs, parallel, step_timeout)
+    plans = plan_envs(id_or_factory, num_envs, tuple(gym_env_wrappers), arguments)
+    lanes = open_lanes(plans, parallel, workers, step_timeout)
     try:
         env = BatchEnvironment(lanes, discount)
         env.seed(seed)

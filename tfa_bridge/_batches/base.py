@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,17 +12,21 @@ from .._sources.registry import whole_seed
 from .._spaces import nest
 from .._spaces.errors import show
 
-Batch = tuple[np.ndarray, Any, Any]  # outcomes, rewards, observations
+# Outcomes, rewards, observations, and the envs' own discounts where they give any.
+Batch = tuple[np.ndarray, Any, Any, np.ndarray | None]
+Visitor = Callable[[Any, Any], Any]  # is given an env and an argument
 
 
 class Lanes(Protocol):
     size: int
+    env_count: int  # less than `size` where an env has a lane for each agent
+    has_idle_lanes: bool = False
     codecs: Codecs
     gym: Any  # what the user's attributes are looked up on
     reset_options: object
 
-    def reset(self) -> Any:
-        """Starts a new episode in every lane, and gives the observations."""
+    def reset(self) -> Batch:
+        """Starts a new episode in every lane."""
 
     def decode(self, actions: Any) -> Any:
         """What `step` takes. It moves no env, so an action that it refuses changes nothing."""
@@ -35,6 +40,9 @@ class Lanes(Protocol):
     def get_info(self) -> Any: ...
 
     def render(self, mode: str) -> Any: ...
+
+    def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
+        """Calls `visitor` with each env, in the process that has it."""
 
     def close(self) -> None: ...
 

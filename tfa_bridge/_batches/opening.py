@@ -2,29 +2,92 @@
 
 from __future__ import annotations
 
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
+from .._episodes.options import EnvOptions
+from .._sources.registry import find_recipe
 from .._spaces.errors import show
 from .base import Lanes
-from .plan import LanePlan
+from .plan import EnvPlan
 from .serial import SerialLanes
 
 
-def open_lanes(plan: LanePlan, num_envs: Any, parallel: bool, timeout: float | None) -> Lanes:
-    if not callable(plan.factory):
-        raise TypeError(
-            f"load_batch: expected an id, a class or a function, found {show(plan.factory)}. Each "
-            "lane needs an env of its own: pass lambda: MyEnv(). A vector env goes to wrap_env."
+def plan_envs(
+    what: object,
+    num_envs: object,
+    wrappers: Sequence[Callable[[Any], Any]],
+    arguments: Mapping[str, Any],
+) -> list[EnvPlan]:
+    """`what` is an id, a factory or a list of them, and `arguments` are `load_batch`'s own."""
+    options, keywords = EnvOptions.of(arguments), arguments["gym_kwargs"]
+
+    def plan(factory: object) -> EnvPlan:
+        if isinstance(factory, str):
+            limit, keep = arguments["max_episode_steps"], bool(wrappers)
+            recipe = find_recipe(factory, keywords, limit, keep_registered_limit=keep)
+            return EnvPlan(recipe, wrappers, replace(options, max_episode_steps=recipe.limit))
+        if not callable(factory):
+            raise TypeError(
+                f"load_batch: expected an id, a class or a function, found {show(factory)}. Each "
+                "lane needs an env of its own: pass lambda: MyEnv(). A vector env goes to wrap_env."
+            )
+        return EnvPlan(partial(factory, **keywords) if keywords else factory, wrappers, options)
+
+    if not isinstance(what, (list, tuple)):
+        return [plan(what)] * _count("num_envs", num_envs)
+    if not what or num_envs not in (None, len(what)):
+        raise ValueError(
+            f"num_envs: expected one factory for each env, found {len(what)} for {num_envs}. "
+            "Pass a list that is not empty, and leave num_envs out."
         )
-    if not isinstance(num_envs, Integral) or isinstance(num_envs, bool) or int(num_envs) < 1:
-        raise ValueError(f"num_envs: expected a whole number, 1 or more, found {show(num_envs)}.")
-    if not parallel:
-        return SerialLanes(plan, int(num_envs))
+    return [plan(factory) for factory in what]
+
+
+def open_lanes(
+    plans: Sequence[EnvPlan], parallel: bool, workers: object, timeout: float | None
+) -> Lanes:
+    if workers is None:
+        count = len(plans) if parallel else 1
+    else:
+        count = usable_cores() if workers == "auto" else _count("workers", workers, ', or "auto"')
+    count = min(count, len(plans))
+    if count == 1 and not parallel:
+        return SerialLanes(plans)
     if timeout is not None and not timeout > 0:
         raise ValueError(f"step_timeout: expected seconds above 0, or None, found {timeout!r}.")
-    from .parallel import ParallelLanes
+    from .processes import ProcessLanes
 
-    timeout = None if timeout == float("inf") else timeout
+    # The first share is the smallest, since the caller has the most to do besides.
+    cuts = [len(plans) * i // count for i in range(count + 1)]
+    shares = [range(*pair) for pair in pairwise(cuts)]
+    # With more processes than cores, one that spins would hold up one that works.
+    spins = count + parallel <= usable_cores()
+    timeout = None if timeout == math.inf else timeout
+    return ProcessLanes(plans, shares, isolated=parallel, spins=spins, timeout=timeout)
 
-    return ParallelLanes(plan, int(num_envs), timeout)
+
+def _count(name: str, value: object, other: str = "") -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise ValueError(f"{name}: expected a whole number, 1 or more{other}, found {show(value)}.")
+    return int(value)
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, and that its container's quota pays for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")):
+        with suppress(OSError, ValueError):
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                cores = min(cores or 1, math.ceil(quota / period))
+    return cores or 1

@@ -2,48 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from .._episodes.codecs import replace_ignored
+from .._episodes.game import Game
 from .._episodes.lane import Lane
 from .._episodes.options import warn_of_inner_limit
 from .._sources.infos import merge_infos
 from .._sources.layers import innermost
+from .._sources.opening import open_lane_source
+from .._sources.petting_zoo import PettingZooSource
 from .._sources.rendering import stack_frames
 from .._spaces import nest
 from .._spaces.errors import SpaceError
-from .base import Batch, Lanes
-from .plan import LanePlan, require_distinct, require_same_spaces
+from .base import Batch, Lanes, Visitor
+from .plan import EnvPlan, UnequalLanesError, require_distinct, require_same_spaces
 
 
 class SerialLanes(Lanes):
-    def __init__(self, plan: LanePlan, size: int) -> None:
-        self.size = size
-        self.reset_options = plan.options.reset_options
+    """An env has one lane, or one for each agent. `first_env` numbers a share of a larger batch."""
+
+    def __init__(self, plans: Sequence[EnvPlan], first_env: int = 0) -> None:
+        self.reset_options = plans[0].options.reset_options
+        self.env_count = len(plans)
+        self.failed_lane: int | None = None
+        self._envs: list[Lane | Game] = []
         self._lanes: list[Lane] = []
-        by_base: dict[int, Lane] = {}
+        self._first_env, self.lanes_per_env = first_env, 1
+        by_base: dict[int, object] = {}
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            for index in range(size):
-                lane = plan.make_lane()
-                if twin := by_base.get(id(innermost(lane.gym))):
-                    require_distinct(twin.gym, lane.gym)
-                by_base[id(innermost(lane.gym))] = lane
-                self._lanes.append(lane)
-                require_same_spaces(self._lanes[0].codecs, lane.codecs, index)
-                lane.use(self._lanes[0].codecs)  # so that each warning comes once
+            for index, plan in enumerate(plans):
+                self.failed_lane = (first_env + index) * self.lanes_per_env
+                env, wrapped = plan.make()
+                if (twin := by_base.get(id(innermost(env)))) is not None:
+                    require_distinct(twin, env)
+                by_base[id(innermost(env))] = env
+                self._add(env, wrapped, plan)
             on_failure.pop_all()
-        self.codecs = self._lanes[0].codecs
-        self.gym = [lane.gym for lane in self._lanes]
-        warn_of_inner_limit(self._lanes[0].source, plan.options.max_episode_steps)
+        self.size, self.codecs = len(self._lanes), self._lanes[0].codecs
+        self.gym = [env.gym for env in self._envs]
+        self._games = [env for env in self._envs if isinstance(env, Game)]
+        self.has_idle_lanes = bool(self._games)
+        warn_of_inner_limit(self._lanes[0].source, plans[0].options.max_episode_steps)
 
-    def reset(self) -> Any:
-        observations = self._each(lambda lane, _: lane.reset(), self._lanes)
-        return nest.stack(self.codecs.observation_structure, observations)
+    def _add(self, env: object, wrapped: object, plan: EnvPlan) -> None:
+        unit: Lane | Game
+        if isinstance(source := open_lane_source(env), PettingZooSource):
+            unit = game = Game(source, plan.options)
+            lanes: Sequence[Lane] = game.lanes
+        else:
+            unit = Lane(source, plan.options, wrapped)
+            lanes = [unit]
+        self._envs.append(unit)
+        if not self._lanes:
+            self.lanes_per_env = len(lanes)
+        first = self._first_env * self.lanes_per_env
+        if (len(lanes), type(unit)) != (self.lanes_per_env, type(self._envs[0])):
+            raise unequal_agents(first + len(self._lanes), self.lanes_per_env, len(lanes))
+        for lane in lanes:
+            self._lanes.append(lane)
+            codecs = self._lanes[0].codecs
+            require_same_spaces(codecs, lane.codecs, first + len(self._lanes) - 1, first)
+            codecs.gives_discount |= lane.codecs.gives_discount
+            lane.use(codecs)  # so that each warning comes once
+
+    def reset(self) -> Batch:
+        self._each(lambda game, _: game.reset(), self._games, self._games)
+        return self._gather(type(self._lanes[0]).start, self._lanes)
 
     def decode(self, actions: Any) -> list[Any]:
         codec, ended = self.codecs.actions, [lane.done for lane in self._lanes]
@@ -51,51 +81,78 @@ class SerialLanes(Lanes):
             actions = replace_ignored(codec.structure, actions, np.frombuffer(bytes(ended), bool))
         return codec.decode_each(actions, self.size)
 
-    def step(self, decoded: list[Any]) -> Batch:
+    def step(self, decoded: Sequence[Any]) -> Batch:
+        if self._games:
+            width = self.lanes_per_env
+            by_game = [decoded[i : i + width] for i in range(0, self.size, width)]
+            self._each(Game.advance, self._games, by_game)
+        return self._gather(type(self._lanes[0]).advance, decoded)
+
+    def _gather(
+        self, method: Callable[[Any, Any], tuple[int, Any, Any]], arguments: Iterable[Any]
+    ) -> Batch:
         # One flat list: a tuple kept for each lane would wake the garbage collector.
         flat: list[Any] = []
         try:
-            for lane, action in zip(self._lanes, decoded, strict=True):
-                flat += lane.advance(action)
-        except Exception as error:
-            _blame(error, len(flat) // 3)
+            for lane, argument in zip(self._lanes, arguments, strict=True):
+                flat += method(lane, argument)
+        except BaseException as error:
+            self._blame(error, len(flat) // 3)
             raise
-        outcomes, rewards, observations = flat[::3], flat[1::3], flat[2::3]
-        stacked = nest.stack(self.codecs.observation_structure, observations)
-        return np.array(outcomes), self.codecs.rewards.stack(rewards), stacked
+        codecs, discounts = self.codecs, None
+        if codecs.gives_discount:
+            discounts = np.array([lane.own_discount() for lane in self._lanes], np.float32)
+        observations = nest.stack(codecs.observation_structure, flat[2::3])
+        return np.array(flat[::3]), codecs.rewards.stack(flat[1::3]), observations, discounts
 
     def seed(self, seeds: list[int] | None) -> None:
-        self._each(Lane.seed, [None] * self.size if seeds is None else seeds)
+        self._each(lambda env, seed: env.seed(seed), self._envs, seeds or [None] * self.env_count)
 
-    def set_reset_options(self, options: Any) -> None:
-        for lane in self._lanes:
-            lane.set_reset_options(options)
+    def set_reset_options(self, options: object) -> None:
+        for env in self._envs:
+            env.set_reset_options(options)
         self.reset_options = options
 
+    def lane_infos(self) -> list[Any]:
+        return [lane.info for lane in self._lanes]
+
     def get_info(self) -> Any:
-        return merge_infos([lane.info for lane in self._lanes])
+        return merge_infos(self.lane_infos())
+
+    def frames(self, mode: str) -> list[Any]:
+        return self._each(lambda env, _: env.render(mode), self._envs, self._envs)
 
     def render(self, mode: str) -> Any:
-        return stack_frames(self._each(Lane.render, [mode] * self.size))
+        return stack_frames(self.frames(mode))
+
+    def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
+        return self._each(visitor, self.gym, arguments)
 
     def close(self) -> None:
         with ExitStack() as closing:  # closes all, even if one raises
-            for lane in self._lanes:
-                closing.callback(lane.close)
+            for env in self._envs:
+                closing.callback(env.close)
 
-    def _each(self, method: Callable[[Lane, Any], Any], arguments: Sequence[Any]) -> list[Any]:
+    def _each(self, method: Visitor, envs: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
         results: list[Any] = []
         try:
-            for lane, argument in zip(self._lanes, arguments, strict=True):
-                results.append(method(lane, argument))
-        except Exception as error:
-            _blame(error, len(results))
+            for env, argument in zip(envs, arguments, strict=True):
+                results.append(method(env, argument))
+        except BaseException as error:
+            self._blame(error, len(results) * self.lanes_per_env)
             raise
         return results
 
+    def _blame(self, error: BaseException, index: int) -> None:
+        self.failed_lane = lane = self._first_env * self.lanes_per_env + index
+        if isinstance(error, SpaceError):
+            raise error.in_lane(lane) from None
+        if hasattr(error, "add_note"):  # Python 3.11
+            error.add_note(f"Raised in lane {lane} of the batch.")
 
-def _blame(error: Exception, lane: int) -> None:
-    if isinstance(error, SpaceError):
-        raise error.in_lane(lane) from None
-    if hasattr(error, "add_note"):  # Python 3.11
-        error.add_note(f"Raised in lane {lane} of the batch.")
+
+def unequal_agents(lane: int, expected: int, found: int) -> UnequalLanesError:
+    return UnequalLanesError(
+        f"lane {lane}: expected an env of the same kind as the first, with {expected} agents, "
+        f"found one with {found}. Give all envs the same agents."
+    )

@@ -8,7 +8,7 @@ after the hidden step is its FIRST.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,13 +25,13 @@ from .._episodes.outcomes import (
     read_reset,
     read_step,
 )
-from .._sources.infos import final_observation, lane_info, merge_infos
+from .._sources.infos import final_observation, lane_info, merge_infos, read_discount
 from .._sources.protocol import Autoreset, VectorSource
 from .._spaces import nest
 from .._spaces.arrays import ArrayCodec
 from .._spaces.errors import SpaceError, warn
 from .._spaces.masks import MASK_KEY
-from .base import Batch, Lanes
+from .base import Batch, Lanes, Visitor
 from .finals import LOST_FINAL, FinalObservations
 from .hidden_steps import PENDING_CURE, clear_pending_resets, decode_for, make_legal, shown_mask
 
@@ -40,7 +40,7 @@ _USE_LOAD_BATCH = "Use tfa_bridge.load_batch, which does it in each lane."
 
 class VectorLanes(Lanes):
     def __init__(self, source: VectorSource, options: EnvOptions) -> None:
-        self.gym, self.size = source.env, source.outer[0]
+        self.gym, self.size, self.env_count = source.env, source.outer[0], source.outer[0]
         self.codecs = Codecs(source, options.spaces)
         self._source = source
         self._options = options
@@ -95,14 +95,14 @@ class VectorLanes(Lanes):
         )
         return False
 
-    def reset(self) -> Any:
+    def reset(self) -> Batch:
         raw, self._infos = self._reset_all(self._seeds)
         self._reset_infos, self._masks, self._ended, self._cut[:] = {}, {}, None, False
         self._steps = np.zeros(self.size, np.int64)
         observations = self.codecs.observations.encode_batch(raw, self.size)
-        observations = self._finish(observations, np.full(self.size, FIRST))
-        self._seeds = None
-        return observations
+        outcomes = np.full(self.size, FIRST)
+        observations, self._seeds = self._finish(observations, outcomes), None
+        return outcomes, self.codecs.rewards.zero((self.size,)), observations, None
 
     def _reset_all(self, seeds: list[int] | None) -> tuple[Any, Any]:
         clear_pending_resets(self._source, self._options.spaces, self.reset_options)
@@ -150,7 +150,12 @@ class VectorLanes(Lanes):
         self._ended = ended if len(self._firsts) else None
         if self._ended is not None:
             self._end_episodes(observations, outcomes, ended, terminated, truncated)
-        return outcomes, rewards, self._finish(observations, outcomes)
+        discounts = self._own_discounts(outcomes) if self.codecs.gives_discount else None
+        return outcomes, rewards, self._finish(observations, outcomes), discounts
+
+    def _own_discounts(self, outcomes: np.ndarray) -> np.ndarray:
+        infos = (None if o == FIRST else self._shown_info(i, o) for i, o in enumerate(outcomes))
+        return np.fromiter(map(read_discount, infos), np.float32)
 
     def _with_hidden_steps(self, actions: Any) -> Any:
         assert self._ended is not None
@@ -276,6 +281,12 @@ class VectorLanes(Lanes):
 
     def render(self, mode: str) -> Any:
         return self._source.render(mode, self._options.render_kwargs)
+
+    def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
+        raise NotImplementedError(
+            f"{self._source.name} gives no access to single lanes. Reach the vector env itself as "
+            "`env.gym`, or use tfa_bridge.load_batch."
+        )
 
     def close(self) -> None:
         self._source.close()

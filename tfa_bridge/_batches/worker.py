@@ -1,9 +1,4 @@
-"""What runs inside each of AsyncVectorEnv's processes.
-
-The lane resets itself and packs its own results, so to Gymnasium it is an env that never ends,
-with commands as actions and replies as observations. That gives both modes of `load_batch` the
-same values for every kind of space, and keeps tracebacks whole.
-"""
+"""What runs inside a worker: the serial batch's own code, on a share of the envs."""
 
 from __future__ import annotations
 
@@ -11,122 +6,146 @@ import multiprocessing
 import os
 import pickle
 import signal
+import socket
 import sys
 import threading
 import traceback
-import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
-import gymnasium
 
-from .._episodes.lane import Lane
-from .._episodes.options import warn_of_inner_limit
+from .._episodes.codecs import Codecs
 from .._sources.child_processes import dump_stacks_to
 from .._sources.copying import allow_legacy_pickling
-from .._sources.gym_wrappers import apply_gym_wrappers
-from .._sources.opening import open_single_source
-from .._spaces import nest
-from .._spaces.custom import CONVERSIONS
-from .._spaces.errors import BridgeWarning, SpaceError
-from .plan import LanePlan, require_distinct
+from .._spaces.errors import WARNING_SINK, BridgeWarning
+from .base import Batch
+from .channel import Channel
+from .plan import EnvPlan, require_distinct
+from .serial import SerialLanes
+from .shared import StepArrays
 
 
 class Failure(NamedTuple):
-    """The reply in place of (value, warnings)."""
-
-    error: SpaceError | None = None
-    traceback: str | None = None
-
-
-class _Bytes(gymnasium.Space[bytes]):
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Bytes)
+    lane: int | None
+    error: bytes | None  # pickled, where it can be
+    traceback: str
 
 
-class Worker(gymnasium.Env[bytes, bytes]):
-    observation_space = action_space = _Bytes()
-    _lane: Lane
+class Reply(NamedTuple):
+    """An empty message stands for a reply with nothing in it, as after most steps."""
 
-    def __init__(self) -> None:
-        self._warnings: list[str] = []
+    value: Any = None
+    failure: Failure | None = None
+    warnings: Sequence[BridgeWarning] = ()
 
-    def step(self, action: bytes) -> tuple[bytes, float, bool, bool, dict[str, Any]]:
-        try:
-            command, argument = pickle.loads(action)
-            value = getattr(self, f"_on_{command}")(argument)
-            # A step's results are plain data; the rest may be of classes from the user's script.
-            reply = (pickle if command == "advance" else cloudpickle).dumps((value, self._warnings))
-        except SpaceError as error:
-            reply = cloudpickle.dumps(Failure(error=error))
-        except BaseException:
-            reply = cloudpickle.dumps(Failure(traceback=traceback.format_exc()))
-        self._warnings.clear()
-        return reply, 0.0, False, False, {}
 
-    def _on_prepare(self, stack_file: str) -> None:
-        # Ctrl-C reaches the whole process group; the parent decides what it ends.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
-        dump_stacks_to(stack_file)
-        show_others = warnings.showwarning
+class Layout(NamedTuple):
+    codecs: Codecs
+    lanes_per_env: int
+    has_idle_lanes: bool
 
-        def show(message: Any, category: type[Warning], *rest: Any, **keywords: Any) -> None:
-            if category is BridgeWarning:
-                self._warnings.append(str(message))
-            else:
-                show_others(message, category, *rest, **keywords)
 
-        warnings.showwarning = show
+class Share:
+    """Some envs of a batch. The caller's own share is one of these too."""
 
-    def _on_build(self, order: tuple[LanePlan, list[tuple[str, bytes]], bool]) -> Any:
-        plan, conversions, test_factory = order
-        wrapped = plan.factory()
-        env = apply_gym_wrappers(wrapped, plan.wrappers)
-        # Only spaces from modules that the env has loaded: another might import TensorFlow.
-        CONVERSIONS.update(
-            pickle.loads(entry) for home, entry in conversions if home in sys.modules
-        )
-        self._lane = Lane(open_single_source(env), plan.options, wrapped)
-        if test_factory:
-            spare = plan.factory()
-            try:
-                require_distinct(spare, self._lane.gym)
-            except ValueError as error:
-                return error
+    lanes: SerialLanes
+    arrays: StepArrays
+
+    def build(self, plans: Sequence[EnvPlan], first_env: int, test_factory: bool) -> Layout:
+        self.lanes = lanes = SerialLanes(plans, first_env)
+        self._first_lane = first_env * lanes.lanes_per_env
+        if test_factory:  # each worker has its own copy, so no two of them could show it
+            require_distinct(spare := plans[0].factory(), lanes.gym[0])
             getattr(spare, "close", lambda: None)()
-        warn_of_inner_limit(self._lane.source, plan.options.max_episode_steps)
-        allow_legacy_pickling()
-        return self._lane.codecs
+        return Layout(lanes.codecs, lanes.lanes_per_env, lanes.has_idle_lanes)
 
-    def _on_start(self, _: None) -> Any:
-        return self._lane.reset()
+    def reset(self) -> Batch | None:
+        return self._hand_over(self.lanes.reset())
 
-    def _on_advance(self, action: Any) -> Any:
-        outcome, reward, observation = self._lane.advance(action)
-        # Floats and bytes pickle many times faster than NumPy's scalars and arrays.
-        reward = float(reward) if self._lane.codecs.rewards.is_scalar else reward
-        arrays = nest.leaves(observation)
-        return outcome, reward, [a if a.dtype.hasobject else a.tobytes() for a in arrays]
+    def step(self, actions: Any) -> Batch | None:
+        return self._hand_over(self.lanes.step(actions))
 
-    def _on_seed(self, seed: int | None) -> None:
-        self._lane.seed(seed)
+    def _hand_over(self, batch: Batch) -> Batch | None:
+        if not self.arrays.is_shared:
+            return batch
+        self.arrays.write(self._first_lane, batch)
+        return None
 
-    def _on_options(self, options: Any) -> None:
-        self._lane.set_reset_options(options)
-
-    def _on_info(self, _: None) -> Any:
-        return self._lane.info
-
-    def _on_render(self, mode: str) -> Any:
-        return self._lane.render(mode)
-
-    def _on_close(self, _: None) -> None:
-        self._lane.close()
+    def run(self, command: str, arguments: Sequence[Any]) -> Any:
+        """Any command that is not its own goes to the lanes."""
+        return getattr(self if hasattr(self, command) else self.lanes, command)(*arguments)
 
 
-def _exit_with_parent() -> None:
+class _WorkerShare(Share):
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def attach(self, size: int, gives_discount: bool, is_shared: bool) -> None:
+        self.lanes.codecs.gives_discount = gives_discount
+        descriptor = socket.recv_fds(self._channel.socket, 1, 1)[1][0] if is_shared else None
+        self.arrays = StepArrays(self.lanes.codecs, size, descriptor)
+
+    def close(self) -> None:
+        try:
+            if hasattr(self, "lanes"):
+                self.lanes.close()
+        finally:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+
+
+def serve(connection: socket.socket, stacks: socket.socket, spins: bool) -> None:
+    # Ctrl-C reaches the whole process group; the parent decides what it ends.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _end_with_parent()
+    dump_stacks_to(stacks.fileno())
+    channel = Channel(connection, spins=spins)
+    share, command = _WorkerShare(channel), ""
+    warnings: list[BridgeWarning] = []
+    WARNING_SINK.set(warnings.append)
+    with suppress(EOFError, OSError):
+        while command != "close":
+            message = channel.receive()
+            try:
+                command, arguments = pickle.loads(message)
+                value = share.run(command, arguments)
+                reply = (
+                    _dumps(Reply(value, None, warnings)) if value is not None or warnings else b""
+                )
+            except BaseException as error:
+                reply = _dumps(Reply(None, _failure(error, share), warnings))
+            warnings.clear()
+            channel.send(reply)
+
+
+def _dumps(reply: Reply) -> bytes:
+    allow_legacy_pickling()
+    return bytes(cloudpickle.dumps(reply))  # it may hold objects of the user's script
+
+
+def _failure(error: BaseException, share: Share) -> Failure:
+    pickled = None
+    with suppress(Exception):
+        pickled = cloudpickle.dumps(error)
+    lane = share.lanes.failed_lane if hasattr(share, "lanes") else None
+    return Failure(lane, pickled, traceback.format_exc())
+
+
+def _end_with_parent() -> None:
     parent = multiprocessing.parent_process()
-    if parent is not None:
+    assert parent is not None
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel kills us when the parent's end of this pipe closes, even in native code.
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
         parent.join()
         os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from tf_agents.environments import py_environment
 
 from .._sources import global_random
+from .._sources.infos import DISCOUNT_KEY, HAS_DISCOUNT
 from .._spaces import nest
 from .._spaces.containers import codec_of_leaves
 from .._spaces.describe import SPEC_HINT, SpaceOptions, describe
@@ -37,7 +38,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         self.render_mode = render_mode
         can_render = type(py_env).render is not py_environment.PyEnvironment.render
         modes = dict.fromkeys(["rgb_array", render_mode or "rgb_array"] if can_render else [])
-        self.metadata = {"render_modes": list(modes), "render_fps": 30}
+        self.metadata = {"render_modes": list(modes), "render_fps": 30, HAS_DISCOUNT: True}
         observations = nest.describe_specs(py_env.observation_spec(), "observation")
         self._actions = nest.describe_specs(py_env.action_spec(), "action")
         rewards = nest.describe_specs(py_env.time_step_spec().reward, "reward")
@@ -96,7 +97,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         codec = self._reward_codec
         reward = float(time_step.reward) if codec is None else codec.decode(time_step.reward)
         observation = self._observation_codec.decode(time_step.observation)
-        info = {**self._info(), "discount": float(time_step.discount)}
+        info = {**self._info(), DISCOUNT_KEY: float(time_step.discount)}
         return observation, reward, terminated, not (self._running or terminated), info
 
     def render(self) -> Any:

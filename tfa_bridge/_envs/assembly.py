@@ -8,10 +8,13 @@ from typing import Any
 
 from tf_agents.environments import py_environment, wrappers
 
+from .._batches.plan import EnvPlan
+from .._batches.serial import SerialLanes
 from .._batches.vector import VectorLanes
 from .._episodes.lane import Lane
 from .._episodes.options import EnvOptions, warn_of_inner_limit
 from .._sources.opening import open_source
+from .._sources.petting_zoo import PettingZooSource
 from .._sources.single import SingleSource
 from .batch import BatchEnvironment
 from .single import GymWrapper, TimeLimit
@@ -35,9 +38,12 @@ def assemble(
         if not auto_reset or custom_limit:
             argument = "time_limit_wrapper" if auto_reset else "auto_reset=False"
             raise ValueError(
-                f"{argument}: this works on single envs only, since the lanes of a vector env end "
+                f"{argument}: this works on single envs only, since the lanes of a batch end "
                 "and reset one at a time. Leave the argument out."
             )
+        if isinstance(source, PettingZooSource):
+            lanes = SerialLanes([EnvPlan(lambda: gym_env, (), options)])
+            return BatchEnvironment(lanes, discount, gym_env)
         return BatchEnvironment(VectorLanes(source, options), discount)
     if custom_limit and not options.terminal_on_life_loss:  # whose limit counts a whole game
         options = replace(options, max_episode_steps=0)

@@ -10,6 +10,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from .._sources.copying import allow_legacy_pickling
 from .._sources.layers import find_attribute
 from .._spaces.described import Description
+from .._spaces.errors import warn
 from .episodes import Episodes
 from .specs import specs_of
 
@@ -85,6 +86,14 @@ class BridgeEnvironment(py_environment.PyEnvironment):
     def __getattr__(self, name: str) -> Any:
         return find_attribute(inner_env(self, "_gym_env", name), name)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        warn_of_lost_attribute(self, name, "_episodes")
+        super().__setattr__(name, value)
+
+    def _way_to_set(self, name: str) -> str | None:
+        """The code that sets an attribute of the Gym env, if it has one of that name."""
+        raise NotImplementedError
+
     def __getstate__(self) -> dict[str, Any]:
         allow_legacy_pickling()
         return dict(vars(self))
@@ -95,6 +104,11 @@ class Layer(wrappers.PyEnvironmentBaseWrapper):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(inner_env(self, "_env", name), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name[0] != "_":
+            warn_of_lost_attribute(self, name, "_env")
+        super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
         return with_inner_names(super().__dir__(), self._env)
@@ -122,6 +136,16 @@ def inner_env(env: object, holder: str, wanted: str) -> Any:
     if wanted.startswith("__") or (inner := vars(env).get(holder)) is None:
         raise AttributeError(f"{type(env).__name__} has no attribute {wanted!r}")
     return inner
+
+
+def warn_of_lost_attribute(env: object, name: str, ready_with: str) -> None:
+    own = vars(env)
+    if name[0] == "_" or name in own or hasattr(type(env), name) or ready_with not in own:
+        return
+    if way := getattr(env, "_way_to_set", lambda _: None)(name):
+        warn(
+            f"{name}: this sets it on the bridge's wrapper, where the env never sees it. Use {way}."
+        )
 
 
 def with_inner_names(names: Any, inner: object) -> list[str]:

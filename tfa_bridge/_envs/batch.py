@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,17 @@ import numpy as np
 from tf_agents.trajectories.time_step import TimeStep
 
 from .._batches.base import Lanes
+from .._batches.vector import VectorLanes
+from .._sources.attributes import call_attribute, has_attribute, set_attribute
 from .._sources.infos import merge_infos
+from .._sources.layers import find_attribute
 from .._sources.rendering import stack_frames
 from .._spaces import nest
 from .._spaces.codec import batch_shape_error
+from .._spaces.errors import show
 from .base import BridgeEnvironment, Layer
 from .episodes import BatchEpisodes
+from .idle_lanes import count_each_end_once
 
 
 class BatchEnvironment(BridgeEnvironment):
@@ -22,9 +28,18 @@ class BatchEnvironment(BridgeEnvironment):
 
     _episodes: BatchEpisodes
 
-    def __init__(self, lanes: Lanes, discount: float) -> None:
+    def __init__(self, lanes: Lanes, discount: float, gym_env: object = None) -> None:
+        """`gym_env` stands as `gym` in place of the lanes' own list."""
         super().__init__(handle_auto_reset=False)
         self._open(BatchEpisodes(lanes, discount))
+        self._gym_env = lanes.gym if gym_env is None else gym_env
+        self._has_idle_lanes = lanes.has_idle_lanes
+        if lanes.has_idle_lanes:
+            count_each_end_once()
+        if isinstance(lanes, VectorLanes):  # a vector env's own methods keep their own arguments
+            for name in ("call", "get_attr", "set_attr"):
+                if (own := find_attribute(lanes.gym, name, None)) is not None:
+                    setattr(self, name, own)
 
     @property
     def batched(self) -> bool:
@@ -33,6 +48,39 @@ class BatchEnvironment(BridgeEnvironment):
     @property
     def batch_size(self) -> int:
         return self._episodes.lanes.size
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Calls a method of each env or its wrappers. Any other attribute gives its value."""
+        if name in ("reset", "step", "close"):
+            raise ValueError(
+                f"call: {name} would leave the batch behind. Use the batch's {name}()."
+            )
+        lanes = self._episodes.lanes
+        return tuple(lanes.visit(call_attribute, [(name, args, kwargs)] * lanes.env_count))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """An attribute of each env. As in Gymnasium, a method is called."""
+        return self.call(name)
+
+    def set_attr(self, name: str, values: object) -> None:
+        """Sets an attribute of each env: a list or a tuple has a value for each."""
+        lanes = self._episodes.lanes
+        each = values if isinstance(values, (list, tuple)) else [values] * lanes.env_count
+        if len(each) != lanes.env_count:
+            raise ValueError(
+                f"set_attr: expected one value, or a list of {lanes.env_count}, found "
+                f"{show(values)}. To give every env one list, pass [value] * {lanes.env_count}."
+            )
+        lanes.visit(set_attribute, [(name, value) for value in each])
+
+    def _way_to_set(self, name: str) -> str | None:
+        lanes = self._episodes.lanes
+        if isinstance(lanes, VectorLanes):
+            return f"env.gym.unwrapped.{name} = value" if has_attribute(lanes.gym, name) else None
+        with suppress(RuntimeError):  # the workers have ended
+            if any(lanes.visit(has_attribute, [name] * lanes.env_count)):
+                return f"env.set_attr({name!r}, value)"
+        return None
 
 
 class BatchOfOne(Layer):

@@ -105,31 +105,46 @@ class SingleEpisodes(Episodes):
         return self.lanes.seed(seed, may_be_early=True)
 
 
+class DiscountedEpisodes(SingleEpisodes):
+    """For an env that gives each step a discount of its own."""
+
+    def step(self, action: Any) -> TimeStep:
+        time_step = super().step(action)
+        self.is_broken = True
+        time_step.discount[...] *= self.lanes.own_discount()
+        self.is_broken = False
+        return time_step
+
+
 class BatchEpisodes(Episodes):
     lanes: Lanes
     _seeds: list[int] | None = None
 
     def _first(self) -> TimeStep:
-        size, seeds = self.lanes.size, self._seeds
-        if seeds is not None:  # anew, since a reset that failed has used some of them
-            self.lanes.seed(seeds)
-        observations, self._seeds = self.lanes.reset(), None
-        rewards = self.lanes.codecs.rewards.zero((size,))
-        return TimeStep(np.zeros(size, np.int32), rewards, np.ones(size, np.float32), observations)
+        if self._seeds is not None:  # anew, since a reset that failed has used some of them
+            self.lanes.seed(self._seeds)
+        batch, self._seeds = self.lanes.reset(), None
+        return self._time_step(*batch)
 
     def step(self, action: Any) -> TimeStep:
         if self.is_broken or self.time_step is None:
             return self._restart()
         decoded = self.lanes.decode(action)
         self.is_broken, self._seeds = True, None
-        outcomes, rewards, observations = self.lanes.step(decoded)
-        step_types, discounts = _STEP_TYPES.take(outcomes), self._discounts.take(outcomes)
-        self.time_step = step = new_tuple(TimeStep, (step_types, rewards, discounts, observations))
+        self.time_step = time_step = self._time_step(*self.lanes.step(decoded))
         self.is_broken = False
-        return step
+        return time_step
+
+    def _time_step(
+        self, outcomes: np.ndarray, rewards: Any, observations: Any, own: np.ndarray | None
+    ) -> TimeStep:
+        discounts = self._discounts.take(outcomes)
+        if own is not None:
+            discounts *= own
+        return new_tuple(TimeStep, (_STEP_TYPES.take(outcomes), rewards, discounts, observations))
 
     def seed(self, seed: Any) -> list[int] | None:
-        seeds = lane_seeds(seed, self.lanes.size)
+        seeds = lane_seeds(seed, self.lanes.env_count)
         self.lanes.seed(seeds)
         self._seeds = seeds
         return seeds

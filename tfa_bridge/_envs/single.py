@@ -11,12 +11,13 @@ from tf_agents.trajectories.time_step import StepType
 from .._episodes.lane import Lane
 from .._episodes.options import EnvOptions
 from .._sources import copying, snapshots
+from .._sources.attributes import holder
 from .._sources.layers import find_attribute, layers
 from .._sources.opening import open_single_source
 from .._spaces.describe import MaxSize
 from .._spaces.errors import warn
 from .base import BridgeEnvironment
-from .episodes import SingleEpisodes
+from .episodes import DiscountedEpisodes, SingleEpisodes
 from .state import EnvState, open_state
 
 
@@ -32,6 +33,14 @@ class _SingleEnvironment(BridgeEnvironment):
     def _lane(self) -> Lane | None:
         """For the checker, which looks under our casts and copies, but not under a subclass."""
         return self._episodes.lanes if type(self) in (GymWrapper, TimeLimit) else None
+
+    def _way_to_set(self, name: str) -> str | None:
+        layer = holder(self._gym_env, name) if self._lane is not None else None
+        if layer is None:
+            return None
+        depth = next((i for i, x in enumerate(layers(self._gym_env)) if x is layer), 0)
+        is_base = layer is getattr(self._gym_env, "unwrapped", None)
+        return f"env.gym{'.unwrapped' if is_base else '.env' * depth}.{name} = value"
 
     def get_state(self) -> Any:
         """The env's own `get_state()` if it has one, with all that `set_state` must put back."""
@@ -85,7 +94,8 @@ class GymWrapper(_SingleEnvironment):
         self._discount = discount
         # A subclass may change time steps in `_step`, so PyEnvironment decides on its resets.
         direct = type(self) is GymWrapper
-        episodes = SingleEpisodes(lane, discount, auto_reset and direct)
+        kind = DiscountedEpisodes if lane.codecs.gives_discount else SingleEpisodes
+        episodes = kind(lane, discount, auto_reset and direct)
         self._open(episodes, simplify=simplify_box_bounds, direct=direct)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from .._sources.infos import declares_discount
 from .._sources.layers import declared_mask_form
 from .._sources.protocol import Source
 from .._spaces import nest
 from .._spaces.casting import as_numbers
-from .._spaces.describe import SpaceOptions, describe
+from .._spaces.describe import SpaceOptions, describe, signature
 from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
 from .._spaces.masks import Mask
@@ -29,6 +30,7 @@ class Codecs:
         self.rewards = Rewards(source.space("reward"))
         self.mask_form = declared_mask_form(source.env)
         self.mask = Mask.of(self.actions.structure, self.mask_form)
+        self.gives_discount = source.abilities.gives_discount or declares_discount(source.env)
         self.info: InfoObserver | None = None
 
     @property
@@ -40,6 +42,15 @@ class Codecs:
         if options.info_keys:
             self.info = InfoObserver(options, self.observations, self.mask, first_info)
             self.mask_form = self.info.mask_form or self.mask_form
+
+
+def differing_path(first: Codecs, other: Codecs) -> str | None:
+    def spaces(codecs: Codecs) -> list[tuple[Any, ...]]:
+        parts = codecs.observation_structure, codecs.actions.structure, codecs.rewards.structure
+        return signature(nest.leaves(parts))
+
+    expected, found = spaces(first), spaces(other)
+    return next((x[0] for x in expected + found if (x in expected) != (x in found)), None)
 
 
 def replace_ignored(structure: Any, actions: Any, lanes: np.ndarray, *, keep: bool = False) -> Any:

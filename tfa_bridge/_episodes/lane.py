@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._sources.infos import read_discount
 from .._sources.layers import find_attribute
 from .._sources.protocol import Sink
 from .._sources.registry import whole_seed
@@ -107,14 +108,19 @@ class Lane(Episode):
     def __init__(self, source: SingleSource, options: EnvOptions, wrapped: object = None) -> None:
         """`wrapped` is the env under the `gym_env_wrappers`, which then hear of the time-out."""
         super().__init__(source, options)
-        self.gym = self._stepper = source.env
-        if options.max_episode_steps and wrapped is not None and wrapped is not source.env:
+        is_gym = type(source) is SingleSource  # whose `step` only passes the call on
+        self.gym, self._stepper = source.env, source.env if is_gym else source
+        if is_gym and options.max_episode_steps and wrapped is not None and wrapped is not self.gym:
             self._stepper = TimeOutRelay(source.env, wrapped, self._steps_left)
         self._has_lives = options.terminal_on_life_loss
         source.wants_info = bool(options.info_keys or self._has_lives)
         codecs = Codecs(source, options.spaces)
-        codecs.observe_info(options, lambda: read_reset(self.call_reset(), codecs.observations)[1])
+        self._gives_discount = codecs.gives_discount
+        codecs.observe_info(options, lambda: self._first_info(codecs))
         self.use(codecs)
+
+    def _first_info(self, codecs: Codecs) -> Any:
+        return read_reset(self.call_reset(), codecs.observations)[1]
 
     def use(self, codecs: Codecs) -> None:
         self.codecs = codecs
@@ -152,12 +158,20 @@ class Lane(Episode):
             observation = self._observer.attach(observation, self.info, outcome)
         return outcome, reward, observation
 
+    def start(self, _: object = None) -> tuple[int, Any, Any]:
+        """A reset, in the form of a step."""
+        return FIRST, self._no_reward(), self.reset()
+
     def advance(self, action: Any) -> tuple[int, Any, Any]:
         """As `step`, but the call after LAST ignores its action and gives FIRST."""
-        if not self.done:
-            return self.step(action)
-        rewards = self.codecs.rewards
-        return FIRST, 0.0 if rewards.is_scalar else rewards.zero(), self.reset()
+        return self.start() if self.done else self.step(action)
+
+    def own_discount(self) -> float:
+        """Of the latest step, where the env gives discounts."""
+        return read_discount(self.info) if self.steps and self._gives_discount else 1.0
+
+    def _no_reward(self) -> Any:
+        return 0.0 if self.codecs.rewards.is_scalar else self.codecs.rewards.zero()
 
     def _encode_reward(self, reward: Any) -> Any:
         if type(reward) is np.float32 and self._plain_rewards and abs(float(reward)) <= FLOAT32_MAX:

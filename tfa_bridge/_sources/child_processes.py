@@ -10,9 +10,9 @@ from contextlib import suppress
 STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
 
 
-def dump_stacks_to(path: str | os.PathLike[str]) -> None:
+def dump_stacks_to(place: int | os.PathLike[str]) -> None:
     """In the child: writes its stack there on a fatal error, and on `STACK_SIGNAL`."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT)
+    descriptor = place if isinstance(place, int) else os.open(place, os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(descriptor, all_threads=False)
     if STACK_SIGNAL is not None:
         faulthandler.register(STACK_SIGNAL, descriptor, all_threads=False)

@@ -6,13 +6,17 @@ In a dict of columns, `"_key"` marks the lanes that have `"key"`.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from numbers import Number
+from numbers import Number, Real
 from typing import Any
 
 import numpy as np
 
 from .._spaces import nest
+from .._spaces.errors import SpaceError, show
+from .layers import layers
 
+DISCOUNT_KEY = "discount"
+HAS_DISCOUNT = "discount_in_info"  # in the metadata
 _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
@@ -31,6 +35,21 @@ def lane_info(infos: Any, lane: int, size: int) -> dict[Any, Any]:
         else:
             info[key] = column[lane] if nest.is_sequence(column) and len(column) == size else column
     return info
+
+
+def declares_discount(env: object) -> bool:
+    """Whether each step's info has that step's own discount, as after `to_gymnasium`."""
+    found = (getattr(layer, "metadata", None) for layer in layers(env))
+    return any(isinstance(metadata, Mapping) and metadata.get(HAS_DISCOUNT) for metadata in found)
+
+
+def read_discount(info: object) -> float:
+    """1 for an info with none, as that of a reset."""
+    value: Any = info.get(DISCOUNT_KEY, 1.0) if isinstance(info, Mapping) else 1.0
+    if np.ndim(value) or not isinstance(value, (Real, np.ndarray)) or not 0 <= float(value) <= 1:
+        cure = "Give one discount a step, inside that range."
+        raise SpaceError("bounds", DISCOUNT_KEY, "a number from 0 to 1", show(value), cure)
+    return float(value)
 
 
 def final_observation(info: Mapping[Any, Any]) -> Any:

@@ -6,12 +6,15 @@ import inspect
 from typing import Any
 
 from .._spaces.errors import show
+from .dm_env import DmEnvSource
 from .env_pool import EnvPoolSource
 from .gym_vector import GymVectorSource
 from .gymnasium_vector import GymnasiumVectorSource
 from .layers import inherits, is_tf_agents_env
+from .petting_zoo import PettingZooSource
 from .protocol import NotAnEnvError, VectorSource
 from .single import SingleSource
+from .time_steps import PyEnvironmentSource
 from .vec_env import VecEnvSource
 
 # The first that accepts an env is its source. Any other env is a single one.
@@ -21,22 +24,44 @@ _VECTOR_APIS: tuple[type[VectorSource], ...] = (
     GymVectorSource,
     GymnasiumVectorSource,
 )
+_APIS: tuple[type[SingleSource | VectorSource | PettingZooSource], ...] = (
+    *_VECTOR_APIS,
+    PettingZooSource,
+    DmEnvSource,
+)
 
 
 def _is_vector_env(env: object) -> bool:
     return any(api.accepts(env) for api in _VECTOR_APIS)
 
 
-def open_source(env: object) -> SingleSource | VectorSource:
+def open_source(env: object) -> SingleSource | VectorSource | PettingZooSource:
+    for api in _APIS:
+        if api.accepts(env):
+            if api in _VECTOR_APIS:
+                require_gym_env(env)
+            return api(env)
     require_gym_env(env)
-    return next((api(env) for api in _VECTOR_APIS if api.accepts(env)), None) or SingleSource(env)
+    return SingleSource(env)
+
+
+def open_lane_source(env: object) -> SingleSource | PettingZooSource:
+    """For `load_batch`, whose envs may be TF-Agents' own."""
+    source = PyEnvironmentSource(env) if PyEnvironmentSource.accepts(env) else open_source(env)
+    if not isinstance(source, (SingleSource, PettingZooSource)):
+        raise _has_lanes(env, "vector")
+    return source
 
 
 def open_single_source(env: object) -> SingleSource:
     if not isinstance(source := open_source(env), SingleSource):
-        problem = f"Expected a single env, found the vector env {type(env).__name__}"
-        raise NotAnEnvError(problem, "Pass it to tfa_bridge.wrap_env, which returns a batch.")
+        raise _has_lanes(env, "multi-agent" if isinstance(source, PettingZooSource) else "vector")
     return source
+
+
+def _has_lanes(env: object, kind: str) -> NotAnEnvError:
+    problem = f"Expected a single env, found the {kind} env {type(env).__name__}"
+    return NotAnEnvError(problem, "Pass it to tfa_bridge.wrap_env, which returns a batch.")
 
 
 def require_gym_env(env: Any) -> None:
@@ -49,14 +74,14 @@ def require_gym_env(env: Any) -> None:
     elif is_tf_agents_env(env):
         kind = "PyEnvironment" if inherits(env, "tf_agents", "PyEnvironment") else "TFEnvironment"
         found = f"{type(env).__name__}, which is already a TF-Agents {kind}"
-        cure = "Use it as it is, or call tfa_bridge.to_gymnasium to go the other way."
+        cure = "Use it as it is, batch it with load_batch, or convert it with to_gymnasium."
     elif inspect.isroutine(env) or (callable(env) and not hasattr(env, "step")):
         found, cure = "a function", "Call it, and pass the env that it returns."
     elif not _is_vector_env(env) and _is_petting_zoo(env):
-        found = f"{type(env).__name__}, a PettingZoo multi-agent env"
+        found = f"{type(env).__name__}, a turn-based or incomplete PettingZoo env"
         cure = (
-            "Wrap it so that one agent acts and the env plays the others, or make its agents the "
-            "lanes of a vector env (SuperSuit's pettingzoo_env_to_vec_env_v1)."
+            "Make it with parallel_env(), or convert it with pettingzoo.utils.aec_to_parallel. If "
+            "its agents must take turns, wrap it so that one agent acts and it plays the others."
         )
     else:
         prefix = "single_" if hasattr(env, "single_observation_space") else ""

@@ -46,6 +46,7 @@ class Abilities:
 
     takes_seed: bool = True
     takes_options: bool = True
+    gives_discount: bool = False  # each step's own, in the info
     autoreset: Autoreset = Autoreset.DISABLED
     is_mode_guessed: bool = False
     promises_final_observation: bool = True  # under SAME_STEP, in the info

@@ -81,7 +81,8 @@ class ArrayCodec(Codec):
             warn(
                 f"{self.path}: the cast to {self._dtype} changed {array[index]!s}"
                 f"{at_index(index)} into {result[index]!s}. Declare a dtype that holds the env's "
-                "values. Later changes to this leaf are not reported."
+                "values. Later changes to this leaf are not reported.",
+                topic=("cast", self.path),
             )
         return result
 

@@ -20,6 +20,7 @@ from .custom import CONVERSIONS, CustomCodec
 from .errors import SpaceError, show
 from .leaf import Kind, Leaf, child_path, widest_bounds
 from .padded import GraphCodec, OneOfCodec, SequenceCodec, require_modest_size
+from .specified import NestCodec, Specified
 from .text import DEFAULT_STRING_BYTES, TextCodec, Utf8Codec
 
 MaxSize: TypeAlias = "int | tuple[int, int] | Mapping[str, int | tuple[int, int]] | None"
@@ -39,6 +40,9 @@ class SpaceOptions:
 
 
 def describe(space: Any, path: str, options: SpaceOptions) -> Codec:
+    if isinstance(space, Specified):
+        is_array = isinstance(space.leaves, Leaf)
+        return ArrayCodec(space.leaves) if is_array else NestCodec(path, space.leaves)
     for cls in type(space).__mro__:
         if cls in CONVERSIONS:
             stand_in = CONVERSIONS[cls].as_space(space)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import reprlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,13 @@ _short.maxlevel = 2
 
 
 class BridgeWarning(UserWarning):
-    """Something went through that the user should know about. Its text starts "place: "."""
+    """Something went through that the user should know about."""
+
+    topic: object = None  # the shares of one batch give one warning on a topic between them
+
+
+# Takes the warnings in place of the user, where they come from one share of a batch.
+WARNING_SINK: ContextVar[Callable[[BridgeWarning], None] | None] = ContextVar("sink", default=None)
 
 
 class SpaceError(ValueError):
@@ -54,8 +61,14 @@ class SpaceError(ValueError):
         return f"{self.path or 'the space'}: {self.mismatch}. {self.cure}"
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, BridgeWarning, stacklevel=3)
+def warn(message: str, topic: object = None) -> None:
+    warning = BridgeWarning(message)
+    warning.topic = topic or message
+    (WARNING_SINK.get() or give_warning)(warning)
+
+
+def give_warning(warning: BridgeWarning) -> None:
+    warnings.warn(warning, stacklevel=4)
 
 
 def show(value: Any) -> str:

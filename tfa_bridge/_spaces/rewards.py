@@ -72,7 +72,8 @@ class Rewards:
                 self._warned = True
                 warn(
                     f"{leaf.path}: {array[first_index(~finite)]!s} is infinite as a float32, "
-                    "which makes losses NaN. Return a finite reward."
+                    "which makes losses NaN. Return a finite reward.",
+                    topic=("infinite", leaf.path),
                 )
         return result
 

@@ -1,0 +1,299 @@
+"""Lanes shared out among processes."""
+
+from __future__ import annotations
+
+import multiprocessing.util
+import os
+import pickle
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from .._episodes.codecs import replace_ignored
+from .._episodes.outcomes import TRUNCATED
+from .._sources.attributes import set_attribute
+from .._sources.copying import allow_legacy_pickling
+from .._sources.infos import merge_infos
+from .._sources.registry import Recipe
+from .._sources.rendering import stack_frames
+from .._spaces.arrays import ArrayCodec, DiscreteCodec
+from .._spaces.custom import CONVERSIONS
+from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, give_warning, warn
+from .base import Batch, Lanes, Visitor
+from .plan import EnvPlan, SharedInstanceError, UnequalLanesError, require_same_spaces
+from .pool import Worker, end_workers
+from .serial import unequal_agents
+from .shared import StepArrays, allocate
+from .worker import Failure, Layout, Share
+
+_BUILD_SECONDS = 120.0
+_CLOSE_SECONDS = 5.0  # at least
+_OURS = (SpaceError, SharedInstanceError, UnequalLanesError)
+
+Arguments = Callable[[range], Sequence[Any]]  # of a command, for the share that has those envs
+
+
+class WorkerTraceback(Exception):
+    """Stands as the cause of an exception from a worker, to show where it was raised."""
+
+
+class ProcessLanes(Lanes):
+    """With `isolated`, every share is in a worker. Otherwise the caller steps the first."""
+
+    gym = None
+
+    def __init__(
+        self,
+        plans: Sequence[EnvPlan],
+        shares: Sequence[range],
+        *,
+        isolated: bool,
+        spins: bool,
+        timeout: float | None,
+    ) -> None:
+        self.env_count, self.reset_options = len(plans), plans[0].options.reset_options
+        self._plans, self._shares, self._spins, self._timeout = plans, shares, spins, timeout
+        self._own = None if isolated else Share()
+        self._workers: list[Worker] = []
+        self._is_closed = False
+        self._topics: set[object] = set()
+        # What new workers must be told, should the present ones end.
+        self._seeds: list[int] | None = None
+        self._attributes: dict[str, Sequence[Any]] = {}
+        try:
+            self._start()
+        except BaseException:
+            self._close_own()
+            raise
+
+    def _start(self) -> None:
+        sent = self._plans_for_workers()
+        factory = self._plans[0].factory
+        may_share = not isinstance(factory, (type, Recipe)) and self._plans[-1].factory is factory
+        tested = self._shares[-1] if may_share and self.env_count == len(self._shares) > 1 else None
+
+        def build(envs: range) -> Sequence[Any]:
+            is_own = self._own is not None and not envs.start
+            return (
+                (self._plans if is_own else sent)[envs.start : envs.stop],
+                envs.start,
+                envs is tested,
+            )
+
+        seconds = self._timeout and max(self._timeout, _CLOSE_SECONDS)
+        workers: list[Worker] = []
+        self._workers = workers
+        self._end = multiprocessing.util.Finalize(
+            self, end_workers, (workers, seconds), exitpriority=10
+        )
+        timeout = self._timeout and max(self._timeout, _BUILD_SECONDS)
+        try:
+            for envs in self._shares[self._own is not None :]:
+                workers.append(Worker(envs, spins=self._spins))
+            self._close_own()
+            self._lay_out(self._ask("build", build, timeout))
+            self._share_memory(timeout)
+        except BaseException:
+            self._end()
+            raise
+
+    def _plans_for_workers(self) -> list[EnvPlan]:
+        allow_legacy_pickling()
+        try:
+            cloudpickle.dumps(self._plans)
+            conversions = [(e[0].__module__, cloudpickle.dumps(e)) for e in CONVERSIONS.items()]
+        except Exception as error:
+            raise TypeError(
+                f"load_batch: the factory and its options cannot be sent to a worker ({error}). "
+                "Open files, locks and connections inside the factory, or use no workers."
+            ) from error
+        return [replace(plan, conversions=conversions) for plan in self._plans]
+
+    def _lay_out(self, layouts: list[Layout]) -> None:
+        self.codecs, self._width, self.has_idle_lanes = layouts[0]
+        for envs, (codecs, width, has_idle_lanes) in zip(self._shares, layouts, strict=True):
+            if (width, has_idle_lanes) != layouts[0][1:]:
+                raise unequal_agents(envs.start * self._width, self._width, width)
+            require_same_spaces(self.codecs, codecs, envs.start * width)
+            self.codecs.gives_discount |= codecs.gives_discount
+        self.size = self.env_count * self._width
+        self._ended = np.zeros(self.size, bool)
+        for worker in self._workers:
+            worker.lanes = range(worker.envs.start * self._width, worker.envs.stop * self._width)
+        actions = self.codecs.actions
+        self._stacks_actions = isinstance(actions, ArrayCodec) and bool(actions.leaf.shape)
+        self._has_plain_actions = self._stacks_actions or isinstance(actions, DiscreteCodec)
+
+    def _share_memory(self, timeout: float | None) -> None:
+        descriptor = allocate(self.codecs, self.size)
+        try:
+            self._arrays = StepArrays(self.codecs, self.size, descriptor)
+            order = "attach", (self.size, self.codecs.gives_discount, descriptor is not None)
+            for worker in self._workers:
+                worker.send(pickle.dumps(order), timeout)
+                if descriptor is not None:
+                    socket.send_fds(worker.channel.socket, [b"."], [descriptor])
+            for worker in self._workers:
+                if failure := worker.receive().failure:
+                    raise _exception(failure, worker, as_raised=False)
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+        if self._own is not None:
+            self._own.arrays = self._arrays
+
+    def reset(self) -> Batch:
+        if not (self._is_closed or self._end.still_active()):
+            self._start()
+            self.set_reset_options(self.reset_options)
+            for arguments in list(self._attributes.values()):
+                self.visit(set_attribute, arguments)
+            self.seed(self._seeds)
+        batch, self._seeds = self._move("reset", lambda _: ()), None
+        return batch
+
+    def decode(self, actions: Any) -> list[Any]:
+        codec = self.codecs.actions
+        if np.count_nonzero(self._ended):
+            actions = replace_ignored(codec.structure, actions, self._ended)
+        if self._stacks_actions:  # one array pickles many times faster than its rows
+            return codec.decode_batch(actions, self.size)  # type: ignore[no-any-return]
+        return codec.decode_each(actions, self.size)
+
+    def step(self, decoded: Any) -> Batch:
+        width = self._width
+        return self._move("step", lambda envs: (decoded[envs.start * width : envs.stop * width],))
+
+    def _move(self, command: str, arguments: Arguments) -> Batch:
+        batches = self._ask(command, arguments, self._timeout)
+        if not self._arrays.is_shared:
+            for envs, rows in zip(self._shares, batches, strict=True):
+                self._arrays.write(envs.start * self._width, rows)
+        batch = self._arrays.read()
+        self._ended = batch[0] >= TRUNCATED
+        return batch
+
+    def seed(self, seeds: list[int] | None) -> None:
+        self._seeds = seeds
+        if self._is_closed or self._end.still_active():
+            self._ask(
+                "seed", lambda envs: (seeds and seeds[envs.start : envs.stop],), self._timeout
+            )
+
+    def set_reset_options(self, options: object) -> None:
+        self._ask("set_reset_options", lambda _: (options,), self._timeout)
+        self.reset_options = options
+
+    def get_info(self) -> Any:
+        return merge_infos(self._gather("lane_infos", lambda _: ()))
+
+    def render(self, mode: str) -> Any:
+        return stack_frames(self._gather("frames", lambda _: (mode,)))
+
+    def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
+        results = self._gather("visit", lambda envs: (visitor, arguments[envs.start : envs.stop]))
+        if visitor is set_attribute:
+            self._attributes[arguments[0][0]] = arguments
+        return results
+
+    def _gather(self, command: str, arguments: Arguments) -> list[Any]:
+        return [item for share in self._ask(command, arguments, self._timeout) for item in share]
+
+    def close(self) -> None:
+        was_closed, self._is_closed = self._is_closed, True
+        try:
+            replies = self._end() or []
+        finally:
+            if not was_closed:
+                self._close_own()
+        for worker, reply in zip(self._workers, replies, strict=False):
+            if reply is None:
+                warn(
+                    f"{worker.name}: its worker did not finish closing, and was killed, so the "
+                    "env's output may be cut short. If it is only slow, pass a larger step_timeout."
+                )
+            elif reply.failure is not None:
+                raise _exception(reply.failure, worker, as_raised=True)
+
+    def _close_own(self) -> None:
+        if (lanes := getattr(self._own, "lanes", None)) is not None:
+            self._own = Share()
+            lanes.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A batch with workers cannot be copied or pickled. Call load_batch again.")
+
+    def _ask(self, command: str, arguments: Arguments, timeout: float | None) -> list[Any]:
+        """Each share's answer. An exception in an env leaves the workers in step with us."""
+        if not self._end.still_active():
+            cure = (
+                "by close(). Call load_batch again"
+                if self._is_closed
+                else "after an error. Call reset()"
+            )
+            raise RuntimeError(f"This batch's workers have ended, {cure}.")
+        dumps = pickle.dumps if command == "step" and self._has_plain_actions else cloudpickle.dumps
+        messages = [dumps((command, arguments(worker.envs))) for worker in self._workers]
+        values: list[Any] = []
+        errors: list[BaseException] = []
+        try:
+            for worker, message in zip(self._workers, messages, strict=True):
+                worker.send(message, timeout)
+            if self._own is not None:
+                self._run_own(self._own, command, arguments(self._shares[0]), values, errors)
+            replies = [worker.receive() for worker in self._workers]
+        except BaseException:  # a worker has died or hangs, or Ctrl-C has left its reply unread
+            self._end()
+            raise
+        # As released: with parallel=True, an env that fails to move ends all the workers.
+        is_fatal = self._own is None and command in ("build", "reset", "step")
+        for worker, (value, failure, warnings) in zip(self._workers, replies, strict=True):
+            values.append(value)
+            if failure is not None:
+                errors.append(_exception(failure, worker, as_raised=not is_fatal))
+            for warning in warnings:
+                self._warn_once(warning)
+        if errors:
+            if is_fatal:
+                self._end()
+            raise errors[0]
+        return values
+
+    def _run_own(
+        self,
+        share: Share,
+        command: str,
+        arguments: Sequence[Any],
+        values: list[Any],
+        errors: list[BaseException],
+    ) -> None:
+        token = WARNING_SINK.set(self._warn_once)
+        try:
+            values.append(share.run(command, arguments))
+        except Exception as error:
+            errors.append(error)
+        finally:
+            WARNING_SINK.reset(token)
+
+    def _warn_once(self, warning: BridgeWarning) -> None:
+        if warning.topic not in self._topics:
+            self._topics.add(warning.topic)
+            give_warning(warning)
+
+
+def _exception(failure: Failure, worker: Worker, *, as_raised: bool) -> BaseException:
+    error = None
+    with suppress(Exception):
+        error = failure.error and pickle.loads(failure.error)
+    if isinstance(error, _OURS):
+        return error
+    if as_raised and isinstance(error, BaseException):
+        error.__cause__ = WorkerTraceback(f"\n{failure.traceback}")
+        return error
+    place = worker.name if failure.lane is None else f"lane {failure.lane}"
+    return RuntimeError(f"{place}: the env raised in its worker.\n{failure.traceback}")
