@@ -58,6 +58,21 @@ def test_what_needs_a_partial_reset_is_refused_with_the_wrappers_name(mode, limi
         wrap_env(VectorWrapper(Counting(lanes(mode, 3, 9))), max_episode_steps=limit)
 
 
+@pytest.mark.parametrize("minds_the_final", [False, True])
+def test_a_wrapper_that_overlooks_the_final_observation_is_named(minds_the_final):
+    class Doubling(VectorWrapper):
+        def step(self, actions):
+            observations, *rest, infos = self.env.step(actions)
+            if minds_the_final and "final_obs" in infos:
+                infos["final_obs"][0] *= 2
+            return 2 * observations, *rest, infos
+
+    with pytest.warns(BridgeWarning) as caught:
+        run(wrap_env(Doubling(lanes(SAME, 2))), 6)
+    named = [w for w in caught if "Doubling: it, or a wrapper under it" in str(w.message)]
+    assert len(named) == (not minds_the_final)
+
+
 def test_wrappers_without_state_stay_exact():
     source = wrappers.FlattenObservation(wrappers.ClipReward(lanes(NEXT, 2, 9), 0, 0.5))
     steps = run(wrap_env(source, max_episode_steps=3), 5)

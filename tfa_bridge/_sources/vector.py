@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from .._spaces import nest
 from .._spaces.errors import warn
 from . import rendering
+from .infos import final_observation, lane_info
 from .layers import find_attribute, inner_time_limits, innermost, shadowed, takes
-from .protocol import UnfitEnvError, VectorSource
+from .protocol import Autoreset, UnfitEnvError, VectorSource
 
 
 class CommonVectorSource(VectorSource):
@@ -20,6 +25,7 @@ class CommonVectorSource(VectorSource):
         self.env = env
         self.base = innermost(env)
         self.is_bare = env is self.base
+        self._may_skip_finals = not self.is_bare and hasattr(self.base, "step")
         self.size = int(env.num_envs if hasattr(env, "num_envs") else len(env))
         self.outer = (self.size,)
         lanes = getattr(self.base, "__dict__", {}).get("envs")
@@ -56,12 +62,35 @@ class CommonVectorSource(VectorSource):
         return self.env.reset(**keywords)
 
     def step(self, action: Any) -> Any:
-        """Suits SAME_STEP; the other modes have no need of the guard."""
         with self.guarded_lanes():
-            if hasattr(self.env, "step"):
-                return self.env.step(action)
-            self.env.step_async(action)
-            return self.env.step_wait()
+            if self.abilities.autoreset is not Autoreset.SAME_STEP or not self._may_skip_finals:
+                return self._step(action)
+            name = "step_wait" if hasattr(self.base, "reset_infos") else "step"
+            inner: list[Any] = []
+            with shadowed(self.base, name, partial(_keep_endings, getattr(self.base, name), inner)):
+                result = self._step(action)
+        if inner:
+            self._look_for_skipped_finals(inner[-1], result)
+        return result
+
+    def _step(self, action: Any) -> Any:
+        if hasattr(self.env, "step"):
+            return self.env.step(action)
+        self.env.step_async(action)
+        return self.env.step_wait()
+
+    def _look_for_skipped_finals(self, inner: tuple[Any, list[Any]], result: Any) -> None:
+        """The final observation travels in the info, where a wrapper may well overlook it."""
+        observations, finals = inner
+        if not finals or _are_equal(observations, result[0]):
+            return
+        self._may_skip_finals = False
+        if _are_equal(finals, _final_observations(result)):
+            warn(
+                f"{type(self.env).__name__}: it, or a wrapper under it, changes the observations "
+                "but not the final observation in the info, so LAST shows a value that was not "
+                "transformed. Transform that too, or wrap each lane instead."
+            )
 
     def guarded_lanes(self) -> AbstractContextManager[None]:
         if not self.has_lane_envs:
@@ -97,6 +126,24 @@ class CommonVectorSource(VectorSource):
 
 def is_consecutive(seeds: Sequence[int]) -> bool:
     return list(seeds) == list(range(seeds[0], seeds[0] + len(seeds)))
+
+
+def _keep_endings(step: Callable[..., Any], kept: list[Any], *arguments: Any) -> Any:
+    result = step(*arguments)
+    if np.any(result[2:-1]):
+        kept.append(copy.deepcopy((result[0], _final_observations(result))))
+    return result
+
+
+def _final_observations(result: Any) -> list[Any]:
+    ended = np.any(result[2:-1], axis=0)
+    infos = (lane_info(result[-1], lane, len(ended)) for lane in np.flatnonzero(ended).tolist())
+    return [final for final in map(final_observation, infos) if final is not None]
+
+
+def _are_equal(first: object, second: object) -> bool:
+    ours, theirs = nest.leaves(first), nest.leaves(second)
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
 
 class _GuardedLane:
