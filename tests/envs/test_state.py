@@ -43,7 +43,19 @@ def closure_over_an_attribute(env):
     return lambda: grid.__iadd__(1)
 
 
+def closure_with_variables_of_its_own(env):
+    count, rng = 0, np.random.default_rng(0)
+
+    def bump():
+        nonlocal count
+        count += 1
+        env.add(count + rng.random())
+
+    return bump
+
+
 LINKS = {
+    "closure with variables of its own": closure_with_variables_of_its_own,
     "method": lambda env: env.add,
     "partial": lambda env: partial(Grid.add, env, 2),
     "closure": lambda env: lambda: env.add(),
@@ -68,7 +80,7 @@ def assert_restores(make, action=0, *, pickles=False):
 
 @pytest.mark.parametrize("link", LINKS)
 def test_references_into_the_env_stay_good(link):
-    assert_restores(lambda: wrap_env(Grid(LINKS[link])), pickles=link in ("method", "view"))
+    assert_restores(lambda: wrap_env(Grid(LINKS[link])), pickles=True)
 
 
 class Own(Scripted):
@@ -90,7 +102,9 @@ def test_gym_wrappers_are_part_of_the_state(raw):
         partial(gymnasium.wrappers.FrameStackObservation, stack_size=3),
         gymnasium.wrappers.FlattenObservation,
     ]
-    assert_restores(lambda: wrap_env(raw(), max_episode_steps=6, gym_env_wrappers=stack))
+    assert_restores(
+        lambda: wrap_env(raw(), max_episode_steps=6, gym_env_wrappers=stack), pickles=True
+    )
 
 
 @pytest.mark.parametrize("agent", [None, "dqn"])
@@ -116,6 +130,27 @@ def test_a_pending_seed_is_part_of_the_state(raw):
     env.seed(4)
     env.set_state(state)
     assert_same(env.reset(), first)
+
+
+def test_a_variable_of_the_caller_is_not_rewound():
+    level = 1
+    env = wrap_env(Scripted(reward=lambda env: level))
+    env.reset()
+    state, level = env.get_state(), 2
+    env.set_state(state)
+    level += 1
+    assert env.step(0).reward == 3
+
+
+def test_an_own_state_that_the_env_goes_on_writing_into():
+    class Shares(Grid):
+        def get_state(self):
+            return self.grid
+
+        def set_state(self, state):
+            self.grid = state
+
+    assert_restores(lambda: wrap_env(Shares(LINKS["method"])))
 
 
 class Slotted(Scripted):

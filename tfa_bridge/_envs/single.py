@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,7 +47,7 @@ class _SingleEnvironment(BridgeEnvironment):
         """The env's own `get_state()` if it has one, with all that `set_state` must put back."""
         env, episodes = self._gym_env, self._episodes
         owner = snapshots.state_owner(env)
-        own = None if owner is None else owner.get_state()
+        own = None if owner is None else _detached(owner.get_state())
         progress = {name: getattr(episodes.lanes, name) for name in Lane.PROGRESS}
         extra = progress, episodes.time_step, episodes.is_broken
         saved = snapshots.take(snapshots.layers_to_save(env), list(layers(env)), extra)
@@ -62,7 +63,7 @@ class _SingleEnvironment(BridgeEnvironment):
                     f"set_state: {lane.source.name} has no set_state method. Give it one, or "
                     "pass a state that came from get_state()."
                 )
-            setter(own)
+            setter(_detached(own) if saved else own)
         if saved:
             extra = snapshots.restore(saved["env"], snapshots.layers_to_save(env), [*layers(env)])
             progress, episodes.time_step, episodes.is_broken = extra
@@ -70,6 +71,14 @@ class _SingleEnvironment(BridgeEnvironment):
         elif episodes.time_step is not None:  # or the next step would reset the state away
             episodes.time_step = episodes.time_step._replace(step_type=StepType.MID)
             lane.resume({"steps": 0 if lane.done else lane.steps, "done": False})
+
+
+def _detached(state: object) -> object:
+    """An env may hand out, and later adopt, the very array that its steps write into."""
+    try:
+        return copy.deepcopy(state)
+    except (TypeError, copy.Error):  # a simulator's own handle
+        return state
 
 
 class GymWrapper(_SingleEnvironment):

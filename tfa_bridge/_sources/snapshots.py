@@ -5,13 +5,16 @@ from __future__ import annotations
 import inspect
 import io
 import pickle
+import sys
+import traceback
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
 from .copying import allow_legacy_pickling, copy_forgets_state
@@ -25,6 +28,19 @@ class Snapshot:
 
     def __deepcopy__(self, memo: object) -> Snapshot:
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (cloudpickle.dumps(_Parts(self.data, self.kept)),)
+
+
+class _Parts(NamedTuple):
+    """Unpickles as a snapshot. Wrappers keep lambdas, which only cloudpickle can send."""
+
+    data: bytes
+    kept: tuple[object, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, tuple(self)
 
 
 def state_owner(env: object) -> Any:
@@ -114,6 +130,7 @@ class _Pickler(pickle.Pickler):
         super().__init__(self._file, protocol=4)
         self._anchors = {id(anchor): ~i for i, anchor in enumerate(anchors)}
         self._own = own | self._anchors.keys()
+        self._running = _code_in_running_functions()
         self._kept: list[object] = []
         self.seen: dict[int, object] = {}  # with the objects, so that no id is used twice
         self.has_functions = False
@@ -128,12 +145,14 @@ class _Pickler(pickle.Pickler):
             return None
         if kind is FunctionType and (value.__closure__ or value.__defaults__):
             self.has_functions = True
-            held = [*map(_contents, value.__closure__ or ()), *(value.__defaults__ or ())]
+            cells = value.__closure__ or ()
+            if value.__code__ not in self._running and "<locals>" in value.__qualname__:
+                self._own.update(map(id, cells))  # nothing else can reach its variables
+            held = [*cells, *map(_contents, cells), *(value.__defaults__ or ())]
             if any(id(item) in self._own for item in held):
                 return None
-        if issubclass(kind, (type, FunctionType, ModuleType, CodeType, _Kept)) or (
-            kind is CellType and id(_contents(value)) not in self._own
-        ):
+        is_foreign_cell = kind is CellType and not {id(value), id(_contents(value))} & self._own
+        if is_foreign_cell or issubclass(kind, (type, FunctionType, ModuleType, CodeType, _Kept)):
             self._kept.append(value.value if kind is _Kept else value)
             return len(self._kept) - 1
         self.seen[id(value)] = value
@@ -142,9 +161,11 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is FunctionType:
-            return _function_like, (_Kept(value), value.__closure__, value.__defaults__)
+            empty = tuple(CellType() for _ in value.__closure__ or ())
+            model = _Kept(_function_like(value, empty, None))
+            return _function_like, (model, value.__closure__, value.__defaults__)
         if kind is CellType:
-            return CellType, (), (value.cell_contents,), None, None, _fill
+            return CellType, (), (_contents(value),), None, None, _fill
         if kind is MethodType:
             return _method, (value.__func__, value.__self__)
         if kind is weakref.ref:
@@ -162,6 +183,17 @@ class _Pickler(pickle.Pickler):
 @dataclass
 class _Kept:
     value: object
+
+
+def _code_in_running_functions() -> set[CodeType]:
+    """Such a closure shares its variables with the caller, whose own must not be rewound."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    waiting, found = [frame.f_code for frame in frames if frame.f_code.co_cellvars], set()
+    while waiting:
+        inner = [part for part in waiting.pop().co_consts if isinstance(part, CodeType)]
+        found.update(inner)
+        waiting += inner
+    return found
 
 
 def _root(array: np.ndarray) -> np.ndarray:
