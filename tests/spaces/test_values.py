@@ -61,6 +61,12 @@ def test_a_masked_element_has_no_value(name, value):
         env.reset(), env.step(0)
 
 
+def test_an_integer_past_every_dtype_names_its_place():
+    env = wrap_env(Scripted(reward=10**400))
+    with pytest.raises(ValueError, match=r"reward: .*too large for any dtype"):
+        env.reset(), env.step(0)
+
+
 def test_a_masked_array_with_nothing_masked_is_its_data():
     observation = wrap_env(Scripted(observation=np.ma.array([1.0, 2.0]))).reset().observation
     assert type(observation) is np.ndarray and observation.tolist() == [1, 2]

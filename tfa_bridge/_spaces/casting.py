@@ -40,7 +40,11 @@ def as_numbers(value: object, path: str) -> np.ndarray:
     if array.dtype.kind == "O":
         odd = [item for item in array.flat if not isinstance(item, (Real, np.bool_))]
         if not odd:
-            return _from_objects(array)
+            try:
+                return _from_objects(array)
+            except OverflowError:
+                found = "an integer too large for any dtype"
+                raise SpaceError("dtype", path, "numbers", found, "Scale it down.") from None
         if odd[0] is None or isinstance(odd[0], dict):
             cure = "Give a value of the declared space every time, on the last step too."
             raise SpaceError("structure", path, "numbers", show(odd[0]), cure)
