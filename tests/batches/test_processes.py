@@ -129,7 +129,7 @@ def test_a_warning_comes_once_from_all_shares_and_a_lane_keeps_its_number():
 def test_a_failed_render_or_call_raises_as_in_serial_and_the_batch_goes_on(kind):
     with load_batch(Reporter, 2, step_timeout=1e7, **kind) as batch:
         batch.reset()
-        with pytest.raises(NotImplementedError):
+        with pytest.raises(NotImplementedError, match="Reporter has no render method"):
             batch.render()
         with pytest.raises(AttributeError, match="no_such"):
             batch.call("no_such")

@@ -185,7 +185,11 @@ class Lane(Episode):
         return self.info
 
     def render(self, mode: str) -> Any:
-        return self.source.render(mode, self.options.render_kwargs)
+        try:
+            return self.source.render(mode, self.options.render_kwargs)
+        except NotImplementedError as error:  # the base classes raise it without a word
+            error.args = error.args or (f"render: {self.source.name} has no render method.",)
+            raise
 
     def close(self) -> Any:
         return self.source.close()
