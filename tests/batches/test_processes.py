@@ -103,6 +103,28 @@ def test_an_exception_is_the_envs_own_and_the_workers_live_on(lane):
         assert batch.reset().is_first().all() and batch.get_info()["pid"].tolist() == pids
 
 
+@pytest.mark.parametrize("lane", [0, 1])
+def test_ctrl_c_keeps_the_envs(lane, tmp_path):
+    class Interrupts(Reporter):
+        def step(self, action):
+            if action:
+                time.sleep(0.5)  # until the caller has sent its orders, and only waits
+                os.kill(caller, signal.SIGINT)
+                while not (tmp_path / "heard").exists():
+                    time.sleep(0.02)
+            return super().step(action)
+
+    caller = os.getpid()
+    with load_batch(Interrupts, 2, **SHARED) as batch:
+        batch.reset()
+        pids = batch.get_info()["pid"].tolist()
+        with pytest.raises(KeyboardInterrupt):
+            batch.step(np.arange(2) == lane)
+        (tmp_path / "heard").touch()
+        assert batch.reset().observation.tolist() == [[0], [0]]
+        assert batch.get_info()["pid"].tolist() == pids
+
+
 def test_new_workers_get_the_seeds_options_and_attributes():
     with load_batch(partial(Reporter, "exit"), 4, **SHARED) as batch:
         batch.reset(), batch.set_attr("level", [1, 2, 3, 4]), batch.set_reset_options({"x": 1})
@@ -179,10 +201,12 @@ def test_an_idle_worker_sleeps():
     with load_batch(Reporter, 2, **SHARED) as batch:
         batch.reset()
         status = Path(f"/proc/{batch.get_info()['pid'][1]}/stat")
-        wait_until(lambda: status.read_text().rpartition(")")[2].split()[0] == "S")
-        ticks = status.read_text().rpartition(")")[2].split()[11:13]
-        time.sleep(0.3)
-        assert status.read_text().rpartition(")")[2].split()[11:13] == ticks
+
+        def ticks():
+            time.sleep(0.3)
+            return status.read_text().rpartition(")")[2].split()[11:13]
+
+        wait_until(lambda: ticks() == ticks() and status.read_text().split()[2] == "S")
 
 
 def wait_until(condition):

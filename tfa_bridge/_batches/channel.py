@@ -15,6 +15,7 @@ _LONGEST_WAIT = 1e6  # seconds; the system's calls take no more
 class Channel:
     def __init__(self, connection: socket.socket, *, spins: bool) -> None:
         self.socket = connection
+        self.is_torn = False  # a message was left half sent or half read
         self._poll = select.poll() if spins and hasattr(select, "poll") else None
         if self._poll is not None:
             self._poll.register(connection, select.POLLIN)
@@ -25,15 +26,29 @@ class Channel:
             self.socket.settimeout(seconds)
 
     def send(self, message: bytes) -> None:
+        self.is_torn = True
         self.socket.sendall(len(message).to_bytes(_HEADER, "little") + message)
+        self.is_torn = False
 
     def receive(self) -> bytearray:
         """Raises EOFError if the other side has gone, and TimeoutError if it is silent."""
-        if self._poll is not None and not self._poll.poll(0):
-            until = time.perf_counter() + _SPIN_SECONDS
-            while not self._poll.poll(0) and time.perf_counter() < until:
-                os.sched_yield()
-        return self._read(int.from_bytes(self._read(_HEADER), "little"))
+        if not self._spin():
+            self.socket.recv(1, socket.MSG_PEEK)  # takes nothing, so Ctrl-C here tears nothing
+        self.is_torn = True
+        message = self._read(int.from_bytes(self._read(_HEADER), "little"))
+        self.is_torn = False
+        return message
+
+    def _spin(self) -> bool:
+        """Whether a message came soon."""
+        if self._poll is None:
+            return False
+        until = time.perf_counter() + _SPIN_SECONDS
+        while not self._poll.poll(0):
+            if time.perf_counter() > until:
+                return False
+            os.sched_yield()
+        return True
 
     def _read(self, size: int) -> bytearray:
         data, done = bytearray(size), 0

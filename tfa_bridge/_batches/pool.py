@@ -40,8 +40,11 @@ class Worker:
         return f"lane {lanes[0]}" if len(lanes) == 1 else f"lanes {lanes[0]} to {lanes[-1]}"
 
     def send(self, message: bytes, timeout: float | None) -> None:
-        self.is_busy, self._timeout = True, timeout
+        self._timeout = timeout
         self.channel.set_timeout(timeout)
+        if self.is_busy:
+            self.receive()  # the reply to a call that Ctrl-C left
+        self.is_busy = True
         try:
             self.channel.send(message)
         except OSError as error:
@@ -86,9 +89,9 @@ class Worker:
 
 
 def end_workers(workers: Sequence[Worker], seconds: float | None) -> list[Reply | None]:
-    """Lets each worker close its envs, unless it is stuck in a call. None marks one cut short."""
+    """Lets each worker finish its call and close its envs. None marks one that was cut short."""
     replies: list[Reply | None] = [None] * len(workers)
-    closing = [worker for worker in workers if not worker.is_busy]
+    closing = [worker for worker in workers if not worker.channel.is_torn]
     deadline = None if seconds is None else time.monotonic() + seconds
     try:
         for worker in closing:
@@ -97,8 +100,9 @@ def end_workers(workers: Sequence[Worker], seconds: float | None) -> list[Reply 
                 worker.channel.send(pickle.dumps(("close", ())))
         for worker in closing:
             with suppress(EOFError, OSError):
-                worker.channel.set_timeout(deadline and deadline - time.monotonic())
-                message = worker.channel.receive()
+                for _ in range(1 + worker.is_busy):
+                    worker.channel.set_timeout(deadline and deadline - time.monotonic())
+                    message = worker.channel.receive()
                 replies[workers.index(worker)] = pickle.loads(message) if message else _EMPTY
         for worker, reply in zip(workers, replies, strict=True):
             if reply is not None:

@@ -33,6 +33,7 @@ from .worker import Failure, Layout, Share
 
 _BUILD_SECONDS = 120.0
 _CLOSE_SECONDS = 5.0  # at least
+_ABORT_SECONDS = 2.0
 _OURS = (SpaceError, SharedInstanceError, UnequalLanesError)
 
 Arguments = Callable[[range], Sequence[Any]]  # of a command, for the share that has those envs
@@ -99,8 +100,14 @@ class ProcessLanes(Lanes):
             self._lay_out(self._ask("build", build, timeout))
             self._share_memory(timeout)
         except BaseException:
-            self._end()
+            self._abort()
             raise
+
+    def _abort(self) -> None:
+        """Ends the workers without waiting long, since one may be stuck."""
+        if self._end.still_active():
+            self._end.cancel()
+            end_workers(self._workers, _ABORT_SECONDS)
 
     def _plans_for_workers(self) -> list[EnvPlan]:
         allow_legacy_pickling()
@@ -247,10 +254,13 @@ class ProcessLanes(Lanes):
             if self._own is not None:
                 self._run_own(self._own, command, arguments(self._shares[0]), values, errors)
             replies = [worker.receive() for worker in self._workers]
-        except BaseException:  # a worker has died or hangs, or Ctrl-C has left its reply unread
-            self._end()
+        except BaseException as error:
+            # Ctrl-C is routine in a notebook, so it ends no worker that can still be understood.
+            is_routine = isinstance(error, KeyboardInterrupt) and self._own is not None
+            if not is_routine or any(worker.channel.is_torn for worker in self._workers):
+                self._abort()
             raise
-        # As released: with parallel=True, an env that fails to move ends all the workers.
+        # With parallel=True, an env that fails to move ends all the workers.
         is_fatal = self._own is None and command in ("build", "reset", "step")
         for worker, (value, failure, warnings) in zip(self._workers, replies, strict=True):
             values.append(value)
