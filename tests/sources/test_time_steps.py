@@ -9,10 +9,12 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from tfa_bridge import BridgeWarning, adapt, check_env, load, load_batch, to_gymnasium, wrap_env
 
+from tf_agents.bandits.environments.bandit_py_environment import BanditPyEnvironment
 from tf_agents.environments import BatchedPyEnvironment, PyEnvironment, wrappers
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.trajectories import time_step as ts
 
+from support.envs import Scripted
 from support.native import Countdown
 from support.values import assert_same
 
@@ -65,6 +67,27 @@ def test_native_lanes_equal_stocks_batch(kind):
             assert_same(batch.step(action), stock.step(action))
 
 
+class Bandit(BanditPyEnvironment):
+    def __init__(self):
+        super().__init__(ArraySpec((), np.float32), BoundedArraySpec((), np.int32, 0, 3))
+
+    def _observe(self):
+        return np.float32(0)
+
+    def _apply_action(self, action):
+        return np.float32(action)
+
+
+@pytest.mark.parametrize(
+    "make", [Bandit, lambda: wrappers.FixedLength(wrap_env(Scripted(length=2)), 4)]
+)
+def test_a_native_lane_decides_what_follows_its_last(make):
+    batch, single = load_batch(make, 1), make()
+    for call in range(12):
+        ours, theirs = batch.step([call % 3]), single.step(np.array(call % 3))
+        assert [part.item() for part in ours[:3]] == list(theirs[:3])
+
+
 def test_options_apply_on_top_of_a_native_lanes_own_discounts():
     batch = load_batch(lambda: wrappers.RunStats(Fading()), 1, discount=0.5, max_episode_steps=2)
     steps = [batch.step({"pick": [0]}) for _ in range(4)]
@@ -89,6 +112,7 @@ def test_our_own_envs_as_lanes_keep_their_seeds_and_kinds():
     [
         ("mid at reset", "reset/step_type: expected FIRST, found MID"),
         ("early restart", "step/step_type: expected MID or LAST, found FIRST"),
+        ("no restart", "expected FIRST or LAST, found MID"),
         ("no time step", "expected a TimeStep"),
         ("discount", "discount: expected a number from 0 to 1"),
     ],
@@ -96,7 +120,7 @@ def test_our_own_envs_as_lanes_keep_their_seeds_and_kinds():
 def test_faults_of_a_native_lane_are_named(fault, message):
     batch = load_batch(partial(Countdown, fault), 1)
     with pytest.raises(ValueError, match=message):
-        [batch.step([1]) for _ in range(4)]
+        [batch.step([action]) for action in ((1, 0, 1) if fault == "no restart" else [1] * 4)]
 
 
 def test_what_a_native_lane_cannot_do_is_said():

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._episodes.codecs import replace_ignored
 from .._episodes.game import Game
-from .._episodes.lane import Lane
+from .._episodes.lane import Lane, TimeStepLane
 from .._episodes.options import warn_of_inner_limit
 from .._sources.infos import merge_infos
 from .._sources.layers import innermost
@@ -56,7 +55,8 @@ class SerialLanes(Lanes):
             unit = game = Game(source, plan.options)
             lanes: Sequence[Lane] = game.lanes
         else:
-            unit = Lane(source, plan.options, wrapped)
+            kind = TimeStepLane if source.abilities.restarts_itself else Lane
+            unit = kind(source, plan.options, wrapped)
             lanes = [unit]
         self._envs.append(unit)
         if not self._lanes:
@@ -68,18 +68,16 @@ class SerialLanes(Lanes):
             self._lanes.append(lane)
             codecs = self._lanes[0].codecs
             require_same_spaces(codecs, lane.codecs, first + len(self._lanes) - 1, first)
-            codecs.gives_discount |= lane.codecs.gives_discount
+            codecs.absorb(lane.codecs)
             lane.use(codecs)  # so that each warning comes once
 
     def reset(self) -> Batch:
         self._each(lambda game, _: game.reset(), self._games, self._games)
         return self._gather(type(self._lanes[0]).start, self._lanes)
 
-    def decode(self, actions: Any) -> list[Any]:
-        codec, ended = self.codecs.actions, [lane.done for lane in self._lanes]
-        if True in ended:
-            actions = replace_ignored(codec.structure, actions, np.frombuffer(bytes(ended), bool))
-        return codec.decode_each(actions, self.size)
+    def decode(self, actions: Any) -> Any:
+        ended = np.frombuffer(bytes([lane.done for lane in self._lanes]), bool)
+        return self.codecs.decode_lanes(self.codecs.actions.decode_each, actions, ended)
 
     def step(self, decoded: Sequence[Any]) -> Batch:
         if self._games:
@@ -154,5 +152,5 @@ class SerialLanes(Lanes):
 def unequal_agents(lane: int, expected: int, found: int) -> UnequalLanesError:
     return UnequalLanesError(
         f"lane {lane}: expected an env of the same kind as the first, with {expected} agents, "
-        f"found one with {found}. Give all envs the same agents."
+        f"found one with {found}. Give all envs the same API and the same agents."
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Codecs:
         self.mask_form = declared_mask_form(source.env)
         self.mask = Mask.of(self.actions.structure, self.mask_form)
         self.gives_discount = source.abilities.gives_discount or declares_discount(source.env)
+        self.restarts_itself = source.abilities.restarts_itself
         self.info: InfoObserver | None = None
 
     @property
@@ -42,6 +44,22 @@ class Codecs:
         if options.info_keys:
             self.info = InfoObserver(options, self.observations, self.mask, first_info)
             self.mask_form = self.info.mask_form or self.mask_form
+
+    def absorb(self, other: Codecs) -> None:
+        """Takes in what another lane of the batch needs."""
+        self.gives_discount |= other.gives_discount
+        self.restarts_itself |= other.restarts_itself
+
+    def decode_lanes(
+        self, decode: Callable[[Any, int], Any], actions: Any, ended: np.ndarray
+    ) -> Any:
+        """Decodes a batch of actions, in which those of the lanes that have `ended` are ignored."""
+        if not np.count_nonzero(ended):
+            return decode(actions, len(ended))
+        if self.restarts_itself:  # such an env may use the action, as a bandit does
+            with suppress(SpaceError):
+                return decode(actions, len(ended))
+        return decode(replace_ignored(self.actions.structure, actions, ended), len(ended))
 
 
 def differing_path(first: Codecs, other: Codecs) -> str | None:

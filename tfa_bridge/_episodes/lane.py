@@ -12,6 +12,7 @@ from .._sources.layers import find_attribute
 from .._sources.protocol import Sink
 from .._sources.registry import whole_seed
 from .._sources.single import SingleSource
+from .._sources.time_steps import PyEnvironmentSource
 from .._spaces.rewards import FLOAT32_MAX
 from .codecs import Codecs
 from .options import EnvOptions
@@ -129,7 +130,9 @@ class Lane(Episode):
         self._plain_rewards = _PLAIN_REWARDS if codecs.rewards.is_scalar else frozenset()
 
     def reset(self) -> Any:
-        observation, info = read_reset(self.call_reset(), self._observations)
+        return self._first(*read_reset(self.call_reset(), self._observations))
+
+    def _first(self, observation: Any, info: Any) -> Any:
         observation = self._observations.encode(observation)
         if self._observer is not None:
             observation = self._observer.attach(observation, info, FIRST)
@@ -193,3 +196,23 @@ class Lane(Episode):
 
     def close(self) -> Any:
         return self.source.close()
+
+
+class TimeStepLane(Lane):
+    """A PyEnvironment is stepped after its own LAST, as in stock's batch, and says what follows."""
+
+    source: PyEnvironmentSource
+
+    def advance(self, action: Any) -> tuple[int, Any, Any]:
+        needs_reset = self.next_seed is not None or self.reset_options is not None
+        if not (self.done and self.source.has_ended) or needs_reset:
+            return super().advance(action)
+        result = self.source.step(action)
+        if self.source.has_ended:
+            outcome, reward, observation = self.judge(result)  # type: ignore[misc]  # or it raises
+            observation = self._observations.encode(observation)
+            if self._observer is not None:
+                observation = self._observer.attach(observation, self.info, outcome)
+            return outcome, self._encode_reward(reward), observation
+        self.steps = 0
+        return FIRST, self._no_reward(), self._first(*result)

@@ -13,7 +13,9 @@ from .time_steps import PyEnvironmentSource
 class DmEnvSource(PyEnvironmentSource):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self.abilities = replace(self.abilities, takes_seed=hasattr(env, "seed"))
+        self.abilities = replace(
+            self.abilities, takes_seed=hasattr(env, "seed"), restarts_itself=False
+        )
 
     @staticmethod
     def accepts(env: object) -> bool:

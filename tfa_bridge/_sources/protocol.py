@@ -47,6 +47,7 @@ class Abilities:
     takes_seed: bool = True
     takes_options: bool = True
     gives_discount: bool = False  # each step's own, in the info
+    restarts_itself: bool = False  # a single env that decides what the step after LAST does
     autoreset: Autoreset = Autoreset.DISABLED
     is_mode_guessed: bool = False
     promises_final_observation: bool = True  # under SAME_STEP, in the info

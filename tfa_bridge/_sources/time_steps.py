@@ -23,12 +23,18 @@ _FIRST, _MID, _LAST = range(3)
 
 
 class PyEnvironmentSource(SingleSource):
-    """It gives results in Gymnasium's form, with the step's discount in the info."""
+    """It gives results in Gymnasium's form, with the step's discount in the info.
+
+    A step that starts an episode gives what a reset does.
+    """
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         takes_options = hasattr(env, "set_reset_options")
-        self.abilities = Abilities(takes_options=takes_options, gives_discount=True)
+        self.abilities = Abilities(
+            takes_options=takes_options, gives_discount=True, restarts_itself=True
+        )
+        self.step_type: int | None = None  # of its latest time step
         self._has_info = hasattr(env, "get_info")
         discounts = nest.leaves(nest.describe_specs(self._spec("discount"), "discount"))
         if getattr(env, "batched", False):
@@ -60,6 +66,10 @@ class PyEnvironmentSource(SingleSource):
         is_one_number = name == "reward" and isinstance(leaves, Leaf) and not leaves.shape
         return None if is_one_number else Specified(leaves)
 
+    @property
+    def has_ended(self) -> bool:
+        return self.step_type == _LAST
+
     def announce_seed(self, seed: int, *, between_episodes: bool) -> None:
         if not self.abilities.takes_seed:
             self._warn_of_no_seed()
@@ -87,8 +97,12 @@ class PyEnvironmentSource(SingleSource):
         )
 
     def step(self, action: Any) -> Any:
+        # After LAST, a bandit and stock's FixedLength give LAST again.
+        allowed = (_FIRST, _LAST) if self.step_type == _LAST else (_MID, _LAST)
         time_step = self.env.step(action)
-        is_last = self._step_type(time_step, "step", (_MID, _LAST)) == _LAST
+        if self._step_type(time_step, "step", allowed) == _FIRST:
+            return time_step.observation, self._info()
+        is_last = self.step_type == _LAST
         discount = as_numbers(time_step.discount, "discount")
         info = {**self._info(), DISCOUNT_KEY: discount.item() if discount.size == 1 else discount}
         is_death = is_last and not np.any(discount)
@@ -101,8 +115,9 @@ class PyEnvironmentSource(SingleSource):
         if (step_type := int(time_step.step_type)) not in allowed:
             names = dict(enumerate(("FIRST", "MID", "LAST")))
             expected, found = " or ".join(map(names.__getitem__, allowed)), names.get(step_type)
-            cure = "Give FIRST from a reset alone, and LAST before the next episode starts."
+            cure = "End each episode with LAST, and start the next with FIRST (handle_auto_reset)."
             raise SpaceError("bounds", f"{call}/step_type", expected, found or str(step_type), cure)
+        self.step_type = step_type
         return step_type
 
     def _info(self) -> Mapping[str, Any]:
