@@ -83,6 +83,27 @@ def test_the_checker_plays_a_game_with_its_masks_and_replays_a_fault():
     assert "pad_observations_v0" in finding.hint
 
 
+def test_a_game_that_forgets_to_empty_its_agents_still_starts_again():
+    class Forgetful(Relay):
+        def step(self, actions):
+            results, self.agents = super().step(actions), self.possible_agents
+            return results
+
+    env = wrap_env(Forgetful([(0, 2)] * 2))
+    assert [env.step([0, 0]).observation[0, 0] for _ in range(6)] == [0, 1, 2] * 2
+
+
+def test_a_reward_for_an_agent_that_has_left_is_named():
+    class Generous(Relay):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            return observations, {**rewards, "runner_1": 5.0}, *rest
+
+    env = wrap_env(Generous())
+    with pytest.warns(UserWarning, match="paid 'runner_1' on a step in which it did not play"):
+        [env.step([0] * 3) for _ in range(4)]
+
+
 def test_what_one_policy_cannot_play_names_the_fix():
     with pytest.raises(ValueError, match=r"observation: .*'runner_1'.*pad_observations_v0"):
         wrap_env(Relay(fault="unequal"))
@@ -106,6 +127,8 @@ def test_mpe_equals_the_bare_game():
         assert_same(step.reward, np.float32(list(rewards.values())))
     assert step.is_last().all() and step.discount.all()
     assert env.render().shape[::3] == (1, 3)
+    env.set_attr("max_cycles", 3)
+    assert env.gym.unwrapped.max_cycles == 3
     validate_py_environment(env, 6)
     check_env(spread.parallel_env, steps=400).raise_for_errors(strict=True)
 

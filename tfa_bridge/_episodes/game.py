@@ -9,11 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .._sources.petting_zoo import AgentSource, PettingZooSource
 from .._sources.protocol import UnfitEnvError
 from .._sources.registry import whole_seed
 from .._spaces import nest
 from .._spaces.describe import SpaceOptions
+from .._spaces.errors import warn
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY
 from .codecs import Codecs, differing_path
@@ -26,6 +29,7 @@ class Game:
     def __init__(self, source: PettingZooSource, options: EnvOptions) -> None:
         self.source, self.gym = source, source.env
         self.steps = 0
+        self._has_warned = False
         self._options = options
         self._next_seed: int | None = None
         self.set_reset_options(options.reset_options)
@@ -47,13 +51,20 @@ class Game:
 
     def advance(self, actions: Sequence[Any]) -> None:
         """Moves the game. Each lane then takes its own part of the results."""
-        playing = self.source.playing
-        if not playing or self.steps >= (self._options.max_episode_steps or NO_LIMIT):
+        if not self.source.playing or self.steps >= (self._options.max_episode_steps or NO_LIMIT):
             self.reset()
         else:
-            pairs = zip(self.source.agents, actions, strict=True)
-            self.source.step({agent: action for agent, action in pairs if agent in playing})
+            self.source.act(actions)
             self.steps += 1
+
+    def warn_of_lost_reward(self, agent: object) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"reward: {self.source.name} paid {agent!r} on a step in which it did not play, "
+                "and such rewards are left out. Pay an agent by the step on which it leaves.",
+                topic="reward for an idle lane",
+            )
 
     def render(self, mode: str) -> Any:
         return self.source.render(mode, self._options.render_kwargs)
@@ -78,8 +89,10 @@ class AgentLane(Lane):
         return next(iter(self.source.game.results[-1].values()), {})
 
     def start(self, _: object = None) -> tuple[int, Any, Any]:
+        if self._game.steps and np.any(self.source.game.results[1].get(self.source.agent, 0)):
+            self._game.warn_of_lost_reward(self.source.agent)
         is_cut = self._game.steps >= self.limit
-        if is_cut or self.source.agent not in self.source.env.agents:
+        if is_cut or self.source.agent not in self.source.game.playing:
             self.resume({"done": True, "info": {}})
             self._shown = self._shown if self._game.steps else self._blank
             return TERMINATED, self._no_reward(), self._shown

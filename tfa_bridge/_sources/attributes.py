@@ -12,12 +12,15 @@ _ABSENT = object()
 
 
 def _all_layers(env: object) -> Iterator[Any]:
-    """It goes on through TF-Agents' wrappers, and into the Gym env of a PyEnvironment."""
-    for env in layers(env):  # noqa: B020
-        yield env
-    if inherits(env, "tf_agents", "PyEnvironment"):
-        inner = vars(env).get("_env") or vars(env).get("_gym_env")
-        yield from () if inner is None else _all_layers(inner)
+    """It goes on through the wrappers of TF-Agents and PettingZoo, and into a Gym env of ours."""
+    stack = list(layers(env))
+    yield from stack
+    own = getattr(stack[-1], "__dict__", {})
+    names = (
+        ("_env", "_gym_env") if inherits(stack[-1], "tf_agents", "PyEnvironment") else ("aec_env",)
+    )
+    if inner := [own[name] for name in names if own.get(name) is not None]:
+        yield from _all_layers(inner[0])
 
 
 def holder(env: object, name: str) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from .._spaces.errors import SpaceError, show
@@ -39,7 +39,15 @@ class PettingZooSource(Source):
 
     @property
     def playing(self) -> list[Hashable]:
-        return list(self.env.agents)
+        """An env should take an agent that has ended out of `agents`, but some forget."""
+        flags = self.results[2:4]
+        return [agent for agent in self.env.agents if not any(part.get(agent) for part in flags)]
+
+    def act(self, actions: Sequence[Any]) -> list[Hashable]:
+        """Steps with one action for each possible agent, and gives the agents that played."""
+        playing, pairs = self.playing, zip(self.agents, actions, strict=True)
+        self.step({agent: action for agent, action in pairs if agent in self.env.agents})
+        return playing
 
     def space(self, name: str) -> Any:
         return AgentSource(self, self.agents[0]).space(name)

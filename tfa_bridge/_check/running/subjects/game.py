@@ -46,14 +46,12 @@ class GameSubject(SourceSubject):
 
     def call_step(self, action: Any) -> Any:
         """Gives the agents that acted."""
-        if not (playing := self._source.playing):
+        if not self._source.playing:
             return self.call_reset(None)
-        pairs = zip(self._source.agents, action, strict=True)
         try:
-            self._source.step({agent: part for agent, part in pairs if agent in playing})
+            return self._source.act(action)
         except SpaceError as error:
             return error
-        return playing
 
     def read_reset(self, result: Any, flag: Flag) -> Outcome | None:
         return self.read_step(result, flag)
@@ -70,7 +68,7 @@ class GameSubject(SourceSubject):
     def _read(self, acted: list[Any], flag: Flag) -> Outcome:
         rewards = self.codecs.rewards.zero(self.outer)
         terminated, truncated = np.zeros((2, *self.outer), bool)
-        observations, self._masks = [], {}
+        observations, self._masks, playing = [], {}, self._source.playing
         if not acted:
             self._rows = [nest.map_leaves(Leaf.filler, self.observation_leaves)] * len(self._agents)
         for lane, source in enumerate(self._agents):
@@ -80,7 +78,7 @@ class GameSubject(SourceSubject):
                 if self.codecs.rewards.is_scalar:
                     with suppress(TypeError, ValueError):
                         rewards[lane] = np.nan_to_num(np.float32(reward), posinf=0, neginf=0)
-            elif source.agent in self.env.agents:
+            elif source.agent in playing:
                 observation, info = source.reset(None, None)
             else:
                 continue
@@ -89,7 +87,7 @@ class GameSubject(SourceSubject):
             with suppress(SpaceError), warnings.catch_warnings():
                 warnings.simplefilter("ignore", BridgeWarning)
                 self._rows[lane] = self.observations.encode(observation)
-            if source.agent in self.env.agents and (found := find_mask(observation, info)):
+            if source.agent in playing and (found := find_mask(observation, info)):
                 self._masks[lane] = found
         self.report(flag)
         batch = nest.stack(self.observation_leaves, self._rows)
