@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from gymnasium import spaces
 from tfa_bridge import BridgeWarning, load_batch, sample_spec_nest
 
 from support.envs import Episodic, Reporter, Scripted
-from support.processes import clean_environment, is_running
+from support.processes import clean_environment, is_running, run_code
 from support.values import assert_same
 
 pytestmark = pytest.mark.slow
@@ -64,6 +66,47 @@ def test_without_room_for_shared_memory_the_results_are_the_same(monkeypatch):
     monkeypatch.setattr(os, "memfd_create", lambda name: os.open("/dev/full", os.O_RDWR))
     with load_batch("CartPole-v1", 3, seed=1, workers=2) as batch:
         assert_equal_batches(batch, load_batch("CartPole-v1", 3, seed=1))
+
+
+SET_UP = """
+import gin, gymnasium, tfa_bridge
+import paying
+
+class Mine(paying.Paying):
+    pass
+
+gin.bind_parameter("Paying.reward", 7)
+gymnasium.register("Mine-v0", "__main__:Mine", kwargs={"reward": 3})
+gymnasium.register("Paying-v0", "paying:Paying")
+for what in (paying.Paying, "Paying-v0", "Mine-v0", lambda: gymnasium.make("Mine-v0")):
+    with tfa_bridge.load_batch(what, 2, workers=2) as batch:
+        batch.reset()
+        print(batch.step([0, 0]).reward.tolist())
+"""
+
+
+def test_workers_inherit_gin_bindings_and_registered_envs(tmp_path):
+    (tmp_path / "paying.py").write_text(
+        "import gin\nfrom support.envs import Scripted\n"
+        "@gin.configurable\nclass Paying(Scripted):\n"
+        "    def __init__(self, reward=1):\n        super().__init__(reward=reward)"
+    )
+    assert run_code(SET_UP, paths=[tmp_path]).split("\n") == ["[7.0, 7.0]"] * 2 + ["[3.0, 3.0]"] * 2
+
+
+def test_two_threads_may_call_one_batch():
+    with load_batch("CartPole-v1", 2, **SHARED) as batch, ThreadPoolExecutor(2) as threads:
+        batch.reset()
+        steps = threads.submit(lambda: [batch.step([0, 1]) for _ in range(300)])
+        assert {batch.get_attr("gravity") for _ in range(300)} == {(9.8, 9.8)}
+        assert len(steps.result()) == 300
+
+
+def test_an_info_that_cannot_leave_its_worker_is_named():
+    with load_batch(lambda: Scripted(info={"lock": threading.Lock()}), 2, **SHARED) as batch:
+        batch.reset()
+        with pytest.raises(ValueError, match="lane 1, info/lock"):
+            batch.get_info()
 
 
 @pytest.mark.parametrize(("kind", "own_lanes"), [(SHARED, 2), (ISOLATED, 0)])

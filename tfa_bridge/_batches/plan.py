@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import pickle
-import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from .._episodes.codecs import Codecs, differing_path
 from .._episodes.options import EnvOptions
 from .._sources.gym_wrappers import apply_gym_wrappers
 from .._sources.layers import layers
-from .._spaces.custom import CONVERSIONS
+from .inheritance import Inheritance
 
 
 @dataclass(frozen=True)
@@ -20,15 +19,13 @@ class EnvPlan:
     factory: Callable[[], Any]
     wrappers: Sequence[Callable[[Any], Any]]
     options: EnvOptions
-    conversions: Sequence[tuple[str, bytes]] = ()  # for a worker: registered spaces, by module
+    inheritance: Inheritance | None = None  # for a worker
 
     def make(self) -> tuple[Any, Any]:
         """The env, and the same env without the wrappers."""
-        wrapped = self.factory()
-        env = apply_gym_wrappers(wrapped, self.wrappers)
-        # Only spaces from modules that the env has loaded: another might import TensorFlow.
-        CONVERSIONS.update(pickle.loads(x) for home, x in self.conversions if home in sys.modules)
-        return env, wrapped
+        with self.inheritance.applied(self.factory) if self.inheritance else nullcontext():
+            wrapped = self.factory()
+            return apply_gym_wrappers(wrapped, self.wrappers), wrapped
 
 
 def require_distinct(first: Any, second: Any) -> None:

@@ -6,6 +6,7 @@ import multiprocessing.util
 import os
 import pickle
 import socket
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +15,6 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .._episodes.codecs import replace_ignored
 from .._episodes.outcomes import TRUNCATED
 from .._sources.attributes import set_attribute
 from .._sources.copying import allow_legacy_pickling
@@ -22,9 +22,9 @@ from .._sources.infos import merge_infos
 from .._sources.registry import Recipe
 from .._sources.rendering import stack_frames
 from .._spaces.arrays import ArrayCodec, DiscreteCodec
-from .._spaces.custom import CONVERSIONS
 from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, give_warning, warn
 from .base import Batch, Lanes, Visitor
+from .inheritance import Inheritance, portable_spec
 from .plan import EnvPlan, SharedInstanceError, UnequalLanesError, require_same_spaces
 from .pool import Worker, end_workers
 from .serial import unequal_agents
@@ -62,6 +62,7 @@ class ProcessLanes(Lanes):
         self._own = None if isolated else Share()
         self._workers: list[Worker] = []
         self._is_closed = False
+        self._lock = threading.RLock()
         self._topics: set[object] = set()
         # What new workers must be told, should the present ones end.
         self._seeds: list[int] | None = None
@@ -113,13 +114,20 @@ class ProcessLanes(Lanes):
         allow_legacy_pickling()
         try:
             cloudpickle.dumps(self._plans)
-            conversions = [(e[0].__module__, cloudpickle.dumps(e)) for e in CONVERSIONS.items()]
+            inheritance = Inheritance()
         except Exception as error:
             raise TypeError(
                 f"load_batch: the factory and its options cannot be sent to a worker ({error}). "
-                "Open files, locks and connections inside the factory, or use no workers."
+                "Open files, locks and connections inside the factory, keep what is "
+                "gin.configurable in a module of its own, or use no workers."
             ) from error
-        return [replace(plan, conversions=conversions) for plan in self._plans]
+        sent = {}
+        for plan in self._plans:
+            if id(plan) not in sent:
+                if isinstance(factory := plan.factory, Recipe):
+                    factory = replace(factory, spec=portable_spec(factory.spec))
+                sent[id(plan)] = replace(plan, factory=factory, inheritance=inheritance)
+        return [sent[id(plan)] for plan in self._plans]
 
     def _lay_out(self, layouts: list[Layout]) -> None:
         self.codecs, self._width, self.has_idle_lanes = layouts[0]
@@ -127,7 +135,7 @@ class ProcessLanes(Lanes):
             if (width, has_idle_lanes) != layouts[0][1:]:
                 raise unequal_agents(envs.start * self._width, self._width, width)
             require_same_spaces(self.codecs, codecs, envs.start * width)
-            self.codecs.gives_discount |= codecs.gives_discount
+            self.codecs.absorb(codecs)
         self.size = self.env_count * self._width
         self._ended = np.zeros(self.size, bool)
         for worker in self._workers:
@@ -164,13 +172,11 @@ class ProcessLanes(Lanes):
         batch, self._seeds = self._move("reset", lambda _: ()), None
         return batch
 
-    def decode(self, actions: Any) -> list[Any]:
+    def decode(self, actions: Any) -> Any:
         codec = self.codecs.actions
-        if np.count_nonzero(self._ended):
-            actions = replace_ignored(codec.structure, actions, self._ended)
-        if self._stacks_actions:  # one array pickles many times faster than its rows
-            return codec.decode_batch(actions, self.size)  # type: ignore[no-any-return]
-        return codec.decode_each(actions, self.size)
+        # One array pickles many times faster than its rows.
+        decode = codec.decode_batch if self._stacks_actions else codec.decode_each
+        return self.codecs.decode_lanes(decode, actions, self._ended)
 
     def step(self, decoded: Any) -> Batch:
         width = self._width
@@ -237,6 +243,10 @@ class ProcessLanes(Lanes):
 
     def _ask(self, command: str, arguments: Arguments, timeout: float | None) -> list[Any]:
         """Each share's answer. An exception in an env leaves the workers in step with us."""
+        with self._lock:
+            return self._exchange(command, arguments, timeout)
+
+    def _exchange(self, command: str, arguments: Arguments, timeout: float | None) -> list[Any]:
         if not self._end.still_active():
             cure = (
                 "by close(). Call load_batch again"

@@ -19,7 +19,7 @@ import cloudpickle
 from .._episodes.codecs import Codecs
 from .._sources.child_processes import dump_stacks_to
 from .._sources.copying import allow_legacy_pickling
-from .._spaces.errors import WARNING_SINK, BridgeWarning
+from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, show
 from .base import Batch
 from .channel import Channel
 from .plan import EnvPlan, require_distinct
@@ -78,6 +78,11 @@ class Share:
         return getattr(self if hasattr(self, command) else self.lanes, command)(*arguments)
 
 
+class _Pickled(bytes):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (bytes(self),)
+
+
 class _WorkerShare(Share):
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -86,6 +91,22 @@ class _WorkerShare(Share):
         self.lanes.codecs.gives_discount = gives_discount
         descriptor = socket.recv_fds(self._channel.socket, 1, 1)[1][0] if is_shared else None
         self.arrays = StepArrays(self.lanes.codecs, size, descriptor)
+
+    def lane_infos(self) -> _Pickled:
+        """Pickled here, where a failure can be traced to its lane and key."""
+        infos = self.lanes.lane_infos()
+        try:
+            return _Pickled(cloudpickle.dumps(infos))
+        except Exception:
+            for lane, info in enumerate(infos, self._first_lane):
+                for key, value in info.items() if isinstance(info, dict) else ():
+                    try:
+                        cloudpickle.dumps(value)
+                    except Exception as error:
+                        cure = f"It cannot leave its worker ({error}): take it out of the info."
+                        fault = SpaceError("dtype", f"info/{key}", "plain data", show(value), cure)
+                        raise fault.in_lane(lane) from None
+            raise
 
     def close(self) -> None:
         try:
