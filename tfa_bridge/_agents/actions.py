@@ -1,7 +1,7 @@
 """Maps between the action that an agent gives and the one that the env takes.
 
 All of them work under any outer axes. Elements are taken leaf by leaf in `tf.nest`'s order, and
-row by row within a leaf.
+row by row within a leaf. The way to the env is written in `Ops`, since an export takes it too.
 """
 
 from __future__ import annotations
@@ -14,25 +14,8 @@ from typing import Any
 import numpy as np
 
 from .._spaces import nest
-from .._spaces.casting import as_numbers
-from .._spaces.errors import SpaceError, at_index, first_index
 from .._spaces.leaf import Leaf
-
-_STAY_INSIDE = "Give actions that match action_spec()."
-
-
-def outer_shape(leaf: Leaf, array: np.ndarray) -> tuple[int, ...]:
-    rank = array.ndim - len(leaf.shape)
-    if rank < 0 or array.shape[rank:] != leaf.shape:
-        expected = f"a shape that ends in {leaf.shape}"
-        raise SpaceError("shape", leaf.path, expected, f"shape {array.shape}", "Match the spec.")
-    return array.shape[:rank]
-
-
-def _refuse_nan(leaf: Leaf, array: np.ndarray, cure: str) -> None:
-    if np.count_nonzero(array != array):
-        found = f"NaN{at_index(first_index(array != array))}"
-        raise SpaceError("bounds", leaf.path, "a number", found, cure)
+from .ops import NUMPY, Array, Ops, Shape, outer_shape
 
 
 class ActionMap(ABC):
@@ -42,7 +25,7 @@ class ActionMap(ABC):
     outer: list[Leaf]
 
     @abstractmethod
-    def to_env(self, arrays: list[np.ndarray]) -> list[np.ndarray]: ...
+    def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]: ...
 
     @abstractmethod
     def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]: ...
@@ -53,11 +36,10 @@ class ActionMap(ABC):
             [a.reshape(*outer_shape(leaf, a), leaf.size) for leaf, a in pairs], -1
         )
 
-    def _cut(self, elements: np.ndarray) -> list[np.ndarray]:
+    def _cut(self, elements: Array, outer: Shape = (), ops: Ops = NUMPY) -> list[Array]:
         parts, start = [], 0
         for leaf in self.inner:
-            part = elements[..., start : start + leaf.size]
-            parts.append(part.reshape(elements.shape[:-1] + leaf.shape))
+            parts.append(ops.reshape(elements[..., start : start + leaf.size], outer + leaf.shape))
             start += leaf.size
         return parts
 
@@ -70,18 +52,16 @@ class _Levels(ActionMap):
         self.sizes = sizes
         self._steps = self._cut(np.maximum(np.array(sizes) - 1, 1))
 
-    def _values(self, levels: np.ndarray) -> list[np.ndarray]:
-        values = []
-        for leaf, level, steps in zip(self.inner, self._cut(levels), self._steps, strict=True):
-            if leaf.dtype.kind == "b":
-                value = level.astype(bool)
-            elif leaf.is_discrete:
-                value = np.add(level.astype(leaf.dtype), leaf.low)
-            else:
+    def _values(self, levels: Array, outer: Shape, ops: Ops = NUMPY) -> list[Array]:
+        values, parts = [], self._cut(levels, outer, ops)
+        for leaf, level, steps in zip(self.inner, parts, self._steps, strict=True):
+            if leaf.is_discrete:  # in int64, the sum wraps round to the right value of any dtype
+                value = ops.cast(level + leaf.low.astype(np.int64), leaf.dtype)
+            else:  # only to fill the tables of `Joined`
                 share = level / steps
                 value = (leaf.low * (1 - share) + leaf.high * share).astype(leaf.dtype)
-                value = np.clip(value, leaf.low, leaf.high)
-            values.append(np.asarray(value))
+                value = np.asarray(np.clip(value, leaf.low, leaf.high))
+            values.append(value)
         return values
 
     def _levels(self, arrays: list[np.ndarray]) -> np.ndarray:
@@ -107,12 +87,12 @@ class Joined(_Levels):
         count = math.prod(sizes)
         self.outer = [Leaf.of("action", (), np.int64, 0, count - 1, "category")]
         self._strides = np.array([math.prod(sizes[i + 1 :]) for i in range(len(sizes))])
-        self._tables = self._values(np.arange(count)[:, None] // self._strides % np.array(sizes))
+        levels = np.arange(count)[:, None] // self._strides % np.array(sizes)
+        self._tables = self._values(levels, (count,))
 
-    def to_env(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        self.outer[0].require_inside(arrays[0], _STAY_INSIDE)
-        index = arrays[0].astype(np.intp, copy=False)
-        return [np.asarray(table.take(index, axis=0)) for table in self._tables]
+    def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]:
+        ops.require_index(self.outer[0], arrays[0])
+        return [ops.look_up(table, arrays[0]) for table in self._tables]
 
     def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         return [np.asarray(self._levels(arrays) @ self._strides)]
@@ -134,10 +114,10 @@ class Split(_Levels):
         ]
         self._all = Leaf.of("action", (len(sizes),), np.int64, 0, np.array(sizes) - 1)
 
-    def to_env(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        levels = np.stack(arrays, axis=-1)
-        self._all.require_inside(levels, _STAY_INSIDE)
-        return self._values(levels)
+    def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]:
+        levels = ops.concat([array[..., None] for array in arrays])
+        ops.require_index(self._all, levels)
+        return self._values(ops.cast(levels, np.int64), ops.outer(self._all, levels), ops)
 
     def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         levels = self._levels(arrays)
@@ -150,12 +130,13 @@ class Unchanged(ActionMap):
     def __init__(self, inner: list[Leaf]) -> None:
         self.inner = self.outer = inner
 
-    def to_env(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+    def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]:
         for leaf, array in zip(self.inner, arrays, strict=True):
-            leaf.require_inside(array, _STAY_INSIDE)
-        return [array.astype(leaf.dtype) for leaf, array in zip(self.inner, arrays, strict=True)]
+            ops.require_index(leaf, array)
+        return [ops.cast(array, x.dtype) for x, array in zip(self.inner, arrays, strict=True)]
 
-    to_agent = to_env
+    def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        return self.to_env(arrays, NUMPY)
 
 
 class Vector(ActionMap):
@@ -163,28 +144,26 @@ class Vector(ActionMap):
 
     def __init__(self, inner: list[Leaf]) -> None:
         self.inner = inner
-        self._low = self._join([leaf.low for leaf in inner])
-        low, high = (
-            self._low.astype(np.float32),
-            self._join([x.high for x in inner]).astype(np.float32),
-        )
+        low = self._join([leaf.low for leaf in inner]).astype(np.float32)
+        high = self._join([leaf.high for leaf in inner]).astype(np.float32)
         self._free = low < high
         self.fixed_count = int((~self._free).sum())
+        # A fixed element copies any other, and is then clipped to its one value.
+        self._sources = np.maximum(np.cumsum(self._free) - 1, 0)
+        pairs = zip(inner, self._cut(self._free), strict=True)
+        self._highs = [np.where(is_free, leaf.high, leaf.low) for leaf, is_free in pairs]
         name = inner[0].path if len(inner) == 1 else "action/continuous"
         low, high = low[self._free], high[self._free]
         self.outer = [Leaf.of(name, low.shape, np.float32, low, high)]
 
-    def to_env(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        elements, outer = arrays[0], outer_shape(self.outer[0], arrays[0])
+    def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]:
+        elements, outer = arrays[0], ops.outer(self.outer[0], arrays[0])
         cure = "The policy has diverged: look for a NaN in its loss or its observations."
-        _refuse_nan(self.outer[0], elements, cure)
+        ops.refuse_nan(self.outer[0], elements, cure)
         if self.fixed_count:
-            elements = np.broadcast_to(self._low, outer + self._low.shape).astype(np.float64)
-            elements[..., self._free] = arrays[0]
-        return [
-            np.asarray(np.minimum(np.maximum(part, leaf.low), leaf.high), leaf.dtype)
-            for leaf, part in zip(self.inner, self._cut(elements), strict=True)
-        ]
+            elements = ops.columns(elements, self._sources)
+        parts = zip(self._cut(elements, outer, ops), self.inner, self._highs, strict=True)
+        return [ops.clip(part, leaf.low, high) for part, leaf, high in parts]
 
     def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         return [self._join(arrays)[..., self._free].astype(np.float32)]
@@ -205,25 +184,25 @@ class ActionPlan:
         self._outer_leaves = outer
         self._places = [[self._inner_leaves.index(leaf) for leaf in part.inner] for part in maps]
 
-    def to_env(self, action: Any) -> Any:
-        arrays = _arrays(self.outer, self._outer_leaves, action)
+    def to_env(self, action: Any, ops: Ops = NUMPY) -> Any:
+        arrays = _arrays(self.outer, self._outer_leaves, action, ops)
         values: list[Any] = [None] * len(self._inner_leaves)
         for part, places in zip(self.maps, self._places, strict=True):
             count = len(part.outer)
-            for place, value in zip(places, part.to_env(arrays[:count]), strict=True):
+            for place, value in zip(places, part.to_env(arrays[:count], ops), strict=True):
                 values[place] = value
             arrays = arrays[count:]
         return nest.pack(self.inner, values)
 
     def to_agent(self, action: Any) -> Any:
-        arrays = _arrays(self.inner, self._inner_leaves, action)
+        arrays = _arrays(self.inner, self._inner_leaves, action, NUMPY)
         for leaf, array in zip(self._inner_leaves, arrays, strict=True):
-            _refuse_nan(leaf, array, "Give an action that the env's spec contains.")
+            NUMPY.refuse_nan(leaf, array, "Give an action that the env's spec contains.")
         parts = zip(self.maps, self._places, strict=True)
         flat = [a for part, places in parts for a in part.to_agent([arrays[i] for i in places])]
         return nest.pack(self.outer, flat)
 
 
-def _arrays(structure: Any, leaves: list[Leaf], action: Any) -> list[np.ndarray]:
+def _arrays(structure: Any, leaves: list[Leaf], action: Any, ops: Ops) -> list[Array]:
     parts = nest.flatten(structure, action, "action")
-    return [as_numbers(part, leaf.path) for leaf, part in zip(leaves, parts, strict=True)]
+    return [ops.read(part, leaf.path) for leaf, part in zip(leaves, parts, strict=True)]

@@ -1,143 +1,256 @@
-"""From an env's observation to one float32 array, with the action mask kept beside it."""
+"""From an env's observation to what an agent takes, with the action mask kept beside it.
+
+Each leaf is encoded and perhaps normalised. The results are joined or kept apart, then stacked.
+"""
 
 from __future__ import annotations
 
 import math
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from .._episodes.info_keys import OBSERVATION_KEY
 from .._spaces import nest
-from .._spaces.casting import as_numbers
 from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, Mask
-from .actions import outer_shape
+from .images import Channels, channels_of
+from .normalizing import LIMIT, Moments
+from .ops import NUMPY, Array, Nest, Ops
+from .stacking import Stack
 
 MOST_ONE_HOT = 65_536
 
 
-class _Feature:
-    """One leaf as float32."""
+@dataclass(frozen=True)
+class ObservationOptions:
+    flatten: bool = True
+    stack: int = 1
+    normalize: bool = False
 
-    def __init__(self, leaf: Leaf) -> None:
+
+DEFAULTS = ObservationOptions()
+
+
+def divisor_of(leaf: Leaf) -> int:
+    """What brings an integer leaf within -1 and 1."""
+    return max(abs(int(leaf.low.min())), abs(int(leaf.high.max())), 1)
+
+
+class _Feature:
+    """One leaf as float32, or an image as the bytes that it is."""
+
+    def __init__(self, leaf: Leaf, options: ObservationOptions) -> None:
         if not leaf.is_numeric:
             cure = "Encode it as numbers, or take it out of the observation."
             raise SpaceError("space", leaf.path, "numbers", str(leaf.dtype), cure)
         self.leaf = leaf
+        self.channels = channels_of(leaf)
         self.change = None if leaf.dtype == np.float32 else f"{leaf.dtype} cast to float32"
+        self.is_normalized = options.normalize and not leaf.is_discrete and leaf.size > 0
         self._offsets: np.ndarray | None = None
         self._scale: np.float32 | None = None
-        counts = leaf.counts() if leaf.kind == "category" else []
+        self._counts = counts = leaf.counts() if leaf.kind == "category" else []
         if 0 < sum(counts) <= MOST_ONE_HOT:
             self._offsets = np.cumsum([0, *counts[:-1]]) - leaf.low.ravel().astype(np.int64)
             self.change = f"one-hot, {sum(counts)} wide"
             self.result = Leaf.of(leaf.path, (sum(counts),), np.float32, 0, 1)
-            return
-        if leaf.size and (leaf.dtype == np.uint8 or leaf.kind in ("character", "category")):
-            largest = max(abs(int(leaf.low.min())), abs(int(leaf.high.max())))
-            if largest > 1:
-                self._scale = np.float32(largest)
-                self.change = f"divided by {largest}" + (
-                    " (too wide for one-hot)" if counts else ""
-                )
-        with np.errstate(over="ignore"):
-            low, high = self(leaf.low), self(leaf.high)
-        self.result = Leaf.of(leaf.path, leaf.shape, np.float32, low, high)
+        elif self.channels and leaf.dtype == np.uint8 and not options.flatten:
+            self.change = "an image, kept as uint8 for network_inputs()"
+            self.result = Leaf.of(leaf.path, leaf.shape, np.uint8, leaf.low.min(), leaf.high.max())
+        elif self.is_normalized:
+            self.change = f"normalised, and clipped to {LIMIT} standard deviations"
+            self.result = Leaf.of(leaf.path, leaf.shape, np.float32, -LIMIT, LIMIT)
+        else:
+            is_scaled = leaf.dtype == np.uint8 or leaf.kind in ("character", "category")
+            if leaf.size and is_scaled and (divisor := divisor_of(leaf)) > 1:
+                self._scale = np.float32(divisor)
+                self.change = f"divided by {divisor}" + " (too wide for one-hot)" * bool(counts)
+            with np.errstate(over="ignore"):
+                low, high = (NUMPY.divide(x, self._scale or np.float32(1)) for x in _bounds(leaf))
+            self.result = Leaf.of(leaf.path, leaf.shape, np.float32, low, high)
 
-    def __call__(self, array: np.ndarray) -> np.ndarray:
-        outer = outer_shape(self.leaf, array)
+    def encode(self, value: object, ops: Ops) -> Array:
+        leaf = self.leaf
+        array = ops.read(value, leaf.path)
+        outer = ops.outer(leaf, array)
+        if self._scale is not None:
+            return ops.divide(array, self._scale)
         if self._offsets is None:
-            if self._scale is None:
-                return array.astype(np.float32)
-            return np.asarray(np.divide(array, self._scale, dtype=np.float32))
+            return ops.cast(array, self.result.dtype)
         cure = "A one-hot needs a value inside the space: widen the space."
-        self.leaf.require_inside(array, cure)
-        columns = array.reshape(-1, self.leaf.size).astype(np.int64, copy=False) + self._offsets
-        one_hot = np.zeros((len(columns), self.result.size), np.float32)
-        one_hot[np.arange(len(columns))[:, None], columns] = 1
-        return one_hot.reshape(*outer, self.result.size)
+        ops.require_inside(leaf, array, cure)
+        columns = ops.cast(ops.reshape(array, (-1, leaf.size)), np.int64) + self._offsets
+        return ops.reshape(ops.one_hot(columns, self._counts), outer + self.result.shape)
+
+
+def _bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
+    return leaf.low, leaf.high
+
+
+class _FlatMask:
+    """The mask of an observation, in any form, as one int32 vector."""
+
+    def __init__(self, mask: Mask, shown: Nest, join: bool) -> None:
+        path = f"observation/{MASK_KEY}"
+        self._shown = shown
+        self._leaves: list[Leaf] = nest.leaves(shown)
+        self._order: np.ndarray | None = None
+        if is_nested := not isinstance(shown, Leaf):
+            # `Mask` says where each entry belongs, when it is given the entries' own numbers.
+            starts = accumulate((leaf.size for leaf in self._leaves), initial=0)
+            places = zip(self._leaves, starts, strict=False)
+            numbers = (start + np.arange(x.size).reshape(x.shape) for x, start in places)
+            order = mask.flatten(nest.pack(shown, numbers), path)
+            shown, self._order = Leaf.of(path, order.shape, np.int32, 0, 1), order.ravel()
+        self.is_plain = not is_nested and len(shown.shape) <= 1
+        is_joint = mask.is_joint(shown.shape, path, was_nested=is_nested)
+        self.joined = mask.sizes if join and not is_joint and len(mask.sizes) > 1 else []
+        size = math.prod(self.joined) if self.joined else shown.size
+        self.result = Leaf.of(path, (size,), np.int32, 0, 1, "flag")
+
+    def encode(self, value: object, ops: Ops) -> Array:
+        pieces = []
+        parts = nest.flatten(self._shown, value, self.result.path)
+        for leaf, part in zip(self._leaves, parts, strict=True):
+            array = ops.read(part, leaf.path)
+            outer = ops.outer(leaf, array)
+            flags = ops.cast(ops.cast(array, bool), np.int32)
+            pieces.append(ops.reshape(flags, (*outer, leaf.size)))
+        flat = pieces[0] if self._order is None else ops.columns(ops.concat(pieces), self._order)
+        if not self.joined:
+            return flat
+        start = size = self.joined[0]
+        allowed = flat[..., :start]
+        for count in self.joined[1:]:
+            part = ops.reshape(flat[..., start : start + count], (*outer, 1, count))
+            pairs = ops.reshape(allowed, (*outer, size, 1)) * part
+            start, size = start + count, size * count
+            allowed = ops.reshape(pairs, (*outer, size))
+        return allowed
 
 
 class ObservationPlan:
-    def __init__(self, inner: Any, mask: Mask | None, join_mask: bool) -> None:
+    """It holds nothing that changes, so envs can share one.
+
+    Attributes:
+        outer: The leaves that the agent sees.
+        channels: For each of those that is an image, where its channels are.
+        stacks: One for each array that `arrange` gives, or none.
+    """
+
+    def __init__(
+        self,
+        inner: Nest,
+        mask: Mask | None,
+        join_mask: bool,
+        options: ObservationOptions = DEFAULTS,
+    ) -> None:
         self.inner = inner
+        self.options = options
         leaves = nest.leaves(inner)
         shown = inner.get(MASK_KEY) if mask and isinstance(inner, Mapping) else None
         # Trained policies rely on a dict or tuple of masks being features, unless it is declared.
         self.skips_mask = mask is not None and not isinstance(shown, Leaf | None) and not mask.form
-        self._mask = None if shown is None or self.skips_mask else mask
-        masks = nest.leaves(shown) if self._mask else []
-        self._features = [(i, _Feature(x)) for i, x in enumerate(leaves) if x not in masks]
-        results = [feature.result for _, feature in self._features]
-        if not sum(result.size for result in results):
+        self.has_mask = shown is not None and not self.skips_mask
+        masks = nest.leaves(shown) if self.has_mask else []
+        self._features = [(i, _Feature(x, options)) for i, x in enumerate(leaves) if x not in masks]
+        features = [feature for _, feature in self._features]
+        if not sum(feature.result.size for feature in features):
             cure = "Give the env an observation besides its action mask."
             raise SpaceError("space", "observation", "something to observe", "nothing", cure)
-        self.changes = [f"{f.leaf.path}: {f.change}" for _, f in self._features if f.change]
+        self.changes = [f"{f.leaf.path}: {f.change}" for f in features if f.change]
+        self.images = {f.leaf: f.channels for f in features if f.channels}
 
-        shape, low, high = results[0].shape, results[0].low, results[0].high
-        self._flattens = len(results) > 1 or not shape
-        if self._flattens:
-            low = np.concatenate([result.low.ravel() for result in results])
-            high = np.concatenate([result.high.ravel() for result in results])
-            shape = low.shape
-            order = ", ".join(result.path for result in results)
-            self.changes.append(f"observation: one vector of {shape[0]}, in the order {order}")
-        elif not isinstance(inner, Leaf) and self._mask is None:
-            self.changes.append(f"{results[0].path}: taken out of its container")
-        self.outer: Any = Leaf.of("observation", shape, np.float32, low, high)
-        if self._mask is not None:
-            self._plan_mask(self._mask, shown, join_mask)
+        arrays = self._plan_arrays(features)
+        self.stacks = [Stack(*array, options.stack) for array in arrays if options.stack > 1]
+        if self.stacks:
+            arrays = [(stack.result, stack.channels) for stack in self.stacks]
+            text = f"the last {options.stack} stacked, oldest first"
+            self.changes += [f"{leaf.path}: {text}, in shape {leaf.shape}" for leaf, _ in arrays]
+        self.channels = {leaf: channels for leaf, channels in arrays if channels}
+        self._rest: Nest = arrays[0][0]
+        if not options.flatten:
+            self._rest = _without_mask(inner) if self.has_mask else inner
+        self._mask = self._plan_mask(mask, shown, join_mask) if mask and self.has_mask else None
+        self.outer = self._pack([leaf for leaf, _ in arrays], self._mask and self._mask.result)
         if not self.changes:
             self.outer = inner
+            kept = [feature.leaf for feature in features]
+            self.channels = {leaf: self.images[leaf] for leaf in kept if leaf in self.images}
 
-    def _plan_mask(self, mask: Mask, shown: Any, join: bool) -> None:
-        path, is_nested = f"observation/{MASK_KEY}", not isinstance(shown, Leaf)
-        self._shown = shown
-        if is_nested:
-            shape = mask.flatten(nest.map_leaves(Leaf.filler, shown), path).shape
-            shown = Leaf.of(path, shape, np.int32, 0, 1)
-        self._flat, size = shown, shown.size
-        is_joint = mask.is_joint(shown.shape, path, was_nested=is_nested)
-        self._joins_parts = join and not is_joint and len(mask.sizes) > 1
-        if self._joins_parts:
-            size = math.prod(mask.sizes)
+    def _plan_arrays(self, features: list[_Feature]) -> list[tuple[Leaf, Channels | None]]:
+        results = [feature.result for feature in features]
+        self.flattens = self.options.flatten and (len(results) > 1 or not results[0].shape)
+        if not self.options.flatten:
+            return [(feature.result, feature.channels) for feature in features]
+        (low, high), channels = _bounds(results[0]), features[0].channels
+        if self.flattens:
+            low = np.concatenate([result.low.ravel() for result in results])
+            high = np.concatenate([result.high.ravel() for result in results])
+            order, channels = ", ".join(result.path for result in results), None
+            self.changes.append(f"observation: one vector of {low.size}, in the order {order}")
+        elif not isinstance(self.inner, Leaf) and not self.has_mask:
+            self.changes.append(f"{results[0].path}: taken out of its container")
+        return [(Leaf.of("observation", low.shape, np.float32, low, high), channels)]
+
+    def _plan_mask(self, mask: Mask, shown: Nest, join: bool) -> _FlatMask:
+        flat = _FlatMask(mask, shown, join)
+        path, size = flat.result.path, flat.result.size
+        is_pair = self.inner.keys() == {OBSERVATION_KEY, MASK_KEY}
+        is_pair = is_pair and isinstance(self.inner[OBSERVATION_KEY], Leaf)
+        if flat.joined:
             self.changes.append(f"{path}: one entry for each of the {size} joined actions")
-        elif (
-            is_nested
-            or len(shown.shape) > 1
-            or self.inner.keys() != {OBSERVATION_KEY, MASK_KEY}
-            or not isinstance(self.inner[OBSERVATION_KEY], Leaf)
-        ):
+        elif not flat.is_plain or (self.options.flatten and not is_pair):
             self.changes.append(f"{path}: kept beside the observation, for mask_splitter")
-        mask_leaf = Leaf.of(path, (size,), np.int32, 0, 1, "flag")
-        self.outer = OrderedDict([(OBSERVATION_KEY, self.outer), (MASK_KEY, mask_leaf)])
+        return flat
 
-    def to_agent(self, observation: Any) -> Any:
+    def new_moments(self) -> dict[int, Moments]:
+        """For the leaves that are normalised, by their place in what `encode` gives."""
+        features = enumerate(feature for _, feature in self._features)
+        return {place: Moments(f.leaf) for place, f in features if f.is_normalized}
+
+    def encode(self, observation: Nest, ops: Ops = NUMPY) -> list[Array]:
         parts = nest.flatten(self.inner, observation, "observation")
-        arrays = [f(as_numbers(parts[i], f.leaf.path)) for i, f in self._features]
-        features = arrays[0]
-        if self._flattens:
-            outer = outer_shape(self._features[0][1].result, features)
-            sizes = (feature.result.size for _, feature in self._features)
-            features = np.concatenate(
-                [a.reshape(*outer, n) for a, n in zip(arrays, sizes, strict=True)], -1
-            )
-        if self._mask is None:
-            return features
-        mask = self._map_mask(self._mask, observation[MASK_KEY])
-        return OrderedDict([(OBSERVATION_KEY, features), (MASK_KEY, mask)])
+        return [feature.encode(parts[i], ops) for i, feature in self._features]
 
-    def _map_mask(self, mask: Mask, value: Any) -> np.ndarray:
-        leaf = self._flat
-        array = (as_numbers if leaf is self._shown else mask.flatten)(value, leaf.path)
-        outer = outer_shape(leaf, array)
-        allowed = array.reshape(*outer, leaf.size) != 0
-        if self._joins_parts:
-            allowed, *others = mask.split(allowed)
-            for part in others:
-                allowed = (allowed[..., :, None] & part[..., None, :]).reshape(*outer, -1)
-        return allowed.astype(np.int32) if self.changes else array.astype(leaf.dtype)
+    def arrange(
+        self, encoded: list[Array], moments: Mapping[int, Moments], ops: Ops = NUMPY
+    ) -> list[Array]:
+        """Normalises and joins what `encode` gave."""
+        if moments:
+            pairs = enumerate(encoded)
+            encoded = [moments[i].normalize(a, ops) if i in moments else a for i, a in pairs]
+        if not self.flattens:
+            return encoded
+        outer = ops.outer(self._features[0][1].result, encoded[0])
+        sized = zip(encoded, self._features, strict=True)
+        return [ops.concat([ops.reshape(a, (*outer, f.result.size)) for a, (_, f) in sized])]
+
+    def finish(self, arrays: list[Array], observation: Nest, ops: Ops = NUMPY) -> Nest:
+        """The agent's observation, from the arranged and stacked arrays and the env's mask."""
+        if self._mask is None:
+            return self._pack(arrays, None)
+        mask = observation[MASK_KEY]
+        if self.changes:
+            return self._pack(arrays, self._mask.encode(mask, ops))
+        leaf = self.inner[MASK_KEY]
+        mask = ops.read(mask, leaf.path)
+        mask = ops.reshape(mask, ops.outer(leaf, mask) + leaf.shape)
+        return self._pack(arrays, ops.cast(mask, leaf.dtype))
+
+    def _pack(self, arrays: list[Array], mask: Array | None) -> Nest:
+        rest = nest.pack(self._rest, arrays)
+        if mask is None:
+            return rest
+        if self.options.flatten:
+            return OrderedDict([(OBSERVATION_KEY, rest), (MASK_KEY, mask)])
+        return nest.rebuild(self.inner, {**rest, MASK_KEY: mask})
+
+
+def _without_mask(observation: Mapping[str, Nest]) -> dict[str, Nest]:
+    return {key: part for key, part in observation.items() if key != MASK_KEY}

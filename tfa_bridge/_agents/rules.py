@@ -17,7 +17,7 @@ from .._spaces.leaf import Leaf, largest_float
 from .._spaces.masks import Mask, part_sizes
 from .._spaces.rewards import FLOAT32_MAX
 from .actions import ActionMap, ActionPlan, Joined, Split, Unchanged, Vector
-from .observations import ObservationPlan
+from .observations import DEFAULTS, ObservationOptions, ObservationPlan
 
 VALUE_AGENTS = ("dqn", "c51")  # one discrete action
 POLICY_AGENTS = ("ppo", "reinforce")  # discrete scalars, a float vector, or both
@@ -49,6 +49,7 @@ def make_plan(
     reward: Any,
     bins: Any = None,
     mask_form: object = None,
+    options: ObservationOptions = DEFAULTS,
 ) -> Plan:
     if not isinstance(reward, Leaf) or reward.shape:
         raise Misfit(
@@ -61,7 +62,7 @@ def make_plan(
         mask = Mask.of(action, mask_form)
         if isinstance(first, Joined):
             mask = Mask(action, mask_form, first.sizes)
-        return Plan(ObservationPlan(observation, mask, agent in VALUE_AGENTS), actions)
+        return Plan(ObservationPlan(observation, mask, agent in VALUE_AGENTS, options), actions)
     except SpaceError as error:
         raise Misfit(str(error)) from None
 

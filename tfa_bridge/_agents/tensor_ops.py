@@ -1,0 +1,95 @@
+"""The operations of `ops.py` on tensors with one batch axis, in ops that TFLite has built in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import tensorflow as tf
+
+from .._spaces.leaf import Leaf
+from .ops import Array, Ops, Shape
+
+
+class TensorOps(Ops):
+    def read(self, value: object, path: str) -> Array:
+        return value
+
+    def outer(self, leaf: Leaf, array: Array) -> Shape:
+        return (-1,)
+
+    def require_inside(self, leaf: Leaf, array: Array, cure: str) -> None:
+        values, low, high = (tf.cast(x, tf.int64) for x in (array, leaf.low, leaf.high))
+        message = f"{leaf.path}: expected values inside the space, found one outside. {cure}"
+        _require((values >= low) & (values <= high), message)
+
+    def require_index(self, leaf: Leaf, array: Array) -> None:
+        self.require_inside(leaf, array, "The policy must keep to its action spec.")
+
+    def refuse_nan(self, leaf: Leaf, array: Array, cure: str) -> None:
+        _require(tf.equal(array, array), f"{leaf.path}: expected a number, found NaN. {cure}")
+
+    def cast(self, array: Array, dtype: DTypeLike) -> Array:
+        return tf.cast(array, tf.as_dtype(np.dtype(dtype)))
+
+    def divide(self, array: Array, divisor: np.float32) -> Array:
+        return tf.cast(array, tf.float32) / divisor
+
+    def clip(self, array: Array, low: np.ndarray, high: np.ndarray) -> Array:
+        if low.dtype != np.float64:
+            clipped = tf.minimum(tf.maximum(array, low.astype(np.float32)), high.astype(np.float32))
+            return self.cast(clipped, low.dtype)
+        # TFLite cannot compare or select float64, so this compares float32 and selects the bits.
+        bits = tf.bitcast(tf.cast(array, tf.float64), tf.int64)
+        bits = tf.where(array < _rounded_up(low), _bits(low), bits)
+        bits = tf.where(array > -_rounded_up(-high), _bits(high), bits)
+        return tf.bitcast(bits, tf.float64)
+
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        if 0 in shape:  # the batch size cannot be inferred from no elements
+            return tf.zeros([tf.shape(array)[0], *shape[1:]], array.dtype)
+        return tf.reshape(array, shape)
+
+    def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
+        return tf.concat(list(arrays), axis)
+
+    def columns(self, array: Array, indices: np.ndarray) -> Array:
+        return tf.gather(array, indices.astype(np.int32), axis=1)
+
+    def look_up(self, table: np.ndarray, rows: Array) -> Array:
+        if table.dtype == np.float64:
+            return tf.bitcast(tf.gather(_bits(table), rows), tf.float64)
+        carrier = np.int64 if table.dtype.kind in "iub" else np.float32
+        return self.cast(tf.gather(table.astype(carrier), rows), table.dtype)
+
+    def one_hot(self, columns: Array, counts: Sequence[int]) -> Array:
+        if len(counts) > 1:
+            columns = self.columns(columns, np.repeat(np.arange(len(counts)), counts))
+        return tf.cast(tf.equal(columns, np.arange(sum(counts), dtype=np.int64)), tf.float32)
+
+    def by_lane(self, chosen: Array, these: Array, others: Array) -> Array:
+        chosen = tf.reshape(chosen, [-1] + [1] * (these.shape.rank - 1))
+        if these.dtype != tf.uint8:
+            return tf.where(chosen, these, others)
+        wide = tf.where(chosen, tf.cast(these, tf.int32), tf.cast(others, tf.int32))
+        return tf.cast(wide, tf.uint8)
+
+
+def _require(conditions: Array, message: str) -> None:
+    # The raw op, since `tf.debugging` may add control flow. TFLite's converter drops it.
+    tf.raw_ops.Assert(condition=tf.reduce_all(conditions), data=[tf.constant(message)])
+
+
+def _bits(values: np.ndarray) -> np.ndarray:
+    return np.array(values).view(np.int64)
+
+
+def _rounded_up(values: np.ndarray) -> np.ndarray:
+    """The least float32 numbers that are not below them."""
+    nearest = np.asarray(values, np.float32)
+    return np.where(nearest < values, np.nextafter(nearest, np.float32(np.inf)), nearest)
+
+
+TENSORS = TensorOps()
