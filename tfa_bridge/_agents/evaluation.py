@@ -1,0 +1,175 @@
+"""`evaluate`: whole episodes of a policy, in equal shares over the lanes."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from numbers import Integral
+
+import numpy as np
+
+import tensorflow as tf
+from tf_agents.environments import PyEnvironment, TFEnvironment
+from tf_agents.trajectories import StepType, TimeStep
+
+from .._envs.tf_env import is_tf_env
+from .._envs.validation import _seed
+from .._sources.global_random import borrowed_globals
+from .._sources.layers import is_tf_agents_env
+from .._spaces.errors import show
+from .adapted import AdaptedEnvironment
+from .history import env_layers
+from .ops import Nest
+from .policies import Policy, actor_for
+from .results import Evaluation, Film
+
+QUIET_SECONDS = 5.0  # a run shows its progress once it has taken this long
+_REDRAW_SECONDS = 1.0
+
+
+def evaluate(
+    policy: Policy,
+    env: PyEnvironment | TFEnvironment,
+    episodes: int,
+    seed: int | None,
+    video: bool,
+    max_steps: int,
+) -> Evaluation:
+    if not is_tf_agents_env(env):
+        raise TypeError(
+            f"evaluate: expected a PyEnvironment or TFEnvironment, found {show(env)}. The policy "
+            "comes first; wrap a Gym env with tfa_bridge.wrap_env."
+        )
+    for name, value, least in (("episodes", episodes, 1), ("max_steps", max_steps, 1)):
+        _require_whole(name, value, least)
+    if seed is not None:
+        _require_whole("seed", seed, 0)
+    seeded = nullcontext() if seed is None else borrowed_globals(seed)
+    with seeded, _fixed_statistics(env), _Progress(episodes) as progress:
+        act = actor_for(policy, env, seed)
+        if seed is not None:
+            _seed(env, seed)
+        time_step = _as_arrays(env, env.reset())
+        tally = _Tally(time_step, env.batch_size if env.batched else 1, episodes, max_steps)
+        film = Film(env) if video else None
+        while tally.is_open:
+            if tally.was_last.tolist() == [True]:  # a single env may be made not to reset itself
+                time_step = _as_arrays(env, env.reset())
+            elif is_tf_env(env):
+                action = tf.nest.map_structure(tf.convert_to_tensor, act(time_step))
+                time_step = _as_arrays(env, env.step(action))
+            else:
+                time_step = env.step(act(time_step))
+            is_filmed = not tally.finished[0]
+            tally.add(time_step)
+            if film and is_filmed:
+                film.add(is_final=bool(tally.finished[0]))
+            progress.show(tally)
+    return Evaluation(*tally.results(), film)
+
+
+def _require_whole(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(
+            f"evaluate: expected a whole number from {least} up as {name}, found {show(value)}."
+        )
+
+
+def _as_arrays(env: PyEnvironment | TFEnvironment, time_step: TimeStep) -> TimeStep:
+    return tf.nest.map_structure(np.asarray, time_step) if is_tf_env(env) else time_step
+
+
+@contextmanager
+def _fixed_statistics(env: PyEnvironment | TFEnvironment) -> Iterator[None]:
+    """Judging a policy must not change what it sees, even on the env that it trains on."""
+    layers = list(env_layers(env))
+    layers += [x for lane in vars(layers[-1]).get("_envs", ()) for x in env_layers(lane)]
+    streams = [x._stream for x in layers if isinstance(x, AdaptedEnvironment) and x._stream.learns]
+    for stream in streams:
+        stream.learns = False
+    try:
+        yield
+    finally:
+        for stream in streams:
+            stream.learns = True
+
+
+class _Tally:
+    """The episodes of each lane. A lane that has played its share runs on, and is not counted."""
+
+    def __init__(self, first: TimeStep, lanes: int, episodes: int, max_steps: int) -> None:
+        self._like = first.reward
+        self._rank = np.ndim(first.step_type)
+        self._max_steps = max_steps
+        self._shares = episodes // lanes + (np.arange(lanes) < episodes % lanes)
+        self._sums = [np.zeros(part.shape) for part in self._rewards(first)]
+        self._lengths = np.zeros(lanes, np.int64)
+        self._began_at = np.zeros(lanes, np.int64)
+        self.was_last = np.ravel(first.step_type) == StepType.LAST
+        self.finished: list[list[tuple[int, list[np.ndarray]]]] = [[] for _ in range(lanes)]
+        self.steps = 0
+        self.is_open = True
+
+    def _rewards(self, time_step: TimeStep) -> list[np.ndarray]:
+        parts = map(np.asarray, tf.nest.flatten(time_step.reward))
+        return [part if self._rank else part[None] for part in parts]
+
+    def add(self, time_step: TimeStep) -> None:
+        types = np.ravel(time_step.step_type)
+        is_first, is_last = types == StepType.FIRST, types == StepType.LAST
+        # A LAST after a LAST is a lane that waits for the others, and no new end.
+        has_moved = ~is_first & ~(is_last & self.was_last)
+        has_ended, is_new = is_last & has_moved, is_first | self.was_last
+        self.steps += 1
+        self._began_at[has_ended | (is_first & self.was_last)] = self.steps
+        self.was_last = is_last
+        self._lengths[is_new] = 0
+        self._lengths += has_moved
+        for total, reward in zip(self._sums, self._rewards(time_step), strict=True):
+            total[is_new] = 0
+            total[has_moved] += reward[has_moved]
+        for lane in np.flatnonzero(has_ended & (self._shares > 0)):
+            returns = [np.array(total[lane]) for total in self._sums]
+            self.finished[lane].append((int(self._lengths[lane]), returns))
+            self._shares[lane] -= 1
+        self.is_open = bool(self._shares.any())
+        is_endless = (self.steps - self._began_at >= self._max_steps) & (self._shares > 0)
+        if is_endless.any():
+            place = f" in lane {is_endless.argmax()}" if types.size > 1 else ""
+            raise RuntimeError(
+                f"evaluate: an episode{place} has not ended after {self._max_steps:,} steps. Give "
+                "the env a time limit with max_episode_steps, or pass a larger max_steps."
+            )
+
+    def results(self) -> tuple[Nest, np.ndarray]:
+        lengths, returns = zip(*(one for lane in self.finished for one in lane), strict=True)
+        columns = [np.stack(column) for column in zip(*returns, strict=True)]
+        return tf.nest.pack_sequence_as(self._like, columns), np.array(lengths)
+
+
+class _Progress:
+    """One line on stderr, which is drawn over itself."""
+
+    def __init__(self, episodes: int) -> None:
+        self._episodes = episodes
+        self._due = time.monotonic() + QUIET_SECONDS
+        self._tally: _Tally | None = None
+
+    def __enter__(self) -> _Progress:
+        return self
+
+    def show(self, tally: _Tally) -> None:
+        if (now := time.monotonic()) >= self._due:
+            self._due, self._tally = now + _REDRAW_SECONDS, tally
+            self._draw(tally, end="")
+
+    def _draw(self, tally: _Tally, end: str) -> None:
+        done = sum(map(len, tally.finished))
+        text = f"\revaluate: {done} of {self._episodes} episodes, {tally.steps:,} steps"
+        print(text, end=end, file=sys.stderr, flush=True)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._tally is not None:
+            self._draw(self._tally, end="\n")
