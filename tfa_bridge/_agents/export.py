@@ -1,0 +1,257 @@
+"""`export_policy`: a policy and the transforms around it, as one plain SavedModel."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import tensorflow as tf
+from tf_agents.environments import ParallelPyEnvironment, PyEnvironment, TFEnvironment
+from tf_agents.policies import TFPolicy
+from tf_agents.trajectories import StepType, TimeStep
+
+from .._sources.layers import is_tf_agents_env
+from .._spaces import nest
+from .._spaces.errors import show, show_some
+from .._spaces.leaf import Leaf
+from .adapted import AdaptedEnvironment
+from .history import env_layers
+from .ops import Array, Nest
+from .policies import Policy, act_in_graph, require_fit, unwrap_eager
+from .tensor_ops import TENSORS
+
+FORMAT_VERSION = 1
+_GRAPH = "saved_model.pb"
+_ENTRIES = (_GRAPH, "fingerprint.pb", "variables", "assets")
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+State = dict[str, Array]
+
+
+def export(
+    policy: Policy, env: PyEnvironment | TFEnvironment, folder: str | os.PathLike[str]
+) -> None:
+    policy = unwrap_eager(policy)
+    if not isinstance(policy, TFPolicy):
+        raise TypeError(
+            f"export_policy: expected a TFPolicy, found {show(policy)}. Of an agent, pass "
+            "agent.policy; Python code cannot go into a SavedModel."
+        )
+    if not is_tf_agents_env(env):
+        raise TypeError(
+            f"export_policy: expected a PyEnvironment or TFEnvironment, found {show(env)}. Pass "
+            "what adapt returned."
+        )
+    require_fit("export_policy", policy, env)
+    model, signature = _Server(policy, env).model()
+    _save(model, signature, Path(folder))
+
+
+def _find_adapted(env: PyEnvironment | TFEnvironment) -> AdaptedEnvironment | None:
+    layers = list(env_layers(env))
+    found = [layer for layer in layers if isinstance(layer, AdaptedEnvironment)]
+    lanes = vars(layers[-1]).get("_envs", ())  # those of a stock batch
+    if not found and isinstance(layers[-1], ParallelPyEnvironment):
+        raise ValueError(
+            "export_policy: the lanes of a ParallelPyEnvironment are in other processes, so it "
+            "cannot be seen how they were adapted. Pass one env that is made as they are."
+        )
+    if lanes and not isinstance(layers[-1], ParallelPyEnvironment):
+        inside = _find_adapted(lanes[0])
+        if inside is not None and inside._stream.moments and len(lanes) > 1:
+            raise ValueError(
+                "export_policy: expected one set of statistics, found one in each lane. Adapt the "
+                "whole batch, or pass the lane whose statistics you want."
+            )
+        found += [] if inside is None else [inside]
+    if len(found) > 1:
+        raise ValueError("export_policy: the env was adapted twice. Call adapt on it only once.")
+    if found and _outline(found[0]) != _outline(env):
+        raise ValueError(
+            "export_policy: a wrapper around the adapted env changes its specs, and a wrapper "
+            "cannot be exported. Put it inside adapt; in place of HistoryWrapper, use stack=."
+        )
+    return found[0] if found else None
+
+
+def _outline(env: PyEnvironment | TFEnvironment) -> list[object]:
+    seen = nest.leaves(nest.describe_specs(env.observation_spec(), "observation"))
+    taken = nest.leaves(nest.describe_specs(env.action_spec(), "action"))
+    bounds = [(leaf.low.tolist(), leaf.high.tolist()) for leaf in taken]
+    return [*((leaf.path, leaf.shape, leaf.dtype) for leaf in seen + taken), bounds]
+
+
+class _Server:
+    """Builds the graph. The state is a flat dict of tensors, all of which start as zeros."""
+
+    def __init__(self, policy: TFPolicy, env: PyEnvironment | TFEnvironment) -> None:
+        self._policy = policy
+        self._adapted = adapted = _find_adapted(env)
+        original = env if adapted is None else adapted.wrapped_env()
+        self._observations = nest.describe_specs(original.observation_spec(), "observation")
+        self._actions = nest.describe_specs(original.action_spec(), "action")
+        _require_text_keys(self._observations, "observation")
+        _require_text_keys(self._actions, "action")
+        stacks = [] if adapted is None else adapted._plan.observations.stacks
+        memory = tf.nest.flatten(policy.policy_state_spec)
+        self._state = {f"stack_{i}": _batched(stack.result) for i, stack in enumerate(stacks)}
+        self._state |= {f"policy_{i}": _batched(spec) for i, spec in enumerate(memory)}
+        if self._state:
+            self._state["started"] = tf.TensorSpec([None], tf.bool)
+
+    def initial_state(self, batch_size: Array) -> State:
+        specs = self._state.items()
+        return {name: tf.zeros([batch_size, *spec.shape[1:]], spec.dtype) for name, spec in specs}
+
+    def act(self, observation: Nest, state: State) -> tuple[Nest, State]:
+        size = tf.shape(nest.leaves(observation)[0])[:1]
+        starts = ~state["started"] if state else tf.fill(size, False)
+        following = {"started": tf.fill(size, True)} if state else {}
+        adapted, policy = self._adapted, self._policy
+        if adapted is not None and adapted._plan.observations.changes:
+            plan = adapted._plan.observations
+            encoded = plan.encode(observation, TENSORS)
+            arrays = plan.arrange(encoded, adapted._stream.moments, TENSORS)
+            for i, stack in enumerate(plan.stacks):
+                name = f"stack_{i}"
+                arrays[i] = following[name] = stack.push(state[name], arrays[i], starts, TENSORS)
+            observation = plan.finish(arrays, observation, TENSORS)
+        specs = policy.time_step_spec
+        time_step = TimeStep(
+            tf.where(starts, StepType.FIRST, StepType.MID),
+            tf.nest.map_structure(lambda s: tf.zeros([size[0], *s.shape], s.dtype), specs.reward),
+            tf.ones(size, specs.discount.dtype),
+            _in_containers_of(specs.observation, observation),
+        )
+        names = [f"policy_{i}" for i in range(len(tf.nest.flatten(policy.policy_state_spec)))]
+        memory = tf.nest.pack_sequence_as(policy.policy_state_spec, [state[n] for n in names])
+        action, memory = act_in_graph(policy, time_step, memory)
+        following |= zip(names, tf.nest.flatten(memory), strict=True)
+        if adapted is not None:
+            action = adapted._plan.actions.to_env(action, TENSORS)
+        parts = zip(nest.leaves(self._actions), nest.leaves(action), strict=True)
+        action = nest.pack(self._actions, [TENSORS.cast(part, x.dtype) for x, part in parts])
+        return action, following
+
+    def model(self) -> tuple[tf.Module, tf.types.experimental.ConcreteFunction]:
+        """It refers to the variables alone, so loading it needs none of their owners' classes."""
+        model = tf.Module()
+        observations = nest.map_leaves(_batched, self._observations)
+        model.act = act = tf.function(
+            lambda observation, state: self.act(observation, state),
+            input_signature=[observations, self._state],
+            autograph=False,
+        )
+        model.initial_state = tf.function(
+            lambda batch_size: self.initial_state(batch_size),
+            input_signature=[tf.TensorSpec((), tf.int32)],
+            autograph=False,
+        )
+        traced = act.get_concrete_function()
+        _refuse_python_ops(traced.graph.as_graph_def())
+        model.weights = list(traced.variables)
+        model.format_version = tf.Variable(FORMAT_VERSION, trainable=False, name="format_version")
+
+        seen, taken = _names(self._observations), _names(self._actions)
+        inputs = dict(zip(seen, nest.leaves(observations), strict=True))
+        inputs |= {f"state_{name}": spec for name, spec in self._state.items()}
+
+        def serve(**tensors: Array) -> dict[str, Array]:
+            observation = nest.pack(self._observations, [tensors[name] for name in seen])
+            action, state = act(observation, {n: tensors[f"state_{n}"] for n in self._state})
+            outputs = dict(zip(taken, nest.leaves(action), strict=True))
+            return outputs | {f"state_{name}": tensor for name, tensor in state.items()}
+
+        named = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in inputs.items()}
+        return model, tf.function(serve, autograph=False).get_concrete_function(**named)
+
+
+def _batched(spec: Leaf | tf.TensorSpec) -> tf.TensorSpec:
+    return tf.TensorSpec([None, *spec.shape], tf.as_dtype(spec.dtype))
+
+
+def _in_containers_of(specs: Nest, value: Nest) -> Nest:
+    leaves = nest.describe_specs(specs, "observation")
+    if isinstance(leaves, Mapping):  # a policy may ignore keys
+        return nest.rebuild(
+            leaves, {key: _in_containers_of(specs[key], value[key]) for key in specs}
+        )
+    return nest.pack(leaves, nest.leaves(value))
+
+
+def _names(structure: Nest) -> list[str]:
+    """The leaves' paths, as distinct names that a signature accepts."""
+    names: list[str] = []
+    for leaf in nest.leaves(structure):
+        name = re.sub(r"[^a-z0-9]", "_", leaf.path.lower())
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names
+
+
+def _require_text_keys(structure: Nest, path: str) -> None:
+    if isinstance(structure, Mapping):
+        if not all(isinstance(key, str) for key in structure):
+            raise ValueError(
+                f"export_policy: expected strings as the keys in {path}, found "
+                f"{show_some(structure)}. A SavedModel holds no others: rename them in the env."
+            )
+        structure = list(structure.values())
+    for child in structure if isinstance(structure, (tuple, list)) else ():
+        _require_text_keys(child, path)
+
+
+def _refuse_python_ops(graph: tf.compat.v1.GraphDef) -> None:
+    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
+    if any(node.op in _PYTHON_OPS for body in bodies for node in body):
+        raise ValueError(
+            "export_policy: the policy calls Python through tf.py_function or tf.numpy_function, "
+            "which no other process could run. Write that part in TensorFlow ops."
+        )
+
+
+def _save(model: tf.Module, signature: object, folder: Path) -> None:
+    """Writes the whole model aside, and only then moves it in. Other files in `folder` stay."""
+    taken = [name for name in _ENTRIES if (folder / name).exists()]
+    if folder.is_file() or (taken and _GRAPH not in taken):
+        found = f"a folder with its own {taken[0]!r}" if taken else "a file"
+        raise ValueError(
+            f"export_policy: expected a new folder or an earlier export at {folder}, found "
+            f"{found}. Choose another place."
+        )
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    aside = Path(tempfile.mkdtemp(prefix=".export-", dir=folder))
+    new, old = aside / "new", aside / "old"
+    # The graph leaves first and arrives last, so no reader finds it beside the wrong weights.
+    moves = [(folder / name, old / name) for name in taken]
+    try:
+        old.mkdir()
+        tf.saved_model.save(model, str(new), signatures=signature)
+        moves += [(new / name, folder / name) for name in _ENTRIES[::-1] if (new / name).exists()]
+        _move_all(moves)
+    except BaseException:
+        if not (
+            old.exists() and any(old.iterdir())
+        ):  # or it holds the only copy of the earlier one
+            shutil.rmtree(folder if is_new else aside, ignore_errors=True)
+        raise
+    shutil.rmtree(aside)
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """All of them, or none."""
+    done = []
+    try:
+        for source, target in moves:
+            source.rename(target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.rename(source)
+        raise
