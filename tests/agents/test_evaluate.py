@@ -123,6 +123,9 @@ def test_a_seed_repeats_the_env_and_a_random_policy():
     policy = RandomTFPolicy(*specs(env))
     first, second, other = (evaluate(policy, env, 6, seed=seed).lengths for seed in (1, 1, 2))
     assert first.tolist() == second.tolist() != other.tolist()
+    tf.random.set_seed(0)
+    policy = RandomTFPolicy(*specs(env := wrap_env(pays_the_action())))
+    assert (evaluate(policy, env).returns != evaluate(policy, env).returns).any()
 
 
 def test_the_statistics_of_a_training_env_do_not_move():

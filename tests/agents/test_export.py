@@ -107,7 +107,7 @@ def test_the_numpy_and_tensorflow_sides_agree(seen, taken, agent, options, maske
 
 def camera_lane(action, masked):
     parts = {
-        "Camera 1": IMAGES[1],
+        "Camera 1": IMAGES[3 if masked else 1],
         "gear": spaces.Discrete(3, start=1),
         "on": spaces.MultiBinary(2),
     }

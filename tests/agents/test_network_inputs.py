@@ -137,7 +137,7 @@ def test_every_layout_of_one_picture_gives_the_same_features():
 
 
 def test_the_default_encodings_have_network_inputs_too():
-    space = spaces.Tuple((Discrete(3), Box(0, 1, ())))
+    space = spaces.Tuple((Discrete(3), Box(0, 1, ()), Box(0, 1, (0,))))
     for flatten in (True, False):
         network = encoder_of(adapt(wrap_env(Scripted(space)), "dqn", flatten=flatten))
         assert network.create_variables().shape == (4,)

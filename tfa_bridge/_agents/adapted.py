@@ -122,6 +122,8 @@ def _warn_of_images(plan: ObservationPlan) -> None:
 
 def _spec_of(leaf: Leaf) -> Any:
     spec = specs_of(leaf)
+    if not leaf.size:  # stock's sampler fails on empty bounds
+        return spec.replace(minimum=0, maximum=1)
     if leaf.dtype != np.uint8:
         return spec
     # Networks are built from a sample, and on NumPy 2 stock's sampler wraps a scalar 255 to 0.

@@ -98,7 +98,7 @@ class _Server:
         _require_text_keys(self._actions, "action")
         stacks = [] if adapted is None else adapted._plan.observations.stacks
         memory = tf.nest.flatten(policy.policy_state_spec)
-        self._state = {f"stack_{i}": _batched(stack.result) for i, stack in enumerate(stacks)}
+        self._state = {f"stack_{i}": _batched(stack.kept) for i, stack in enumerate(stacks)}
         self._state |= {f"policy_{i}": _batched(spec) for i, spec in enumerate(memory)}
         if self._state:
             self._state["started"] = tf.TensorSpec([None], tf.bool)
@@ -118,7 +118,8 @@ class _Server:
             arrays = plan.arrange(encoded, adapted._stream.moments, TENSORS)
             for i, stack in enumerate(plan.stacks):
                 name = f"stack_{i}"
-                arrays[i] = following[name] = stack.push(state[name], arrays[i], starts, TENSORS)
+                following[name] = stack.push(state[name], arrays[i], starts, TENSORS)
+                arrays[i] = stack.show(following[name], TENSORS)
             observation = plan.finish(arrays, observation, TENSORS)
         specs = policy.time_step_spec
         time_step = TimeStep(

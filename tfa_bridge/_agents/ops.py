@@ -67,6 +67,9 @@ class Ops:
     def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
         return np.concatenate(arrays, axis)
 
+    def unstack(self, array: Array, axis: int) -> list[Array]:
+        return list(np.moveaxis(array, axis, 0))
+
     def columns(self, array: Array, indices: np.ndarray) -> Array:
         return array.take(indices, axis=-1)
 

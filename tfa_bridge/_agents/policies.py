@@ -124,8 +124,11 @@ class _TensorActor:
         initial = policy.get_initial_state(size or 1)
         self._state = tf.nest.flatten(initial)
 
+        if seed is None:  # under a global seed, every new graph would draw the same numbers
+            seed = int(tf.random.uniform((), maxval=2**31 - 1, dtype=tf.int32))
+
         def act(*flat: Array) -> tuple[Nest, list[Array]]:
-            if seed is not None and not tf.executing_eagerly():
+            if not tf.executing_eagerly():
                 tf.compat.v1.get_default_graph().seed = int(seed)  # the global seed is the user's
             time_step = nest.pack(self._leaves, flat[: len(leaves)])
             state = tf.nest.pack_sequence_as(initial, flat[len(leaves) :])

@@ -8,41 +8,59 @@ import numpy as np
 
 from .._spaces.leaf import Leaf
 from .images import Channels
-from .ops import NUMPY, Array, Ops
+from .ops import NUMPY, Array, Ops, Shape
 
 
 class Stack:
-    """An image grows along its channels, where a convolution reads them all at once.
+    """The values are kept along a new first axis, where moving them on is a plain copy.
 
-    Any other array gets a new first axis.
+    The agent sees an image's values along its channels, where a convolution reads them at once.
+
+    Attributes:
+        kept: The leaf that `start` and `push` give.
+        result: The leaf that `show` makes of that.
     """
 
     def __init__(self, leaf: Leaf, channels: Channels | None, depth: int) -> None:
         self._leaf = leaf
         self._depth = depth
         self.channels: Channels | None = "last" if channels == "none" else channels
-        self._frame = {None: (1, *leaf.shape), "none": (*leaf.shape, 1)}.get(channels, leaf.shape)
-        is_last = self.channels == "last" and len(self._frame) == 3
-        self._axis = -1 if is_last else -len(self._frame)
-        width, rest = self._frame[self._axis], (slice(None),) * (-1 - self._axis)
-        self._without_oldest = (..., slice(width, None), *rest)
-        self._without_newest = (..., slice(-width), *rest)
+        self._frame: Shape = (leaf.size,)  # flat, since TFLite slices at most five axes
+        self._shown: Shape | None = None  # where a reshape is enough
+        if channels is None:
+            self._shown = (depth, *leaf.shape)
+        elif channels == "first" or len(leaf.shape) == 4:  # it starts with channels or frames
+            self._shown = (depth * leaf.shape[0], *leaf.shape[1:])
+        else:
+            self._frame = (*leaf.shape, 1)[:3]
+        self._axis, rest = -1 - len(self._frame), (slice(None),) * len(self._frame)
+        self._without_oldest = (..., slice(1, None), *rest)
+        self._without_newest = (..., slice(-1), *rest)
         low, high = self.start(leaf.low), self.start(leaf.high)
+        self.kept = replace(leaf, shape=low.shape, low=low, high=high)
+        low, high = self.show(low), self.show(high)
         self.result = replace(leaf, shape=low.shape, low=low, high=high)
 
     def start(self, array: Array, ops: Ops = NUMPY) -> Array:
         """At an episode's start there is no past, so its first value stands in for that."""
         return ops.concat([self._as_frame(array, ops)] * self._depth, self._axis)
 
-    def push(self, stacked: Array, array: Array, starts: Array | None, ops: Ops = NUMPY) -> Array:
+    def push(self, kept: Array, array: Array, starts: Array | None, ops: Ops = NUMPY) -> Array:
         """`starts` marks the lanes in which an episode starts; None stands for no lane."""
-        pushed = ops.concat([stacked[self._without_oldest], self._as_frame(array, ops)], self._axis)
+        pushed = ops.concat([kept[self._without_oldest], self._as_frame(array, ops)], self._axis)
         return pushed if starts is None else ops.by_lane(starts, self.start(array, ops), pushed)
 
-    def renew(self, stacked: Array, array: np.ndarray) -> np.ndarray:
+    def renew(self, kept: Array, array: np.ndarray) -> np.ndarray:
         """With the newest value replaced, for a lane in which no time has passed."""
-        frames = [stacked[self._without_newest], self._as_frame(array, NUMPY)]
+        frames = [kept[self._without_newest], self._as_frame(array, NUMPY)]
         return np.concatenate(frames, self._axis)
 
+    def show(self, kept: Array, ops: Ops = NUMPY) -> Array:
+        """It shares no memory with `kept`."""
+        if self._shown is None:
+            return ops.concat(ops.unstack(kept, self._axis))
+        shown = ops.reshape(kept, ops.outer(self.kept, kept) + self._shown)
+        return ops.cast(shown, self._leaf.dtype)
+
     def _as_frame(self, array: Array, ops: Ops) -> Array:
-        return ops.reshape(array, ops.outer(self._leaf, array) + self._frame)
+        return ops.reshape(array, (*ops.outer(self._leaf, array), 1, *self._frame))

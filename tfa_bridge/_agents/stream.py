@@ -16,7 +16,7 @@ _FIRST, _LAST = 0, 2
 class Past(NamedTuple):
     """No array in it is ever changed in place, or handed out."""
 
-    stacked: list[np.ndarray]
+    kept: list[np.ndarray]
     was_last: np.ndarray
 
 
@@ -53,13 +53,16 @@ class Stream:
             live = ... if silent is None else ~silent
             self.set_totals([m.with_rows(encoded[i][live]) for i, m in self.moments.items()])
         arrays = plan.arrange(encoded, self.moments)
+        kept = []
         for i, stack in enumerate(plan.stacks):
-            array = arrays[i]
             if past is None:
-                arrays[i] = stack.start(array)
-                continue
-            arrays[i] = stack.push(past.stacked[i], array, starts if starts.any() else None)
-            if silent is not None:
-                arrays[i] = NUMPY.by_lane(silent, stack.renew(past.stacked[i], array), arrays[i])
-        self.past = Past([array.copy() for array in arrays if plan.stacks], is_last)
+                values = stack.start(arrays[i])
+            else:
+                restarts = starts if np.count_nonzero(starts) else None
+                values = stack.push(past.kept[i], arrays[i], restarts)
+                if silent is not None:
+                    values = NUMPY.by_lane(silent, stack.renew(past.kept[i], arrays[i]), values)
+            kept.append(values)
+            arrays[i] = stack.show(values)
+        self.past = Past(kept, is_last)
         return plan.finish(arrays, observation)

@@ -55,6 +55,9 @@ class TensorOps(Ops):
     def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
         return tf.concat(list(arrays), axis)
 
+    def unstack(self, array: Array, axis: int) -> list[Array]:
+        return list(tf.unstack(array, axis=axis))
+
     def columns(self, array: Array, indices: np.ndarray) -> Array:
         return tf.gather(array, indices.astype(np.int32), axis=1)
 
@@ -70,11 +73,10 @@ class TensorOps(Ops):
         return tf.cast(tf.equal(columns, np.arange(sum(counts), dtype=np.int64)), tf.float32)
 
     def by_lane(self, chosen: Array, these: Array, others: Array) -> Array:
-        chosen = tf.reshape(chosen, [-1] + [1] * (these.shape.rank - 1))
-        if these.dtype != tf.uint8:
-            return tf.where(chosen, these, others)
-        wide = tf.where(chosen, tf.cast(these, tf.int32), tf.cast(others, tf.int32))
-        return tf.cast(wide, tf.uint8)
+        if these.dtype == tf.uint8:  # TFLite selects only signed bytes
+            signed = (tf.bitcast(array, tf.int8) for array in (these, others))
+            return tf.bitcast(self.by_lane(chosen, *signed), tf.uint8)
+        return tf.compat.v1.where(chosen, these, others)  # it copies whole rows, which is faster
 
 
 def _require(conditions: Array, message: str) -> None:
