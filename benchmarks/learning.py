@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from tfa_bridge import adapt, load_batch, to_tf_env
+from tfa_bridge import adapt, evaluate, load_batch, to_tf_env
 
 import tensorflow as tf
 from tf_agents.agents import PPOClipAgent, SacAgent
@@ -20,7 +20,7 @@ from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.environments import BatchedPyEnvironment, TFPyEnvironment, suite_gym
 from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
 from tf_agents.networks.value_network import ValueNetwork
-from tf_agents.policies import GreedyPolicy, PyTFEagerPolicy
+from tf_agents.policies import GreedyPolicy
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
 from tf_agents.utils import common as tf_common
 
@@ -98,30 +98,18 @@ def sac(make_env):
     return agent, one_round, env.batch_size * length
 
 
-def mean_return(policy, env):
-    env.seed(10**6)
-    time_step, total, running = env.reset(), 0, np.ones(env.batch_size, bool)
-    while running.any():
-        time_step = env.step(policy.action(time_step).action)
-        total += (time_step.reward * running).sum()
-        running &= ~time_step.is_last()
-    return total / env.batch_size
-
-
 def run(build, name, goal, pipeline, seed):
     tf.keras.utils.set_random_seed(seed)
     judge = adapt(load_batch(name, 20), build.__name__)
     agent, one_round, steps_a_round = build(partial(pipeline, seed=seed))
     agent.initialize()
-    policy = PyTFEagerPolicy(
-        GreedyPolicy(agent.policy), use_tf_function=True, batch_time_steps=False
-    )
+    policy = GreedyPolicy(agent.policy)
     times = []
     for _ in range(MOST_ROUNDS):
         start = time.perf_counter()
         one_round()
         times.append(time.perf_counter() - start)
-        if (score := mean_return(policy, judge)) >= goal:
+        if (score := evaluate(policy, judge, 20, seed=10**6).returns.mean()) >= goal:
             break
     speed = steps_a_round / np.median(times)
     return f"{score:.0f}", f"{len(times) * steps_a_round:,}", f"{sum(times):.1f} s", f"{speed:,.0f}"
