@@ -8,7 +8,16 @@ from gymnasium import spaces
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tfa_bridge import adapt, export_policy, load, load_batch, sample_spec_nest, to_tf_env, wrap_env
+from tfa_bridge import (
+    BridgeWarning,
+    adapt,
+    export_policy,
+    load,
+    load_batch,
+    sample_spec_nest,
+    to_tf_env,
+    wrap_env,
+)
 from tfa_bridge._agents.export import _Server
 
 import tensorflow as tf
@@ -188,6 +197,7 @@ def test_the_model_its_signature_and_tflite_act_as_the_policy_does(name, action,
 @pytest.mark.slow
 def test_a_sampling_policy_plays_with_tensorflow_alone(tmp_path):
     env = to_tf_env(adapt(load("Pendulum-v1"), "sac", stack=2, normalize=True))
+    env.reset()
     export_policy(build_with_inputs("sac", env).policy, env, tmp_path / "sac")
     export_policy(build_with_inputs("sac", env, recurrent=True).policy, env, tmp_path / "lstm")
     assert lite_runner(tmp_path / "sac").get_output_details()["action"]["dtype"] == np.float32
@@ -248,6 +258,14 @@ def test_the_model_refuses_what_the_env_would(tmp_path):
         model.act(np.int64([0, 3]), {})
     with pytest.raises(tf.errors.InvalidArgumentError, match="action: expected a number"):
         model.act(np.int64([1]), {})
+
+
+def test_a_warning_where_the_statistics_would_be_lost(tmp_path):
+    env = adapt(plain := load("CartPole-v1"), "dqn", normalize=True)
+    with pytest.warns(BridgeWarning, match="observation: .* normalize=True .* other bounds"):
+        export_policy(pushes(env), plain, tmp_path)
+    with pytest.warns(BridgeWarning, match="the export holds no statistics"):
+        export_policy(pushes(env), env, tmp_path)
 
 
 def test_what_cannot_be_exported_is_named(tmp_path):

@@ -16,7 +16,7 @@ from tf_agents.trajectories import StepType, TimeStep
 
 from .._sources.layers import is_tf_agents_env
 from .._spaces import nest
-from .._spaces.errors import show, show_some
+from .._spaces.errors import show, show_some, warn
 from .._spaces.leaf import Leaf
 from .adapted import AdaptedEnvironment
 from .history import env_layers
@@ -49,6 +49,11 @@ def export(
     require_fit("export_policy", policy, env)
     model, signature = _Server(policy, env).model()
     _save(model, signature, Path(folder))
+    if (adapted := _find_adapted(env)) and any(not count for count, *_ in adapted._stream.totals):
+        warn(
+            "export_policy: the env has seen no observation, so the export holds no statistics. "
+            "Pass the env that the policy was trained on, or restore it from a checkpoint."
+        )
 
 
 def _find_adapted(env: PyEnvironment | TFEnvironment) -> AdaptedEnvironment | None:

@@ -14,8 +14,9 @@ from tf_agents.policies import py_policy, py_tf_eager_policy, tf_policy
 from tf_agents.trajectories import StepType, TimeStep
 
 from .._spaces import nest
-from .._spaces.errors import show
+from .._spaces.errors import show, warn
 from .._spaces.leaf import Leaf
+from .normalizing import LIMIT
 from .ops import Array, Nest
 from .tensor_ops import TENSORS
 
@@ -49,6 +50,19 @@ def require_fit(caller: str, policy: Policy, env: PyEnvironment | TFEnvironment)
                     f"has {found}. Pass the adapted env that the policy was built for, or one "
                     "from its for_evaluation()."
                 )
+            if name == "observation" and (_is_normalized(leaf) & ~_is_normalized(other)).any():
+                warn(
+                    f"{leaf.path}: the policy was built for values from {-LIMIT} to {LIMIT}, as "
+                    "normalize=True gives them, and this env has other bounds. If it was trained "
+                    "so, pass the training env or one from its for_evaluation()."
+                )
+
+
+def _is_normalized(leaf: Leaf) -> np.ndarray:
+    """For each element, as far as its bounds can tell."""
+    if leaf.dtype != np.float32:
+        return np.zeros(leaf.shape, bool)
+    return np.asarray((leaf.low == -LIMIT) & (leaf.high == LIMIT))
 
 
 def _fits(leaf: Leaf, other: Leaf, is_action: bool) -> bool:
