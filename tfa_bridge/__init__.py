@@ -8,6 +8,8 @@ import typing as _typing
 from ._compat.keras_switch import select_legacy_keras as _select_legacy_keras
 from ._front import (
     adapt,
+    evaluate,
+    export_policy,
     load,
     load_batch,
     spec_from_gym_space,
@@ -20,6 +22,8 @@ from ._front import (
 if _typing.TYPE_CHECKING:
     from . import suite_gym
     from ._agents.adapted import AdaptedEnvironment
+    from ._agents.networks import with_preprocessing
+    from ._agents.results import Evaluation
     from ._agents.splitter import mask_splitter
     from ._check.api import check_env
     from ._check.report import Finding, Report
@@ -41,6 +45,7 @@ __all__ = [
     "BridgeEnvironment",
     "BridgeTFEnvironment",
     "BridgeWarning",
+    "Evaluation",
     "Finding",
     "GymWrapper",
     "GymnasiumEnv",
@@ -49,6 +54,8 @@ __all__ = [
     "TimeLimit",
     "adapt",
     "check_env",
+    "evaluate",
+    "export_policy",
     "load",
     "load_batch",
     "mask_splitter",
@@ -62,6 +69,7 @@ __all__ = [
     "to_tf_env",
     "unpatch",
     "validate_py_environment",
+    "with_preprocessing",
     "wrap_env",
 ]
 
@@ -71,6 +79,7 @@ _HOMES = {
     "BridgeEnvironment": "_envs.base",
     "BridgeTFEnvironment": "_envs.tf_env",
     "BridgeWarning": "_spaces.errors",
+    "Evaluation": "_agents.results",
     "Finding": "_check.report",
     "GymWrapper": "_envs.single",
     "GymnasiumEnv": "_envs.as_gymnasium",
@@ -84,6 +93,7 @@ _HOMES = {
     "sample_bounded_spec": "_sampling.arrays",
     "sample_spec_nest": "_sampling.arrays",
     "unpatch": "_compat.patches",
+    "with_preprocessing": "_agents.networks",
 }
 
 _select_legacy_keras()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from tf_agents.environments import PyEnvironment, TFEnvironment
 
     from ._agents.adapted import AdaptedEnvironment
+    from ._agents.policies import Policy
+    from ._agents.results import Evaluation
     from ._envs.as_gymnasium import GymnasiumEnv
     from ._envs.base import BridgeEnvironment
     from ._envs.batch import BatchEnvironment
@@ -279,7 +282,13 @@ def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> Gy
 
 
 def adapt(
-    env: PyEnvironment, agent: str, *, bins: int | Sequence[int] | None = None
+    env: PyEnvironment,
+    agent: str,
+    *,
+    bins: int | Sequence[int] | None = None,
+    flatten: bool = True,
+    stack: int = 1,
+    normalize: bool = False,
 ) -> AdaptedEnvironment:
     """Fits an env to a stock agent and its stock networks. Print the result to see what changed.
 
@@ -287,7 +296,56 @@ def adapt(
         env: A PyEnvironment, batched or not.
         agent: "dqn", "c51", "ppo", "reinforce", "sac", "td3" or "ddpg".
         bins: For DQN and C51, how many evenly spaced values each continuous element takes.
+        flatten: False keeps the leaves apart and images uint8, for `env.network_inputs()`.
+        stack: How many of an episode's latest observations the agent sees at once.
+        normalize: Scales float leaves by a running mean and variance, shared by all lanes.
     """
     from ._agents.adapted import adapt_env
+    from ._agents.observations import ObservationOptions
 
-    return adapt_env(env, agent, bins)
+    return adapt_env(env, agent, bins, ObservationOptions(flatten, stack, normalize))
+
+
+def evaluate(
+    policy: Policy,
+    env: PyEnvironment | TFEnvironment,
+    episodes: int = 10,
+    *,
+    seed: int | None = None,
+    video: bool = False,
+    max_steps: int = 100_000,
+) -> Evaluation:
+    """Resets the env and plays whole episodes. The result has their `returns` and `lengths`.
+
+    Args:
+        policy: A TF policy, a Python policy, or one that `PolicySaver` saved.
+        env: A PyEnvironment or a TFEnvironment, batched or not.
+        episodes: How many in all. The lanes of a batch get equal shares.
+        seed: Seeds the env and a TF policy's random choices.
+        video: Records the first episode, which a notebook then shows.
+        max_steps: An episode that has not ended after this many steps is an error.
+    """
+    from ._agents import evaluation
+
+    return evaluation.evaluate(policy, env, episodes, seed, video, max_steps)
+
+
+def export_policy(
+    policy: Policy, env: PyEnvironment | TFEnvironment, folder: str | os.PathLike[str]
+) -> None:
+    """Writes a SavedModel from the env's own observations to its own actions.
+
+    It loads with TensorFlow alone:
+
+        model = tf.saved_model.load(folder)
+        state = model.initial_state(batch_size)
+        action, state = model.act(observation, state)
+
+    Args:
+        policy: A TF policy, such as `agent.policy`.
+        env: The adapted env that the policy was built for, or its TF env.
+        folder: An earlier export there is replaced, once the new one is complete.
+    """
+    from ._agents.export import export
+
+    export(policy, env, folder)

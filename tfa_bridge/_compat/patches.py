@@ -17,16 +17,24 @@ _ABSENT: Any = object()
 _originals: dict[tuple[Any, str], Any] = {}
 
 
-def patch() -> AbstractContextManager[None]:
+def patch(*, truncation: bool = False) -> AbstractContextManager[None]:
     """Puts correct samplers into TF-Agents and mends what NumPy 2 broke there.
 
     It takes effect at once and may be repeated. As a `with` block, it restores on exit the state
     that it found.
+
+    Args:
+        truncation: Also makes PPO, REINFORCE and n-step DQN and C51 bootstrap at a time-out.
     """
     require_tf_agents()
     before = set(_originals)
     for module, name, replacement in _repairs():
         _install(module, name, replacement)
+    if truncation:
+        from .truncation import truncation_repairs
+
+        for module, name, replacement in truncation_repairs():
+            _install(module, name, replacement)
     return _Restore(before)
 
 
@@ -39,6 +47,24 @@ def mend_categorical_projection() -> None:
     """The one repair without which PPO and REINFORCE cannot be built on NumPy 2.4 and later."""
     if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
         _install(*_CATEGORICAL_REPAIR)
+
+
+def mend_normalizer() -> None:
+    """Makes PPO's normaliser pass integer leaves on. Stock casts its result back, to garbage."""
+    import tensorflow as tf
+    from tf_agents.utils.tensor_normalizer import TensorNormalizer
+
+    stock = TensorNormalizer.normalize
+
+    @wraps(stock)
+    def normalize(self: Any, tensor: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = stock(self, tensor, *arguments, **keywords)
+        pairs = zip(tf.nest.flatten(tensor), tf.nest.flatten(result), strict=True)
+        kept = [new if new.dtype.is_floating else tf.convert_to_tensor(old) for old, new in pairs]
+        return tf.nest.pack_sequence_as(result, kept)
+
+    replacement = tf.autograph.experimental.do_not_convert(normalize)
+    _install("utils.tensor_normalizer", "TensorNormalizer.normalize", replacement)
 
 
 class _Restore(AbstractContextManager[None]):
@@ -57,6 +83,9 @@ class _Restore(AbstractContextManager[None]):
 
 def _install(module_name: str, name: str, replacement: Any) -> None:
     module = importlib.import_module(f"tf_agents.{module_name}")
+    *owners, name = name.split(".")
+    for owner in owners:
+        module = getattr(module, owner)
     if (module, name) not in _originals:
         _originals[module, name] = vars(module).get(name, _ABSENT)
         setattr(module, name, replacement)
