@@ -12,8 +12,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from .._sources.layers import layers, shadowed
-from .outcomes import TRUNCATED_KEY
+from .._sources.layers import TRUNCATED_KEY, layers, shadowed
 
 _WATCHED_STEPS = 16  # before the last, to learn how many calls each layer gets in a step
 

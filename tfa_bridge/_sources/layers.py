@@ -9,6 +9,7 @@ from typing import Any
 
 from .._spaces.masks import MASK_KEY
 
+TRUNCATED_KEY = "TimeLimit.truncated"  # where old Gym's info tells a time-out from a death
 _MISSING: Any = object()
 
 
@@ -52,7 +53,11 @@ def find_attribute(env: Any, name: str, default: Any = _MISSING) -> Any:
 
 def inherits(value: Any, library: str, name: str) -> bool:
     """`isinstance` against a library that may not be imported."""
-    bases = type(value).__mro__
+    return descends(type(value), library, name)
+
+
+def descends(cls: type, library: str, name: str) -> bool:
+    bases = cls.__mro__
     return any(c.__name__ == name and c.__module__.partition(".")[0] == library for c in bases)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .layers import find_attribute, has_old_gym_api, takes, unwrapped
+from .layers import find_attribute, has_old_gym_api, layers, takes, unwrapped
 
 
 def declared_modes(env: Any) -> list[str] | None:
@@ -34,6 +34,7 @@ def render(env: Any, mode: str, keywords: Mapping[str, Any] | None = None) -> An
     keywords = keywords or {}
     if not hasattr(env, "render"):
         raise NotImplementedError(f"{type(env).__name__} has no render method. Give it one.")
+    env = next(layer for layer in layers(env) if not _only_forwards_mode(layer))
     with nullcontext() if mode == "human" else without_display():
         if takes_mode(env):
             return env.render(mode, **keywords)
@@ -45,6 +46,13 @@ def render(env: Any, mode: str, keywords: Mapping[str, Any] | None = None) -> An
         if find_attribute(env, "render_mode", mode) == mode:
             return env.render(**keywords)
         return _render_switched(env, mode, keywords)
+
+
+def _only_forwards_mode(layer: object) -> bool:
+    """Gym's base wrapper passes a mode even to an env that takes none."""
+    method = getattr(layer, "render", None)
+    home = getattr(method, "__module__", None), getattr(method, "__qualname__", None)
+    return home == ("gym.core", "Wrapper.render") and len(list(layers(layer))) > 1
 
 
 def stack_frames(frames: Any) -> Any:
@@ -63,8 +71,9 @@ def _render_switched(env: Any, mode: str, keywords: Mapping[str, Any]) -> Any:
         f"render: {name} was made without render_mode={mode!r} and gave no frame. Make it with "
         f"that mode, for instance load(id, gym_kwargs={{'render_mode': {mode!r}}})."
     )
+    holders = (layer for layer in layers(env) if hasattr(type(layer), "holds_render_mode"))
     try:
-        with _render_mode(base, mode):
+        with _render_mode(next(holders, base), mode):
             frame = env.render(**keywords)
     except (AttributeError, AssertionError) as error:
         raise RuntimeError(cure) from error

@@ -1,0 +1,41 @@
+"""A Gymnasium env as the wrappers of the installed Gym expect it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gym
+
+from . import rendering
+from .generations import Adapter, five_values, four_values
+from .layers import has_old_gym_api
+
+_IS_OLD = has_old_gym_api(gym.Env)  # gym 0.26 differs from Gymnasium only in its spaces
+
+
+class AsGym(Adapter, gym.Wrapper):
+    def __init__(self, env: Any) -> None:
+        gym.Wrapper.__init__(self, gym.Env())  # early versions copy what Gymnasium's envs lack
+        self._adopt(env, gym.spaces)
+        self.reward_range = getattr(env, "reward_range", gym.Env.reward_range)
+        self._next_seed: int | None = None
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        """The only way past a wrapper whose `reset` takes no arguments."""
+        self._next_seed = seed
+        return [seed]
+
+    def reset(
+        self, *, seed: int | None = None, return_info: bool = False, options: object = None
+    ) -> Any:
+        observation, info = self._reset(self._next_seed if seed is None else seed, options)
+        self._next_seed = None
+        return (observation, info) if return_info or not _IS_OLD else observation
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        return four_values(result) if _IS_OLD else five_values(result)
+
+    def render(self, mode: str | None = None, **keywords: Any) -> Any:
+        mode = mode or getattr(self.env, "render_mode", None) or "human"
+        return rendering.render(self.env, mode, keywords)

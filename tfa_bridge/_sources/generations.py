@@ -1,0 +1,120 @@
+"""What the adapters between Gym's API and Gymnasium's have in common."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from .._spaces.describe import SPEC_HINT
+from .layers import TRUNCATED_KEY, find_attribute, inherits, layers, takes
+from .rendering import declared_modes
+from .single import SingleSource
+
+
+class Adapter:
+    """Gives `env`, of any generation, the spaces of one library, and reads its results."""
+
+    env: Any
+
+    def _adopt(self, env: Any, spaces: ModuleType) -> None:
+        self.env = env
+        self.observation_space = convert_space(env.observation_space, spaces)
+        self.action_space = convert_space(env.action_space, spaces)
+        self.metadata = _metadata_in_both_spellings(env)
+        self._source = SingleSource(env)
+        self._source.wants_info = all(map(_understands_return_info, layers(env)))
+
+    def _reset(self, seed: int | None, options: object) -> tuple[Any, Any]:
+        self._source.require_options(options)
+        if seed is not None:
+            self._source.announce_seed(seed, between_episodes=False)  # warns if it cannot be
+        result = self._source.reset(seed, options)
+        return tuple(result) if _has_info(result, self.env.observation_space) else (result, {})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return find_attribute(self.env, name)
+
+    def close(self) -> Any:
+        return self._source.close()
+
+
+def five_values(result: Any) -> Any:
+    """A result of any other length is left for the episode pipeline to report."""
+    if len(result) != 4:
+        return result
+    observation, reward, done, info = result
+    info = {} if info is None else info
+    timed_out = bool(done) and bool(info.get(TRUNCATED_KEY))
+    return observation, reward, False if timed_out else done, timed_out, info
+
+
+def four_values(result: Any) -> Any:
+    if len(result) != 5:
+        return result
+    observation, reward, terminated, truncated, info = result
+    if truncated or (terminated and info and TRUNCATED_KEY in info):
+        info = {**(info or {}), TRUNCATED_KEY: not terminated}
+    return observation, reward, terminated or truncated, info
+
+
+def convert_space(space: Any, spaces: ModuleType) -> Any:
+    """The same space in the library `spaces`; the space itself if that library has none like it."""
+    try:
+        return _convert(space, spaces)
+    except (TypeError, ValueError, AssertionError):
+        return space
+
+
+def _convert(space: Any, spaces: ModuleType) -> Any:
+    name = type(space).__name__
+    if not type(space).__module__.startswith(("gym.spaces", "gymnasium.spaces")):
+        raise TypeError(name)
+    start = {"start": space.start} if np.any(getattr(space, "start", 0)) else {}
+    if name == "Box":
+        result = spaces.Box(space.low, space.high, space.shape, space.dtype)
+    elif name == "Discrete":
+        result = spaces.Discrete(int(space.n), **{key: int(n) for key, n in start.items()})
+    elif name == "MultiDiscrete":
+        result = spaces.MultiDiscrete(space.nvec, space.dtype, **start)
+    elif name == "MultiBinary":
+        result = spaces.MultiBinary(space.n)
+    elif name == "Tuple":
+        result = spaces.Tuple([_convert(part, spaces) for part in space.spaces])
+    elif name == "Dict":  # an OrderedDict, or the keys would be sorted
+        result = spaces.Dict(OrderedDict((k, _convert(v, spaces)) for k, v in space.spaces.items()))
+    else:
+        raise TypeError(name)
+    if hasattr(space, SPEC_HINT):
+        setattr(result, SPEC_HINT, getattr(space, SPEC_HINT))
+    return result
+
+
+def _metadata_in_both_spellings(env: object) -> dict[str, Any]:
+    metadata = dict(find_attribute(env, "metadata", None) or {})
+    modes = declared_modes(env) or []
+    metadata.update({"render_modes": modes, "render.modes": modes})
+    if rate := metadata.get("render_fps") or metadata.get("video.frames_per_second"):
+        metadata.update({"render_fps": rate, "video.frames_per_second": rate})
+    return metadata
+
+
+def _understands_return_info(layer: Any) -> bool:
+    """A user's `reset(**kwargs)` would pass it on, and take the pair for an observation."""
+    reset = getattr(type(layer), "reset", None)
+    is_gyms = getattr(reset, "__module__", "").startswith("gym.")
+    names_it = "return_info" in getattr(getattr(reset, "__code__", None), "co_varnames", ())
+    return is_gyms or names_it or not takes(layer, "reset", "return_info", named=True)
+
+
+def _has_info(result: Any, space: Any) -> bool:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        return False
+    is_tuple = any(inherits(space, library, "Tuple") for library in ("gym", "gymnasium"))
+    keys = getattr(space[1], "spaces", None) if is_tuple and len(space) == 2 else None
+    return not isinstance(keys, Mapping) or set(keys) != set(result[1])
