@@ -8,7 +8,6 @@ import importlib
 import importlib.util
 import inspect
 import operator
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from typing import Any
 from .._spaces.errors import show
 from .layers import has_old_gym_api, unwrapped
 from .rendering import declared_modes, without_display
+from .retired import advice, is_retired, newest, stem
 
 GYMNASIUM_FIRST = ("gymnasium", "gym")
 GYM_FIRST = ("gym", "gymnasium")
@@ -129,39 +129,50 @@ def _find_spec(env_id: str, libraries: tuple[str, ...]) -> Any:
                 f"{env_id!r}: cannot import {module!r} ({error}). Install it, or put its folder "
                 "on PYTHONPATH."
             ) from error
-    known: dict[str, Any] = {}
+    if (spec := _look_up(name, libraries)) is None and _import_atari():
+        spec = _look_up(name, libraries)
+    if spec is None:
+        known = [env_id for library in libraries for env_id in _registered(library)]
+        raise UnknownEnvError(_unknown_message(name, known))
+    return spec
+
+
+def _look_up(name: str, libraries: tuple[str, ...]) -> Any:
     for library in libraries:
         specs = _registered(library)
-        if name in specs:
-            return specs[name]
-        versions = {_version(other): other for other in specs if _stem(other) == name}
-        if versions:
-            return specs[versions[max(versions)]]
-        known.update(specs)
-    raise UnknownEnvError(_unknown_message(name, list(known)))
+        if found := name if name in specs else newest(name, specs):
+            return specs[found]
+    return None
+
+
+def _import_atari() -> bool:
+    """Atari's ids exist only once ale-py is imported, which TF-Agents' programs never do."""
+    try:
+        importlib.import_module("ale_py")
+    except ImportError:
+        return False
+    return True
 
 
 def _registered(library: str) -> dict[str, Any]:
     if importlib.util.find_spec(library) is None:
         return {}
-    registry = importlib.import_module(f"{library}.envs").registry
-    return {s.id: s for s in (registry.values() if isinstance(registry, dict) else registry.all())}
-
-
-def _stem(env_id: str) -> str:
-    return re.sub(r"-v\d+$", "", env_id)
-
-
-def _version(env_id: str) -> int:
-    return int(env_id.rpartition("-v")[2])
+    # TF-Agents gives its workers the parent's registry by rebinding it in this module.
+    registry = importlib.import_module(f"{library}.envs.registration").registry
+    specs = registry.values() if isinstance(registry, dict) else registry.all()
+    return {spec.id: spec for spec in specs if not is_retired(spec)}
 
 
 def _unknown_message(name: str, known: list[str]) -> str:
+    if instead := advice(name, known):
+        return instead
     by_lower_case = {other.lower(): other for other in known}
-    near = [other for other in known if _stem(other).lower() == _stem(name).lower()]
+    near = [other for other in known if stem(other).lower() == stem(name).lower()]
     near += [by_lower_case[o] for o in difflib.get_close_matches(name.lower(), by_lower_case, 5)]
     matches = f" Near matches: {', '.join(list(dict.fromkeys(near))[:5])}." if near else ""
-    return (
-        f"No env {name!r} is registered in Gymnasium or Gym.{matches} If a package registers it, "
-        f"import that package first, or name it in the id: 'its_module:{name}'."
+    cure = (
+        "If a package registers it, import that package first, or name it in the id: "
+        f"'its_module:{name}'."
+        + ("" if _import_atari() else " Atari games need: pip install ale-py")
     )
+    return f"No env {name!r} is registered in Gymnasium or Gym.{matches} {cure}"
