@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import tensorflow as tf
 from tf_agents.environments import tf_environment, tf_py_environment
 from tf_agents.trajectories.time_step import TimeStep
 
+from .._sources.layers import is_tf_agents_env
 from .._spaces import nest
 from .._spaces.arrays import shape_error
 from .._spaces.casting import cast
@@ -19,6 +21,7 @@ from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
 from .base import inner_env, with_inner_names
 from .batch import BatchOfOne, unbatch
+from .on_thread import EnvThread, OnThread
 
 _no_autograph = tf.autograph.experimental.do_not_convert
 
@@ -143,6 +146,28 @@ class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
         for tensor, leaf in zip(tensors, crossing.leaves, strict=True):
             tensor.set_shape((crossing.size, *leaf.shape))
         return crossing.pack(tensors)
+
+
+def as_tf_env(
+    env: Any, wrap: Callable[[Any], Any], isolation: bool | ThreadPool
+) -> BridgeTFEnvironment:
+    """`to_tf_env`. `wrap` makes a PyEnvironment of a Gym env."""
+
+    def make() -> Any:
+        is_factory = isinstance(env, type) or (callable(env) and not hasattr(env, "step"))
+        made = env() if is_factory else env
+        if isolation and is_tf_env(made):
+            raise TypeError(
+                f"isolation: expected a Gym env or a PyEnvironment, found {type(made).__name__}, "
+                "which has its threads already. Pass a function that makes the env under it."
+            )
+        return made if is_tf_agents_env(made) else wrap(made)
+
+    if isolation:
+        thread = EnvThread(isolation)
+        return BridgeTFEnvironment(OnThread(thread.run(make), thread))
+    result: BridgeTFEnvironment = make()
+    return result if is_tf_env(result) else BridgeTFEnvironment(result)
 
 
 def is_tf_env(env: Any) -> bool:
