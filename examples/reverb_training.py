@@ -14,10 +14,17 @@ and has no authentication, so use it on a network that you trust.
 import argparse
 import itertools
 import os
+import sys
 
 import tfa_bridge
 
-import reverb
+try:
+    import reverb
+except ModuleNotFoundError:
+    sys.exit(
+        'This example needs Reverb: pip install ".[reverb]". Reverb has no build past Python 3.11; '
+        "on a later Python, use TFUniformReplayBuffer, as notebooks/dqn_custom_env.ipynb does."
+    )
 import tensorflow as tf
 from tf_agents.agents import DqnAgent
 from tf_agents.experimental.distributed import ReverbVariableContainer

@@ -8,12 +8,16 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .keras_switch import installed_version, keras_problem
-from .loading import install_command, is_installed
+from . import missing, wrapt_switch
+from .keras_switch import keras_problem
+from .loading import install_command
+from .repairs import REPAIRS
+from .versions import installed_version, is_installed, release
 
 _SHOWN = (
     *("tfa-bridge", "tf-agents", "tensorflow", "keras", "tf-keras", "tensorflow-probability"),
-    *("numpy", "gymnasium", "gym", "pygame", "pygame-ce", "typing-extensions", "ipython"),
+    *("numpy", "gymnasium", "gym", "pygame", "pygame-ce", "typing-extensions", "wrapt"),
+    *("ipython", "dm-reverb"),
 )
 _IMPORT_SECONDS = 180
 
@@ -40,13 +44,10 @@ def diagnose() -> tuple[str, bool]:
     usable = not any(conflict.is_fatal for conflict in conflicts)
     lines.append("")
     lines += [f"{'problem' if fatal else 'note'}: {text}" for fatal, text in conflicts]
+    lines.append("note: tfa_bridge.patch() and `tfa-bridge run` mend these faults of this install:")
+    lines += [f"  - {each.fault}" for each in REPAIRS if not each.option and each.is_needed()]
     lines.append("TF-Agents is ready to use." if usable else "TF-Agents is not ready to use.")
     return "\n".join(lines), usable
-
-
-def _release(name: str) -> tuple[int, ...]:
-    parts = (installed_version(name) or "").split(".")[:2]
-    return tuple(int(part) for part in parts if part.isdigit())
 
 
 def known_conflicts() -> Iterator[Conflict]:
@@ -58,10 +59,10 @@ def known_conflicts() -> Iterator[Conflict]:
         )
     if problem := keras_problem():
         yield Conflict(True, problem)
-    tensorflow, numpy = _release("tensorflow"), _release("numpy")
+    tensorflow, numpy = release("tensorflow"), release("numpy")
     if (0,) < tensorflow < (2, 18) and numpy >= (2,):
         yield Conflict(True, 'This TensorFlow was built for NumPy 1. Run: pip install "numpy<2"')
-    if tensorflow >= (2, 18) and (0,) < _release("tensorflow-probability") < (0, 25):
+    if tensorflow >= (2, 18) and (0,) < release("tensorflow-probability") < (0, 25):
         yield Conflict(
             True,
             "tensorflow-probability is too old for this TensorFlow. "
@@ -69,11 +70,24 @@ def known_conflicts() -> Iterator[Conflict]:
         )
     if sys.version_info >= (3, 12) and not installed_version("setuptools"):
         yield Conflict(True, "tf-agents imports distutils. Run: pip install setuptools")
-    if (0,) < _release("typing-extensions") < (4, 6) and _release("ipython") >= (8, 23):
+    if (0,) < release("typing-extensions") < (4, 6) and release("ipython") >= (8, 23):
         yield Conflict(
             True,
             "tf-agents pinned typing-extensions to 4.5.0, so a Jupyter kernel cannot start. "
-            "Run: pip install --upgrade typing-extensions",
+            'Run: pip install "ipython<8.23". Or upgrade typing-extensions, and from then on '
+            "import tfa_bridge before TensorFlow, without which policies cannot be saved.",
+        )
+    if wrapt_switch.is_too_late():
+        yield Conflict(
+            True,
+            "wrapt is imported as Python starts, too late for tfa_bridge to switch off its C "
+            f"extension. {wrapt_switch.HARM} Run: export {wrapt_switch.VARIABLE}=1",
+        )
+    elif wrapt_switch.versions_clash():
+        yield Conflict(
+            False,
+            f"{wrapt_switch.HARM} Importing tfa_bridge prevents that, but is too late once "
+            f"TensorFlow is imported. {wrapt_switch.CURE}",
         )
     if installed_version("pygame") and installed_version("pygame-ce"):
         yield Conflict(
@@ -81,12 +95,8 @@ def known_conflicts() -> Iterator[Conflict]:
             "pygame and pygame-ce overwrite each other's files. If rendering fails, run: "
             "pip uninstall -y pygame pygame-ce && pip install pygame-ce",
         )
-    if numpy >= (2,):
-        yield Conflict(
-            False,
-            "NumPy 2 breaks TF-Agents' networks on uint8 images, and 2.4 breaks PPO and REINFORCE "
-            "on discrete actions. Call tfa_bridge.patch() before you build an agent.",
-        )
+    if not missing.HAS_REVERB_BUILD and not is_installed("reverb"):
+        yield Conflict(False, missing.NO_REVERB)
 
 
 def _import_failure() -> str | None:

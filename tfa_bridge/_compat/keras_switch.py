@@ -5,25 +5,15 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from contextlib import suppress
-from functools import cache
-from importlib import metadata
+
+from .versions import installed_version, release
 
 VARIABLE = "TF_USE_LEGACY_KERAS"
 HARM = "Under Keras 3, DQN and SAC crash, and REINFORCE runs without learning."
 
 
-@cache
-def installed_version(distribution: str) -> str | None:
-    variants = ("", "-cpu", "-macos") if distribution == "tensorflow" else ("",)
-    for variant in variants:
-        with suppress(metadata.PackageNotFoundError):
-            return metadata.version(distribution + variant)
-    return None
-
-
 def keras_3_is_default() -> bool:
-    return int((installed_version("keras") or "0").partition(".")[0]) >= 3
+    return release("keras") >= (3,)
 
 
 def legacy_is_asked_for() -> bool:
@@ -45,6 +35,12 @@ def select_legacy_keras() -> None:
             UserWarning,
             stacklevel=3,
         )
+
+
+def drop_harmful_request() -> None:
+    """TF-Agents' tutorials set the variable whatever the stack."""
+    if not keras_3_is_default() and not installed_version("tf-keras"):
+        os.environ.pop(VARIABLE, None)
 
 
 def keras_problem() -> str | None:

@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 import warnings
 
 import gin
 
 from .keras_switch import keras_problem
+from .versions import is_installed
 
 
 def install_command() -> str:
     if sys.version_info >= (3, 12):
         return "pip install --no-deps tf-agents==0.19.0"  # one of its pins cannot be built here
     return 'pip install tf-agents==0.19.0 "tensorflow~=2.15.0"'
-
-
-def is_installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except (ImportError, ValueError):
-        return False
 
 
 def require_tf_agents_installed() -> None:

@@ -5,11 +5,14 @@ Each sample comes from one random op: ops that share a seed in a graph give the 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
 import tensorflow as tf
+from tf_agents.specs import BoundedTensorSpec
 
 from .._spaces.leaf import largest_float
 from .arrays import open_ends
@@ -71,3 +74,37 @@ def _floats(shape: Any, dtype: Any, low: np.ndarray, high: np.ndarray, seed: Any
         normal = tf.math.ndtri(tf.minimum(share, 1 - 2**-53))
         values = tf.where(no_low & no_high, normal, values)
     return tf.cast(tf.minimum(tf.maximum(values, low), high), dtype)
+
+
+def with_elementwise_limits(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Stock applies `minimum` and `maximum` with Python's min and max, which refuse arrays."""
+
+    @wraps(stock)
+    def sample_spec_nest(
+        structure: Any,
+        seed: Any = None,
+        outer_dims: Any = (),
+        minimum: Any = None,
+        maximum: Any = None,
+    ) -> Any:
+        def narrow(spec: Any) -> Any:
+            if not isinstance(spec, tf.TensorSpec) or spec.dtype in (tf.string, tf.bool):
+                return spec
+            spec = BoundedTensorSpec.from_spec(spec)
+            low = (
+                spec.minimum
+                if minimum is None
+                else np.where(spec.minimum < minimum, minimum, spec.minimum)
+            )
+            high = (
+                spec.maximum
+                if maximum is None
+                else np.where(spec.maximum > maximum, maximum, spec.maximum)
+            )
+            return BoundedTensorSpec(spec.shape, spec.dtype, low, high)
+
+        if minimum is not None or maximum is not None:
+            structure = tf.nest.map_structure(narrow, structure)
+        return stock(structure, seed, outer_dims)
+
+    return tf.autograph.experimental.do_not_convert(sample_spec_nest)  # type: ignore[no-any-return]

@@ -1,0 +1,39 @@
+"""TensorFlow 2.15 and a newer typing-extensions get along only without wrapt's C extension.
+
+typing-extensions 4.6 began to read an object's `__dict__` in `isinstance` against a Protocol.
+On TensorFlow's `_DictWrapper`, a wrapt proxy, the C extension raises a TypeError at that.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+
+from .versions import release
+
+VARIABLE = "WRAPT_DISABLE_EXTENSIONS"
+HARM = (
+    "With TensorFlow 2.15 and typing-extensions 4.6 or later, PolicySaver and recurrent agents "
+    "raise a TypeError about _DictWrapper."
+)
+CURE = (
+    f"Import tfa_bridge before TensorFlow, call tfa_bridge.patch(), or set {VARIABLE}=1 before "
+    "Python starts."
+)
+
+
+def versions_clash() -> bool:
+    return (0,) < release("tensorflow") < (2, 16) and release("typing-extensions") >= (4, 6)
+
+
+def is_too_late() -> bool:
+    return "wrapt._wrappers" in sys.modules and versions_clash()
+
+
+def select_python_wrapt() -> None:
+    if is_too_late():
+        text = f"TensorFlow or wrapt was imported before tfa_bridge. {HARM} {CURE}"
+        warnings.warn(text, UserWarning, stacklevel=3)
+    if versions_clash() and not os.environ.get(VARIABLE):
+        os.environ[VARIABLE] = "1"  # even when it is too late here, it serves child processes
