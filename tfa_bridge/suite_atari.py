@@ -1,0 +1,70 @@
+"""Stands in for `tf_agents.environments.suite_atari`, on today's ale-py."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from . import suite_gym
+from ._compat.suites import stand_in
+from ._envs.atari import FrameStack4, GameLimit, preprocessing
+from ._envs.base import BridgeEnvironment
+from ._episodes.outcomes import NO_LIMIT
+from ._front import Wrappers
+from ._sources.registry import GYM_FIRST, find_recipe
+
+__all__ = ["DEFAULT_ATARI_GYM_WRAPPERS", "DEFAULT_ATARI_GYM_WRAPPERS_WITH_STACKING", "game", "load"]
+
+DEFAULT_ATARI_GYM_WRAPPERS = (preprocessing(),)
+DEFAULT_ATARI_GYM_WRAPPERS_WITH_STACKING = (*DEFAULT_ATARI_GYM_WRAPPERS, FrameStack4)
+_CHOICES = {
+    "obs_type": ("image", "ram"),
+    "mode": ("", "NoFrameskip", "Deterministic"),
+    "version": ("v0", "v4"),
+}
+
+
+def game(
+    name: str = "Pong", obs_type: str = "image", mode: str = "NoFrameskip", version: str = "v0"
+) -> str:
+    """Gives a game's id, such as "PongNoFrameskip-v0"."""
+    for (argument, choices), value in zip(_CHOICES.items(), (obs_type, mode, version), strict=True):
+        if value not in choices:
+            raise ValueError(f"{argument}: expected one of {choices}, found {value!r}.")
+    return f"{name}{'-ram' if obs_type == 'ram' else ''}{mode}-{version}"
+
+
+def load(
+    environment_name: str,
+    discount: float = 1.0,
+    max_episode_steps: int | None = None,
+    gym_env_wrappers: Wrappers = DEFAULT_ATARI_GYM_WRAPPERS,
+    env_wrappers: Wrappers = (),
+    spec_dtype_map: Mapping[Any, Any] | None = None,
+) -> BridgeEnvironment:
+    """Loads a game with TF-Agents' preprocessing, and every Box in uint8.
+
+    It is reset when the game is over or at `max_episode_steps`, and not when a life is lost.
+    """
+    recipe = find_recipe(
+        environment_name, None, max_episode_steps, libraries=GYM_FIRST, keep_registered_limit=True
+    )
+    # ale-py no longer registers a limit, and without this wrapper no game would restart.
+    restarter = [] if recipe.limit else [lambda env: GameLimit(env, NO_LIMIT)]
+    return suite_gym.wrap_env(
+        recipe(),
+        discount=discount,
+        max_episode_steps=recipe.limit,
+        gym_env_wrappers=gym_env_wrappers,
+        time_limit_wrapper=GameLimit,
+        env_wrappers=[*restarter, *env_wrappers],
+        spec_dtype_map={Box: np.uint8} if spec_dtype_map is None else spec_dtype_map,
+        auto_reset=False,
+    )
+
+
+game = stand_in(__name__, game)
+load = stand_in(__name__, load)
