@@ -73,7 +73,8 @@ def test_a_wrong_call(words, status, text):
 def test_workers_are_patched_however_they_start(tmp_path):
     code = """
         import os
-        os.environ["TF_USE_LEGACY_KERAS"] = "1"  # as the tutorials do, on any stack
+        if __name__ == "__main__":
+            os.environ["TF_USE_LEGACY_KERAS"] = "1"  # as the tutorials do, on any stack
         import multiprocessing, gin, numpy as np
         from tf_agents.environments import ParallelPyEnvironment, suite_gym
         from tf_agents.system import multiprocessing as system

@@ -73,7 +73,8 @@ def episode(env, action, seed=3):
 )
 def test_seeds_deaths_and_time_outs_come_through(make, stack, name, action, limit):
     bare, env = (make(name, max_episode_steps=limit, gym_env_wrappers=s) for s in ([], stack))
-    expected = [s._replace(reward=s.reward * 2 ** len(stack)) for s in episode(bare, action)]
+    factor = np.float32(2 ** len(stack))
+    expected = [s._replace(reward=s.reward * factor) for s in episode(bare, action)]
     assert env.time_step_spec() == bare.time_step_spec()
     assert_same(episode(env, action), expected)
     assert_same(env.reset(), bare.reset())  # the seed is used once

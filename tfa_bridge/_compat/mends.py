@@ -115,9 +115,9 @@ def protocol_checks() -> Iterator[AbstractContextManager[None]]:
     """See `wrapt_switch`. A proxy is judged by its class and by what it stands for."""
     import wrapt
 
-    from tensorflow.python.types import core
+    from tensorflow.python.types import trace
 
-    metaclass: Any = type(core.TensorProtocol)
+    metaclass: Any = type(trace.SupportsTracingProtocol)
     stock = metaclass.__instancecheck__
 
     @wraps(stock)

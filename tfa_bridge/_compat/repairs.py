@@ -58,9 +58,9 @@ REPAIRS = (
         _since("numpy", 2),
     ),
     Repair(
-        "On a current TensorFlow, summaries refuse an int32 `train_step_counter`.",
+        "Summaries refuse an int32 `train_step_counter`. A current TensorFlow refuses it even with "
+        "no summary writer, so no agent trains.",
         mends.summary_steps,
-        _since("tensorflow", 2, 16),
         package="tensorflow",
     ),
     Repair(
