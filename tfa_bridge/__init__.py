@@ -6,6 +6,7 @@ import importlib as _importlib
 import typing as _typing
 
 from ._compat.keras_switch import select_legacy_keras as _select_legacy_keras
+from ._compat.wrapt_switch import select_python_wrapt as _select_python_wrapt
 from ._front import (
     adapt,
     evaluate,
@@ -20,7 +21,7 @@ from ._front import (
 )
 
 if _typing.TYPE_CHECKING:
-    from . import suite_gym
+    from . import suite_atari, suite_gym, suite_gymnasium, suite_mujoco, suite_pybullet
     from ._agents.adapted import AdaptedEnvironment
     from ._agents.networks import with_preprocessing
     from ._agents.results import Evaluation
@@ -64,7 +65,11 @@ __all__ = [
     "sample_bounded_spec",
     "sample_spec_nest",
     "spec_from_gym_space",
+    "suite_atari",
     "suite_gym",
+    "suite_gymnasium",
+    "suite_mujoco",
+    "suite_pybullet",
     "to_gymnasium",
     "to_tf_env",
     "unpatch",
@@ -97,12 +102,13 @@ _HOMES = {
 }
 
 _select_legacy_keras()
+_select_python_wrapt()
 
 if not _typing.TYPE_CHECKING:  # so that type checkers still catch a misspelt name
 
     def __getattr__(name: str) -> object:
-        if name == "suite_gym":
-            return _importlib.import_module(f"{__name__}.suite_gym")
+        if name.startswith("suite_") and name in __all__:
+            return _importlib.import_module(f"{__name__}.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 import gin
 
 if TYPE_CHECKING:
+    from multiprocessing.pool import ThreadPool
+
     from tf_agents.environments import PyEnvironment, TFEnvironment
 
     from ._agents.adapted import AdaptedEnvironment
@@ -255,20 +257,17 @@ def validate_py_environment(
     validate(environment, episodes, observation_and_action_constraint_splitter, seed, max_steps)
 
 
-def to_tf_env(env: Any) -> BridgeTFEnvironment:
+def to_tf_env(env: Any, *, isolation: bool | ThreadPool = False) -> BridgeTFEnvironment:
     """Gives a faster `TFPyEnvironment`.
 
     Args:
         env: Anything that `wrap_env` takes or returns, or a function that makes it.
+        isolation: Makes the env on a thread of its own, and runs every call to it there. As in
+            `TFPyEnvironment`, it may also be the ThreadPool to use.
     """
-    from ._envs.tf_env import BridgeTFEnvironment, is_tf_env
-    from ._sources.layers import is_tf_agents_env
+    from ._envs.tf_env import as_tf_env
 
-    if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
-        env = env()
-    if is_tf_env(env):
-        return cast(BridgeTFEnvironment, env)
-    return BridgeTFEnvironment(env if is_tf_agents_env(env) else wrap_env(env))
+    return as_tf_env(env, wrap_env, isolation)
 
 
 def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> GymnasiumEnv:

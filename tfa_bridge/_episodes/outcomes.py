@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._sources.infos import lane_info
+from .._sources.layers import TRUNCATED_KEY
 from .._sources.protocol import Sink
 from .._spaces.casting import as_numbers
 from .._spaces.codec import Codec
 from .._spaces.errors import SpaceError, show
 
-TRUNCATED_KEY = "TimeLimit.truncated"
 NO_LIMIT = sys.maxsize
 
 # What a call did to a lane. The first three are also TF-Agents' step types.
