@@ -47,6 +47,29 @@ def samplers() -> Iterator[Replacement]:
     yield "specs", "sample_spec_nest", sample_nest
 
 
+def truncation() -> Iterator[Replacement]:
+    from .truncation import truncation_repairs
+
+    return truncation_repairs()
+
+
+def normalizer() -> Iterator[Replacement]:
+    import tensorflow as tf
+    from tf_agents.utils.tensor_normalizer import TensorNormalizer
+
+    stock = TensorNormalizer.normalize
+
+    @wraps(stock)
+    def normalize(self: object, tensor: object, *arguments: Any, **keywords: Any) -> Any:
+        result = stock(self, tensor, *arguments, **keywords)
+        pairs = zip(tf.nest.flatten(tensor), tf.nest.flatten(result), strict=True)
+        kept = [new if new.dtype.is_floating else tf.convert_to_tensor(old) for old, new in pairs]
+        return tf.nest.pack_sequence_as(result, kept)
+
+    replacement = tf.autograph.experimental.do_not_convert(normalize)
+    yield "utils.tensor_normalizer", "TensorNormalizer.normalize", replacement
+
+
 def categorical_projection() -> Iterator[Replacement]:
     import numpy as np
 

@@ -11,13 +11,13 @@ from typing import Any
 import gin
 
 from .loading import require_tf_agents
-from .repairs import CATEGORICAL_PROJECTION, REPAIRS, Repair
+from .repairs import CATEGORICAL_PROJECTION, NORMALIZER, REPAIRS, Repair
 
 _ABSENT = object()
 _applied: dict[Repair, ExitStack] = {}  # in order, each with what undoes it
 
 
-def patch(*, suites: bool = False) -> AbstractContextManager[None]:
+def patch(*, suites: bool = False, truncation: bool = False) -> AbstractContextManager[None]:
     """Puts correct samplers into TF-Agents, and mends what newer libraries broke in it and in Gym.
 
     It takes effect at once and may be repeated. As a `with` block, it restores on exit the state
@@ -26,6 +26,7 @@ def patch(*, suites: bool = False) -> AbstractContextManager[None]:
     Args:
         suites: Also makes TF-Agents' `suite_gym`, `suite_atari`, `suite_mujoco` and
             `suite_pybullet` call the bridge's, and adds `suite_gymnasium`.
+        truncation: Also makes PPO, REINFORCE and n-step DQN and C51 bootstrap at a time-out.
     """
     chosen = {None, *(option for option, is_on in locals().items() if is_on)}
     require_tf_agents()
@@ -46,6 +47,11 @@ def unpatch() -> None:
 def mend_categorical_projection() -> None:
     """The one repair without which PPO and REINFORCE cannot be built on NumPy 2.4 and later."""
     _apply([CATEGORICAL_PROJECTION])
+
+
+def mend_normalizer() -> None:
+    """For PPO on leaves that stay integers."""
+    _apply([NORMALIZER])
 
 
 class _Restore(AbstractContextManager[None]):

@@ -39,6 +39,8 @@ CATEGORICAL_PROJECTION = Repair(
     mends.categorical_projection,
     _since("numpy", 2, 4),
 )
+# Not in the table: it would change what existing programs learn, so only `adapt` asks for it.
+NORMALIZER = Repair("PPO's normaliser casts its result back to an integer leaf's dtype.", mends.normalizer)
 
 REPAIRS = (
     Repair(
@@ -92,4 +94,9 @@ REPAIRS = (
         lambda: [missing.cures_in_import_errors()],
     ),
     Repair("The suites load only the envs of gym 0.23.", suites.replace_suites, option="suites"),
+    Repair(
+        "PPO and REINFORCE treat a time-out as a death, and n-step windows run on past one.",
+        mends.truncation,
+        option="truncation",
+    ),
 )
