@@ -40,7 +40,9 @@ CATEGORICAL_PROJECTION = Repair(
     _since("numpy", 2, 4),
 )
 # Not in the table: it would change what existing programs learn, so only `adapt` asks for it.
-NORMALIZER = Repair("PPO's normaliser casts its result back to an integer leaf's dtype.", mends.normalizer)
+NORMALIZER = Repair(
+    "PPO's normaliser casts its result back to an integer leaf's dtype.", mends.normalizer
+)
 
 REPAIRS = (
     Repair(

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import dis
-import inspect
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
+from types import SimpleNamespace
 from typing import Any
 
 from .layers import descends, has_old_gym_api, inherits, layers
@@ -86,16 +85,35 @@ def _only_forwards(cls: type) -> bool:
     return are_gyms and owners <= {"Wrapper", "ActionWrapper"}
 
 
-def _takes_five_values(cls: Any) -> bool:
-    """True from gym 0.26 on, and of a wrapper for Gymnasium that has an older Gym's base class.
+class _UnpackedFive(BaseException):
+    pass
 
-    Nothing declares the second kind, and a trial step would move the env. Its code tells.
-    """
-    if cls.__module__.partition(".")[0] == "tfa_bridge":
+
+def _takes_five_values(cls: Any) -> bool:
+    """True from gym 0.26 on, and of a wrapper for Gymnasium that has an older Gym's base class."""
+    if descends(cls, "tfa_bridge", "AsGym"):
         return False
     if not has_old_gym_api(cls):
         return True
-    step = inspect.unwrap(cls.step)
-    code = dis.get_instructions(step) if inspect.isfunction(step) else ()
-    sizes = {each.arg for each in code if each.opname == "UNPACK_SEQUENCE"}
-    return 5 in sizes and not step.__module__.startswith("gym.")
+    return not cls.step.__module__.startswith("gym.") and _unpacks_five(cls)
+
+
+def _unpacks_five(cls: Any) -> bool:
+    """Nothing declares it, so a hollow instance is stepped, as far as reading its env's result."""
+    from unittest.mock import MagicMock
+
+    def result(*_: object, **__: object) -> Iterator[None]:
+        yield from [None] * 5
+        raise _UnpackedFive
+
+    try:
+        hollow: Any = object.__new__(
+            type("Hollow", (cls,), {"__getattr__": lambda *_: MagicMock()})
+        )
+        hollow.env = SimpleNamespace(step=result)
+        hollow.step(MagicMock())
+    except _UnpackedFive:
+        return True
+    except Exception:
+        pass
+    return False
