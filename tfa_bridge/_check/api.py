@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._spaces.describe import MaxSize
 from .isolation.watchdog import Watchdog
 from .report import Report
-from .rules.table import known_codes
+from .report.codes import known_codes
+from .rules.table import CODES
 from .running.settings import Settings
 from .session import run_check
 
@@ -24,6 +25,8 @@ def check_env(
     env_kwargs: Mapping[str, Any] | None = None,
     max_size: MaxSize = None,
     ignore: str | Iterable[str] = (),
+    fail_on: str | Iterable[str] = (),
+    replay: Sequence[tuple[int, Sequence[Any]]] | None = None,
 ) -> Report:
     """Runs an env, and reports every fault that shows, each with a hint and a way to replay it.
 
@@ -38,12 +41,22 @@ def check_env(
         max_seconds: Cuts the budget for a slow env; the report says when it did.
         env_kwargs: Arguments for the env's constructor or factory.
         max_size: As in `wrap_env`.
-        ignore: Codes to leave out of the report.
+        ignore: What to leave out of the report: each is a code, or "CODE:PATH" for one place.
+        fail_on: Codes whose findings make the report fail, even if they are notes.
+        replay: Episodes, as (seed, actions), to judge in place of exploring. This is how a
+            reproducer's test calls the checker. TensorFlow is then left out.
 
     Raises:
         ValueError: If the target cannot be found or imported, or an argument is wrong.
     """
-    keywords, codes = dict(env_kwargs or {}), known_codes(ignore)
-    settings = Settings(seed, tf, steps, step_timeout, max_seconds, keywords, max_size, codes)
+    settings = Settings(
+        *(seed, tf and replay is None, steps, step_timeout, max_seconds),
+        env_kwargs=dict(env_kwargs or {}),
+        max_size=max_size,
+        ignore=known_codes("ignore", ignore, CODES, paths=True),
+        fail_on=known_codes("fail_on", fail_on, CODES),
+        replay=replay,
+        draws_frames=True,
+    )
     with Watchdog(step_timeout) as watchdog:
         return run_check(target, settings, watchdog)

@@ -5,89 +5,99 @@ from __future__ import annotations
 import argparse
 import ast
 import os
+import re
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .isolation.parent import check_in_child
+from .isolation.parent import Cancelled, check_in_child, match_in_child
+from .plan import FORMATS, Job, Plan, make_plan
+from .project import Project, read_project
 from .report.machine import Result, Unloadable, as_github, as_json, as_junit
 from .report.model import failing
 from .report.text import as_text, defuse
-from .report.words import printable
-from .rules.table import CODES, known_codes
+from .report.words import count, printable, unused_ignores
+from .rules.table import CODES
 from .running.settings import Settings
-from .running.targets import LoadError
+from .running.targets import LoadError, is_pattern
 
-_FORMATS: dict[str, Callable[[Sequence[Result], bool], str]] = {
+_WRITERS: dict[str, Callable[[Sequence[Result], bool], str]] = {
     "json": as_json,
     "junit": partial(as_junit, codes=CODES),
     "github": as_github,
 }
 _BAR_WIDTH = 30
+_CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE ended
+_WORDS = {"true": True, "false": False, "null": None}
+_SOUND_FALSE = ("no", "n", "f", "off", "none", "nil")
 
 
 def add_arguments(check: argparse.ArgumentParser) -> None:
-    add = check.add_argument
-    add(
+    check.add_argument(
         "targets",
-        nargs="+",
+        nargs="*",
         metavar="TARGET",
-        help="an id, package.module:Name or path/to/env.py:Name",
+        help="an id, a pattern of ids, package.module:Name or path/to/env.py:Name "
+        "(default: those under [tool.tfa-bridge] in pyproject.toml)",
     )
+    # A flag that is not given is left out, so that it does not hide the project's setting.
+    add = partial(check.add_argument, default=argparse.SUPPRESS)
     add(
         *("-e", "--env-arg"),
         action="append",
-        default=[],
         type=_name_and_value,
         metavar="NAME=VALUE",
         help="an argument for the env, as a Python literal or else a string; may be repeated",
     )
-    add("--seed", type=int, default=0, help="the same seed gives the same report (default: 0)")
-    add(
-        "--steps",
-        type=int,
-        default=Settings.steps,
-        metavar="N",
-        help="the budget for exploring (default: %(default)s)",
+    add("--seed", type=int, help="the same seed gives the same report (default: 0)")
+    whole, seconds = (
+        partial(add, type=int, metavar="N"),
+        partial(add, type=float, metavar="SECONDS"),
     )
-    seconds = partial(add, type=float, metavar="SECONDS")
+    whole("--steps", help=f"the budget for exploring (default: {Settings.steps})")
     seconds(
-        "--step-timeout",
-        default=Settings.step_timeout,
-        help="when a call counts as hung (default: %(default)g)",
+        "--step-timeout", help=f"when a call counts as hung (default: {Settings.step_timeout:g})"
     )
-    seconds(
-        "--max-seconds",
-        default=Settings.max_seconds,
-        help="cuts the budget for a slow env (default: %(default)g)",
-    )
+    seconds("--max-seconds", help=f"cuts a slow env's budget (default: {Settings.max_seconds:g})")
     add(
         "--max-size",
         type=_literal,
         metavar="N",
         help="the size limit for Sequence and Graph spaces",
     )
-    add("--no-tf", action="store_true", help="do not import TensorFlow, or run the env under it")
-    add("--strict", action="store_true", help="fail on warnings too")
-    add(
-        "--ignore",
-        action="append",
-        default=[],
-        metavar="CODE",
-        help="leave a code out; may be repeated",
+    switch = partial(add, action=argparse.BooleanOptionalAction)
+    switch("--tf", help="whether to import TensorFlow, and run the env under it (default: yes)")
+    switch("--strict", help="fail on warnings too")
+    repeated = partial(add, action="append")
+    repeated("--fail-on", metavar="CODE", help="fail on this code, even a note; may be repeated")
+    repeated(
+        "--ignore", metavar="CODE[:PATH]", help="leave a code out, or one path; may be repeated"
     )
-    add("--format", choices=("text", *_FORMATS), default="text", help="default: text")
+    whole("-j", "--jobs", help="how many targets to check side by side (default: 1)")
+    add("--format", choices=FORMATS, help="default: text")
     add("-o", "--output", type=Path, metavar="FILE", help="write that format there, and text here")
+    add(
+        "--write-tests",
+        type=Path,
+        metavar="FOLDER",
+        help="write a pytest file for each fault there",
+    )
 
 
 def _literal(text: str) -> Any:
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
-        # As strings, "false" and "null" would silently count as true.
-        return {"true": True, "false": False, "null": None}.get(text, text)
+        # As strings, "FALSE" and "null" would silently count as true.
+        return _WORDS.get(text.strip().lower(), text)
 
 
 def _name_and_value(text: str) -> tuple[str, Any]:
@@ -98,45 +108,150 @@ def _name_and_value(text: str) -> tuple[str, Any]:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    cancel, received = threading.Event(), list[int]()
     try:
-        settings = Settings(
-            seed=arguments.seed,
-            tf=not arguments.no_tf,
-            steps=arguments.steps,
-            step_timeout=arguments.step_timeout,
-            max_seconds=arguments.max_seconds,
-            env_kwargs=dict(arguments.env_arg),
-            max_size=arguments.max_size,
-            ignore=known_codes([code for codes in arguments.ignore for code in codes.split(",")]),
-        )
-        if arguments.output:  # found out now, and not after the checks
-            arguments.output.parent.mkdir(parents=True, exist_ok=True)
-            arguments.output.open("a").close()
+        with _cancelled_by_signals(cancel, received):
+            status = _run(_prepare(arguments), cancel)
+    except Cancelled:
+        status = 2
     except (ValueError, ImportError, OSError) as error:
-        print(f"tfa-bridge: {error}", file=sys.stderr)
-        return 2
+        is_closed_pipe = isinstance(error, BrokenPipeError)
+        if not is_closed_pipe:
+            _tell(str(error))
+        _abandon_failed_streams()
+        status = _CLOSED_PIPE if is_closed_pipe else 2
+    return 128 + received[0] if received else status
 
-    strict, results = arguments.strict, []
-    shows_text = arguments.format == "text" or arguments.output
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    for target in arguments.targets:
-        results.append(result := _check_one(target, settings))
-        if isinstance(result, Unloadable):
-            print(_as_text(result, strict), file=sys.stderr)
-        elif shows_text:
-            print(
-                "\n" * (len(results) > 1) + as_text(result, strict=strict, colour=colour),
-                flush=True,
-            )
-    if arguments.format == "text":
+
+def _tell(text: str) -> None:
+    with suppress(OSError):
+        print(_as_text(Unloadable("", text), False), file=sys.stderr, flush=True)
+
+
+def _abandon_failed_streams() -> None:
+    """Python flushes them once more as it exits, and would report that and change the status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@contextmanager
+def _cancelled_by_signals(cancel: threading.Event, received: list[int]) -> Iterator[None]:
+    """A signal only asks to stop, so that each job clears up in good order."""
+
+    def ask(number: int, frame: object) -> None:
+        received.append(number)
+        cancel.set()
+
+    numbers = [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    heeded = [n for n in numbers if n is not None and signal.getsignal(n) is not signal.SIG_IGN]
+    before = {number: signal.signal(number, ask) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _prepare(arguments: argparse.Namespace) -> Plan:
+    flags = dict(vars(arguments))
+    targets, flags["env_arg"] = flags.pop("targets"), dict(flags.get("env_arg", ()))
+    project = Project() if targets else read_project(Path.cwd())
+    plan = make_plan(targets, flags, project)
+    given = {
+        pair for job in plan.jobs for pair in job.settings.env_kwargs.items() if _misleads(pair[1])
+    }
+    for name, value in sorted(given):
+        _tell(
+            f"{name} is the string {value!r}, which counts as true. For false, write {name}=false."
+        )
+    if plan.output:  # found out now, and not after the checks
+        plan.output.parent.mkdir(parents=True, exist_ok=True)
+        plan.output.open("a").close()
+    if plan.tests_folder:
+        plan.tests_folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(project.folder)  # its targets are named from there
+    return plan
+
+
+def _misleads(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() in ("false", *_SOUND_FALSE)
+
+
+def _run(plan: Plan, cancel: threading.Event) -> int:
+    strict, shows_text = plan.strict, plan.format == "text" or plan.output
+    colour = sys.stdout is not None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    checked: list[tuple[Job, Result]] = []
+    with closing(_check_all(plan, cancel)) as finished:
+        for job, result in finished:
+            checked.append((job, result))
+            if isinstance(result, Unloadable):
+                _tell(result.reason)
+            elif shows_text:  # what is unused is known only when all are done
+                text = as_text(replace(result, unused_ignores=()), strict=strict, colour=colour)
+                print("\n" * (len(checked) > 1) + text, flush=True)
+    results = _settle_ignores(checked)
+    if shows_text:
+        for result in results:
+            for line in () if isinstance(result, Unloadable) else unused_ignores(result):
+                print(defuse(printable(f"{result.target}: {line}")), flush=True)
+    if plan.format == "text":
         document = "\n\n".join(_as_text(result, strict) for result in results)
     else:
-        document = _FORMATS[arguments.format](results, strict)
-    if arguments.output:
-        arguments.output.write_text(f"{document}\n", encoding="utf-8")
+        document = _WRITERS[plan.format](results, strict)
+    if plan.output:
+        _write(plan.output, f"{document}\n")
     elif not shows_text:
-        print(document)
+        print(document, flush=True)
+    if plan.tests_folder:
+        _write_tests(plan.tests_folder, results)
     return max(2 if isinstance(r, Unloadable) else int(bool(failing(r, strict))) for r in results)
+
+
+def _write(file: Path, text: str) -> None:
+    try:
+        file.write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise OSError(f"{file} cannot be written: {error.strerror}") from None
+
+
+def _write_tests(folder: Path, results: Sequence[Result]) -> None:
+    """The names follow from the findings, so that a second run replaces the files of the first."""
+    names: Counter[str] = Counter()
+    for result in results:
+        for finding in () if isinstance(result, Unloadable) else result.findings:
+            if finding.reproducer is not None:
+                words = f"{result.target[-60:]} {finding.code} {finding.path[:60]}".lower()
+                name = "_".join(["test", *re.findall("[a-z0-9]+", words)])
+                names[name] += 1
+                number = f"_{names[name]}" if names[name] > 1 else ""
+                _write(folder / f"{name}{number}.py", finding.reproducer.test)
+    _tell(f"wrote {count(names.total(), 'test')} to {folder}")
+
+
+def _settle_ignores(checked: Sequence[tuple[Job, Result]]) -> list[Result]:
+    """An entry is unused only if it is so for every target that it applies to."""
+
+    def is_unused(entry: str, job: Job) -> bool:
+        return all(
+            not isinstance(result, Unloadable) and entry in result.unused_ignores
+            for other, result in checked
+            if other.source == job.source
+            or (entry not in job.own_ignores and entry in other.settings.ignore)
+        )
+
+    return [
+        result
+        if isinstance(result, Unloadable)
+        else replace(
+            result, unused_ignores=tuple(e for e in result.unused_ignores if is_unused(e, job))
+        )
+        for job, result in checked
+    ]
 
 
 def _as_text(result: Result, strict: bool) -> str:
@@ -145,24 +260,43 @@ def _as_text(result: Result, strict: bool) -> str:
     return as_text(result, strict=strict)
 
 
-def _check_one(target: str, settings: Settings) -> Result:
-    on_terminal = sys.stderr.isatty()
+def _check_all(plan: Plan, cancel: threading.Event) -> Generator[tuple[Job, Result], None, None]:
+    """Each job with its result, in the order of the plan."""
+    jobs = [pair for job in plan.jobs for pair in _expand(job, cancel)]
+    shares = [0.0] * len(jobs)
 
-    def show_progress(share: float) -> None:
-        if on_terminal:
-            bar = ("#" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
-            print(
-                f"\r[{bar}] {share:4.0%} {printable(target)[-40:]}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+    def check(number: int, job: Job, failure: Unloadable | None) -> Result:
+        try:
+            progress = partial(shares.__setitem__, number)
+            return failure or check_in_child(job.target, job.settings, cancel, progress)
+        except LoadError as error:
+            return Unloadable(job.target, str(error))
 
-    show_progress(0)
+    with ThreadPoolExecutor(plan.side_by_side) as pool:
+        try:
+            futures = [pool.submit(check, number, *pair) for number, pair in enumerate(jobs)]
+            for number, ((job, _), future) in enumerate(zip(jobs, futures, strict=True)):
+                shown = None
+                while not wait([future], 0.02).done:
+                    if shown != (shown := shares[number]):
+                        bar = ("#" * round(shown * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
+                        _show_status(f"[{bar}] {shown:4.0%} {printable(job.target)[-40:]}")
+                _show_status("\x1b[K")
+                yield job, future.result()
+        finally:
+            cancel.set()  # for the jobs that are left when the output fails
+
+
+def _expand(job: Job, cancel: threading.Event) -> list[tuple[Job, Unloadable | None]]:
+    if not is_pattern(job.target):
+        return [(job, None)]
     try:
-        return check_in_child(target, settings, show_progress)
+        targets = match_in_child(job.target, job.settings, cancel)
     except LoadError as error:
-        return Unloadable(target, str(error))
-    finally:
-        if on_terminal:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        return [(job, Unloadable(job.target, str(error)))]
+    return [(job._replace(target=target), None) for target in targets]
+
+
+def _show_status(text: str) -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print(f"\r{text}", end="", file=sys.stderr, flush=True)

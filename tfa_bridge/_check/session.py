@@ -15,10 +15,12 @@ from .._spaces.errors import SpaceError
 from .report import Report
 from .report.model import Coverage
 from .report.summary import summarize
-from .rules.table import CODES, IMPORT_SECONDS, RULES, STEP_RULES, Stage
+from .rules.frames import draw_faults
+from .rules.table import ADVICE, CODES, IMPORT_SECONDS, RULES, STEP_RULES, Stage
 from .running.context import Context
 from .running.exploration import Exploration
 from .running.faults import (
+    ENV_ERRORS,
     Fault,
     crash,
     describe_exception,
@@ -29,9 +31,9 @@ from .running.faults import (
 )
 from .running.memory import MemoryAlarm
 from .running.monitor import Hang, Monitor
+from .running.proving import prove_hang, prove_reproducers
 from .running.rollouts import Driver
 from .running.settings import Settings
-from .running.shrinking import shorten_reproducers
 from .running.subjects import open_subject
 from .running.targets import LoadError, resolve
 
@@ -45,19 +47,21 @@ def run_check(target: Any, settings: Settings, monitor: Monitor) -> Report:
             found = monitor.call("import", seconds, partial(resolve, target, settings.env_kwargs))
         except Hang:
             raise LoadError(f"{target} cannot be imported: no answer in {seconds:g} s.") from None
-        context = Context(found, settings, monitor, STEP_RULES)
+        context = Context(found, settings, monitor, STEP_RULES, ADVICE)
         unfinished, reason, explored = set(CODES), "the env could not be opened", None
         try:
             try:
                 if _open(context):
                     driver = Driver(context.subject, context.guard, context.flag, STEP_RULES)
-                    explored = Exploration(context, driver)
+                    context.main, explored = driver, Exploration(context, driver)
                     _examine(context, explored, unfinished)
             except MemoryAlarm:
                 reason = "the check stopped to keep the env from using up the memory"
             _close(context)
         except Hang as error:
-            context.flag(hang(error.call, error.seconds, users_frame(error, context.env)))
+            frame = users_frame(error, context.env)
+            if entry := context.flag(hang(error.call, error.seconds, frame)):
+                prove_hang(context, entry)
             reason = "the check stopped when the env hung"
         context.skip(tuple(code for code in CODES if code in unfinished), reason)
         return _report(context, explored)
@@ -68,8 +72,8 @@ def _open(context: Context) -> bool:
     target, add = context.target, context.collector.add
     try:
         if target.factory is not None:
-            context.env = context.guard_slow("__init__", target.factory)
-    except (Exception, SystemExit) as error:
+            context.env = context.guard_slow("__init__", context.make)
+    except ENV_ERRORS as error:
         text = describe_exception(error)
         # Python has no other sign of a call with the wrong arguments than its message.
         is_miscalled = type(error) is TypeError and re.match(_WRONG_ARGUMENTS, str(error))
@@ -85,29 +89,47 @@ def _open(context: Context) -> bool:
     except Refusal as error:
         code = "space-invalid" if error.lacks_space else "api-invalid"
         add(Fault(code, "error", "", error.problem, error.cure))
-    except Exception as error:
+    except ENV_ERRORS as error:
         add(crash("observation_space", error, context.env))
     return False
 
 
 def _examine(context: Context, explored: Exploration, unfinished: set[str]) -> None:
     """Takes each code out of `unfinished` when its rule has run."""
-    context.monitor.send("template", context.template)
+    context.monitor.send("template", context.seeded_template(certain=False))
     for path in dict.fromkeys(context.options.guessed_paths):
         message = "its size has no limit, and a spec needs one"
         hint = f"Pass max_size={{{path!r}: ...}} to wrap_env, and to the checker."
         context.add(Fault("space-invalid", "note", path, message, hint))
     unfinished &= {code for rule in RULES if rule.stage > Stage.EXPLORE for code in rule.codes}
-    explored.run(context.settings.steps)
+    settings = context.settings
+    if settings.replay is not None:
+        explored.replay(settings.replay)
+        for rule in RULES:
+            if rule.check and rule.stage is Stage.EXPLORE:
+                rule.check(context, explored)
+        unfinished -= {"crash", "hang"}
+        context.skip(
+            tuple(code for code in CODES if code in unfinished), "it is no part of a replay"
+        )
+        return
+    explored.run(settings.steps)
     context.subject.conclude(context.add)
     for stage in Stage:
-        context.monitor.send("progress", 0.7 + 0.25 * stage / Stage.LAST)
+        context.monitor.send("progress", 0.7 + 0.25 * stage / max(Stage))
         if stage is Stage.LAST:
-            shorten_reproducers(context)
+            prove_reproducers(context)
+            if settings.draws_frames:
+                draw_faults(context)
         for rule in (rule for rule in RULES if rule.stage is stage):
-            is_wanted = stage is Stage.EXPLORE or not context.settings.ignore.issuperset(rule.codes)
-            if rule.check and is_wanted:
-                rule.check(context, explored)
+            if stage is not Stage.EXPLORE and settings.ignore.issuperset(rule.codes):
+                context.skip(rule.codes, "ignored")
+            elif rule.check:
+                try:
+                    rule.check(context, explored)
+                except SystemExit as error:  # from a property, which no guard surrounds
+                    context.add(crash("an attribute", error, context.env))
+                    context.skip(rule.codes, "the env exited")
             unfinished.difference_update(rule.codes)
 
 
@@ -115,24 +137,36 @@ def _close(context: Context) -> None:
     if context.target.factory is not None and hasattr(context.env, "close"):
         try:
             context.guard_slow("close", context.env.close, 0)
-        except Exception as error:
-            context.collector.add(crash("close", error, context.env)._replace(severity="warning"))
+        except ENV_ERRORS as error:
+            fault = crash("close", error, context.env)
+            is_fatal = isinstance(error, SystemExit)
+            context.collector.add(fault if is_fatal else fault._replace(severity="warning"))
 
 
 def _report(context: Context, explored: Exploration | None) -> Report:
     findings, settings = context.collector.findings(), context.settings
     found = {finding.code for finding in findings}
     skipped = {code: why for code, why in context.collector.skipped.items() if code not in found}
-    skipped.update(dict.fromkeys(sorted(settings.ignore), "ignored"))
+    # A check that did not run may well have matched.
+    unused = [e for e in context.collector.unused_ignores if e.partition(":")[0] not in skipped]
+    skipped.update(dict.fromkeys(sorted(settings.ignore.intersection(CODES)), "ignored"))
     if context.ran_out_of_time:
         skipped["full-budget"] = f"the env is too slow for it in {settings.max_seconds:g} s"
-    checks = tuple(code for code in CODES if code not in skipped)
-    report = partial(Report, context.target.name, settings.seed, findings)
+    checks = tuple(code for code in CODES if code not in skipped and code not in ADVICE)
+    advice = tuple(code for code in ADVICE if code not in skipped)
+    report = partial(
+        Report,
+        context.target.name,
+        settings.seed,
+        findings,
+        fail_on=tuple(sorted(settings.fail_on)),
+        unused_ignores=tuple(sorted(unused)),
+    )
     if explored is None:
-        return report(Coverage(0, 0, checks, skipped))
+        return report(Coverage(0, 0, checks, skipped, advice))
     subject, seen = context.subject, explored.driver.seen
     steps = explored.steps * math.prod(subject.outer)
     nests = subject.observation_leaves, subject.actions.structure, subject.reward_structure
     specs = [summarize(leaf, seen.get(leaf.path)) for leaf in nest.leaves(nests)]
-    coverage = Coverage(steps, explored.endings.count, checks, skipped)
-    return report(coverage, specs, agent_fit(*nests))
+    coverage = Coverage(steps, explored.endings.count, checks, skipped, advice)
+    return report(coverage, specs, agent_fit(*nests), explored.scores.ranges())

@@ -9,16 +9,21 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._sources.child_processes import dump_stacks_to
 from ..report.machine import plain
 from ..report.model import Finding
+from ..rules.table import IMPORT_SECONDS
+from ..running.monitor import Hang
 from ..running.rollouts import MOST_RECORDED, Trace
-from ..running.targets import LoadError
+from ..running.targets import LoadError, matching_ids
 from ..session import run_check
 from .watchdog import Watchdog
+
+CANNOT_WRITE = 74  # the exit status that sysexits.h gives to a failure of input or output
 
 
 class Call(NamedTuple):
@@ -47,12 +52,21 @@ class _RecordingWatchdog(Watchdog):
             record = pickle.dumps((name, seconds, place, trace and trace.latest_action))
         except Exception:
             record = pickle.dumps((name, seconds, place, None))
-        os.write(self._calls, record)
+        _write(self._calls, record)
         return super().call(name, seconds, run)
 
     def send(self, kind: str, value: object) -> None:
         value = _portable(value) if isinstance(value, Finding) else value
-        os.write(self._events, pickle.dumps((kind, value)))
+        _write(self._events, pickle.dumps((kind, value)))
+
+
+def _write(descriptor: int, record: bytes) -> None:
+    """Leaves at once if the disk is full: an exception here would be taken for the env's."""
+    try:
+        while record:
+            record = record[os.write(descriptor, record) :]
+    except OSError:
+        os._exit(CANNOT_WRITE)
 
 
 def _portable(finding: Finding) -> Finding:
@@ -66,14 +80,23 @@ def _portable(finding: Finding) -> Finding:
 
 def main() -> None:
     folder = Path(sys.argv.pop())
-    target, settings = pickle.loads((folder / "order").read_bytes())
+    job, target, settings = pickle.loads((folder / "order").read_bytes())
     dump_stacks_to(folder / "stacks")
     sys.path.insert(0, os.getcwd())
     watchdog = _RecordingWatchdog(settings.step_timeout, folder)
     try:
         with watchdog:
-            report = run_check(target, settings, watchdog)
-        watchdog.send("report", replace(report, findings=list(map(_portable, report.findings))))
+            if job == "match":
+                seconds = settings.allowance(IMPORT_SECONDS)
+                result: object = watchdog.call("import", seconds, partial(matching_ids, target))
+            elif job == "run":
+                result = watchdog.call("run", settings.replay_seconds, partial(exec, target, {}))
+            else:
+                report = run_check(target, settings, watchdog)
+                result = replace(report, findings=list(map(_portable, report.findings)))
+        watchdog.send("result", result)
+    except Hang:
+        watchdog.send("unloadable", f"{target} cannot be imported: it gives no answer.")
     except (LoadError, ImportError) as error:
         watchdog.send("unloadable", str(error))
     except Exception:

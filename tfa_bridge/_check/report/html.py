@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Iterable
 from html import escape
 from typing import Any
 
 from . import words
-from .model import Finding, LeafSummary, ReportData, failing
+from .model import Finding, LeafSummary, ReportData, Spread, failing
 
 _TINTS = {"error": "220,50,47", "warning": "230,160,0", "note": "38,139,210", "ok": "40,160,70"}
 _CELL = "text-align:left;vertical-align:top;padding:4px 10px;border-bottom:1px solid #8884"
@@ -41,7 +42,11 @@ def as_html(report: ReportData) -> str:
     if report.specs:
         rows = (row for spec in report.specs for row in _spec_rows(spec))
         parts.append(_table(("Spec", "Shape", "Dtype", "Declared bounds", "Seen range"), rows))
-    notes = [f"Agents that {what}: {text}" for what, text in words.agents_by_fit(report)]
+    if report.ranges:
+        plots = "".join(_plot(*item) for item in report.ranges.items())
+        parts.append(f'<div style="display:flex;flex-wrap:wrap;gap:12px 32px">{plots}</div>')
+    notes = words.unused_ignores(report)
+    notes += [f"Agents that {what}: {text}" for what, text in words.agents_by_fit(report)]
     notes += [f"Skipped {codes}: {reason}" for codes, reason in words.skipped_by_reason(report)]
     parts.append(f'<p style="opacity:.75">{"<br>".join(map(_text, notes))}</p>')
     return f"<div>{''.join(parts)}</div>"
@@ -50,16 +55,41 @@ def as_html(report: ReportData) -> str:
 def _finding_row(finding: Finding) -> list[str]:
     where = f"<code>{_text(finding.path)}</code><br>" if finding.path else ""
     text = f"{_text(finding.message)}<br><b>Fix:</b> {_text(finding.hint)}"
-    if replay := words.replay_lines(finding):
-        code = escape("\n".join(replay))
-        code = f'<pre style="white-space:pre-wrap">{code}</pre>'
-        text += f"<details><summary>Replay</summary>{code}</details>"
+    if finding._frame is not None:
+        source = f"data:image/png;base64,{base64.b64encode(finding._frame).decode()}"
+        style = "display:block;margin:6px 0;border:1px solid #8884"
+        label = "The last frame of the replay"
+        text += f'<img src="{source}" alt="{label}" title="{label}" style="{style}">'
+    if finding.reproducer is not None:
+        code = escape("\n".join(map(words.printable, finding.reproducer.code.split("\n"))))
+        code = f'<pre style="white-space:pre-wrap;max-height:30em;overflow:auto">{code}</pre>'
+        heading = words.replay_heading(finding).capitalize()
+        text += f"<details><summary>{heading}</summary>{code}</details>"
     return [
         _badge(finding.severity, finding.severity),
         f'<code style="white-space:nowrap">{finding.code}</code>',
         where + _text(words.occurrence(finding)),
         text,
     ]
+
+
+def _plot(name: str, spread: Spread) -> str:
+    """A histogram of plain boxes, since Jupyter strips SVG from a notebook that is not trusted."""
+    bars = "".join(
+        f'<div title="{share:.1%}" style="width:{100 / len(spread.shares):.2f}%;max-width:24px;'
+        f"height:{max(round(48 * share / max(spread.shares)), 2 if share else 0)}px;"
+        f'margin:0 1px;background:rgba({_TINTS["note"]},.7)"></div>'
+        for share in spread.shares
+    )
+    ends = dict.fromkeys(map(words.number, (spread.low, spread.high)))
+    row = f"display:flex;justify-content:{'space-between' if len(ends) > 1 else 'center'}"
+    axis = "align-items:flex-end;height:52px;border-bottom:1px solid #888"
+    return (
+        f'<div style="width:220px;font-size:90%"><b>{name.capitalize()}</b> '
+        f'<span style="opacity:.75">mean {words.number(spread.mean)} of {spread.count:,}</span>'
+        f'<div style="{row};{axis}">{bars}</div>'
+        f'<div style="{row}">{"".join(f"<span>{end}</span>" for end in ends)}</div></div>'
+    )
 
 
 def _spec_rows(spec: LeafSummary) -> list[list[str]]:

@@ -32,7 +32,8 @@ Result = ReportData | Unloadable
 def plain(value: Any) -> Any:
     """`value` in the types that strict JSON has."""
     if is_dataclass(value) and type(value).__module__.startswith("tfa_bridge"):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+        names = [field.name for field in fields(value) if not field.name.startswith("_")]
+        return {name: plain(getattr(value, name)) for name in names}
     if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -68,9 +69,12 @@ def as_junit(results: Sequence[Result], strict: bool, codes: Sequence[str]) -> s
         else:
             for code in codes:
                 _add_case(suite, result, code, strict)
+            if unused := words.unused_ignores(result):
+                ElementTree.SubElement(suite, "system-out").text = "\n".join(map(printable, unused))
     for element in (root, *root):
         for name, tag in _TOTALS.items():
             element.set(name, str(len(list(element.iter(tag)))))
+    del root.attrib["skipped"]  # Jenkins' schema allows it on a suite only
     ElementTree.indent(root)
     # ASCII with character references is right whatever the encoding of the output.
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root).decode()
@@ -103,6 +107,8 @@ def as_github(results: Sequence[Result], strict: bool) -> str:
             properties = {**_place(result.target, finding), "title": title}
             text = "\n".join(finding_lines(finding, finding.severity))
             lines.append(_annotation("notice" if level == "note" else level, properties, text))
+        for text in words.unused_ignores(result):
+            lines.append(_annotation("notice", {"title": f"{result.target}: ignore"}, text))
         verdict = "FAILED" if failing(result, strict) else "OK"
         lines.append(defuse(f"{verdict} {printable(result.target)}: {words.tally(result)}"))
     return "\n".join(lines)

@@ -11,12 +11,19 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 @dataclass(frozen=True)
 class Reproducer:
-    """Reset with `seed` and take `actions`. `code`, which is also the `str`, does just that."""
+    """Reset with `seed` and take `actions`. `code`, which is also the `str`, does just that.
+
+    Attributes:
+        test: A pytest file that fails while the fault exists, and passes once it is mended.
+        reproduced: Whether `code` showed the fault when the checker ran it; None if it was not run.
+    """
 
     seed: int
     actions: list[Any]
     code: str
     earlier_episodes: list[tuple[int, list[Any]]] = field(default_factory=list)
+    test: str = ""
+    reproduced: bool | None = None
 
     def __str__(self) -> str:
         return self.code
@@ -39,8 +46,8 @@ class Finding:
         episode: Counted from 0. None, like `step`, for a fault that belongs to no one step.
         step: 0 is the reset.
         count: How often it was seen.
-        file: Where the env raised or hung, relative to the current folder if it is inside it.
-            None, like `line`, for a fault that belongs to no one line.
+        file: Where the env raised, hung or drew an unseeded number, relative to the current folder
+            if it is inside it. None, like `line`, for a fault that belongs to no one line.
     """
 
     code: str
@@ -54,16 +61,32 @@ class Finding:
     reproducer: Reproducer | None = None
     file: str | None = None
     line: int | None = None
+    _frame: bytes | None = field(default=None, repr=False, compare=False)  # a PNG, for notebooks
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """`skipped` gives the reason for each check that could not run."""
+    """`checks` looked for faults, and `advice` asked whether the env can be learnt.
+
+    `skipped` gives the reason for each of either kind that could not run.
+    """
 
     steps: int = 0
     episodes: int = 0
     checks: tuple[str, ...] = ()
     skipped: dict[str, str] = field(default_factory=dict)
+    advice: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The values of one quantity. `shares` is their histogram, in equal bins from low to high."""
+
+    low: float
+    high: float
+    mean: float
+    count: int
+    shares: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -87,6 +110,9 @@ class ReportData:
     coverage: Coverage = field(default_factory=Coverage)
     specs: list[LeafSummary] = field(default_factory=list)
     agents: dict[str, tuple[str, str]] = field(default_factory=dict)
+    ranges: dict[str, Spread] = field(default_factory=dict)
+    fail_on: tuple[str, ...] = ()
+    unused_ignores: tuple[str, ...] = ()
 
 
 def by_severity(findings: list[Finding]) -> list[Finding]:
@@ -95,4 +121,4 @@ def by_severity(findings: list[Finding]) -> list[Finding]:
 
 def failing(report: ReportData, strict: bool) -> list[Finding]:
     severities = ("error", "warning") if strict else ("error",)
-    return [finding for finding in report.findings if finding.severity in severities]
+    return [f for f in report.findings if f.severity in severities or f.code in report.fail_on]

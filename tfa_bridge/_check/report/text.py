@@ -22,7 +22,9 @@ def as_text(report: ReportData, *, strict: bool = False, colour: bool = False) -
     blocks = [[f"{printable(report.target)}: {paint(verdict)}, {words.tally(report)}"]]
     blocks += [finding_lines(finding, paint(finding.severity)) for finding in report.findings]
     blocks.append(_spec_lines(report.specs))
-    notes = [f"agents that {what}: {text}" for what, text in words.agents_by_fit(report)]
+    blocks.append([f"{name:<14}  {text}" for name, text in words.ranges(report)])
+    notes = words.unused_ignores(report)
+    notes += [f"agents that {what}: {text}" for what, text in words.agents_by_fit(report)]
     notes += [f"skipped {codes}: {reason}" for codes, reason in words.skipped_by_reason(report)]
     blocks.append([line for note in notes for line in _wrap(note, "")])
     return defuse("\n\n".join("\n".join(block) for block in blocks if block))
@@ -39,7 +41,7 @@ def finding_lines(finding: Finding, severity: str) -> list[str]:
     lines = [f"{severity} {finding.code}{place}{when}", *_wrap(finding.message, "  ")]
     lines += _wrap(f"fix: {finding.hint}", "  ")
     if replay := words.replay_lines(finding):
-        lines += ["  replay:", *(f"    {line}" for line in replay)]
+        lines += [f"  {words.replay_heading(finding)}:", *(f"    {line}" for line in replay)]
     return lines
 
 

@@ -9,7 +9,7 @@ from ..._agents.rules import WITH_BINS
 from ..._spaces.rewards import FLOAT32_MAX
 from .model import SEVERITIES, Finding, ReportData
 
-_LONGEST_LINE = 400
+_LONGEST_REPLAY = 8000  # characters
 
 
 def printable(text: Any) -> str:
@@ -29,7 +29,7 @@ def tally(report: ReportData) -> str:
         return found
     return (
         f"{found} in {count(coverage.steps, 'step')} and {count(coverage.episodes, 'episode')} "
-        f"({count(len(coverage.checks), 'check')}, seed {report.seed})"
+        f"({count(len(coverage.checks + coverage.advice), 'check')}, seed {report.seed})"
     )
 
 
@@ -43,19 +43,39 @@ def occurrence(finding: Finding) -> str:
     return ", ".join(parts)
 
 
+def replay_heading(finding: Finding) -> str:
+    reproduced = finding.reproducer and finding.reproducer.reproduced
+    if reproduced is None:
+        return "replay (it was not run, so it may not show the fault)"
+    return "replay" if reproduced else "replay (it did not reproduce the fault when it was run)"
+
+
 def replay_lines(finding: Finding) -> list[str]:
+    """All of the code or none of it, since a part would not run."""
     if finding.reproducer is None:
         return []
-    rest = " ...  # cut: the whole is in finding.reproducer, and in --format json"
-    lines = map(printable, finding.reproducer.code.split("\n"))
-    return [line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + rest for line in lines]
+    lines = finding.reproducer.code.split("\n")
+    if len(finding.reproducer.code) > _LONGEST_REPLAY:
+        return [f"# {len(lines):,} lines: see finding.reproducer, --format json or --write-tests"]
+    return list(map(printable, lines))
+
+
+def ranges(report: ReportData) -> list[tuple[str, str]]:
+    return [
+        (name, f"{span((spread.low, spread.high))}, mean {number(spread.mean)}")
+        for name, spread in report.ranges.items()
+    ]
+
+
+def unused_ignores(report: ReportData) -> list[str]:
+    return [f"ignore {entry} matched nothing: remove it" for entry in report.unused_ignores]
 
 
 def span(pair: tuple[Any, Any]) -> str:
-    return f"[{_number(pair[0])}, {_number(pair[1])}]"
+    return f"[{number(pair[0])}, {number(pair[1])}]"
 
 
-def _number(value: Any) -> str:
+def number(value: Any) -> str:
     if not isinstance(value, float):
         return str(int(value))
     return f"{value * float('inf') if abs(value) >= FLOAT32_MAX else value:.4g}"

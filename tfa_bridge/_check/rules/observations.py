@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,25 +14,42 @@ from ..._spaces.casting import as_numbers, cast
 from ..._spaces.errors import SpaceError, at_index, first_index, show
 from ..._spaces.leaf import Leaf
 from ..report.model import Severity
+from ..running.context import Context
+from ..running.exploration import Exploration
 from ..running.faults import Fault, from_error
 from ..running.rollouts import Driver, StepRule, Trace
 from ..running.subjects.base import Outcome
 
 _CODES = {"shape": "obs-shape", "dtype": "obs-dtype", "bounds": "obs-bounds"}
 _HELD = 4
+_NOISE = 1e-12
 
 
 class ObservationRule(StepRule):
     """Checks each leaf against its space, and notes the range of its values."""
 
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver)
+        self._declared = "observation_spec" if driver.subject.is_native else "space"
+        self._narrowed: dict[str, _Narrowed] = {}
+        self._trace = Trace(0)
+
     def observe(self, trace: Trace, outcome: Outcome, row: list[int]) -> None:
-        subject = self.driver.subject
+        subject, self._trace = self.driver.subject, trace
         subject.observations.walk(outcome.observation, self, subject.outer)
         for observation in outcome.extra_observations:
             subject.observations.walk(observation, self, ())
 
     def fault(self, error: SpaceError) -> None:
-        self.driver.flag(from_error(_CODES.get(error.fault, "obs-structure"), error))
+        fault = from_error(_CODES.get(error.fault, "obs-structure"), error)
+        if self.driver.subject.is_native and error.fault != "bounds":
+            fault = fault._replace(hint=f"{fault.hint} It is declared in observation_spec.")
+        self.driver.flag(fault)
+
+    def conclude(self) -> Iterator[tuple[Fault, Trace]]:
+        for path, narrowed in self._narrowed.items():
+            if found := narrowed.wiped_out(path):
+                yield found
 
     def array(self, leaf: Leaf, dtype: np.dtype[Any], value: Any, outer: tuple[int, ...]) -> None:
         array = as_numbers(value, leaf.path) if leaf.is_numeric else np.asarray(value)
@@ -45,7 +64,10 @@ class ObservationRule(StepRule):
         if outside is not None and excused is not None:
             outside &= ~excused
         if outside is not None and outside.any():
-            cure = "Keep the value inside its bounds, on the last step too, or widen the space."
+            cure = (
+                "Keep the value inside its bounds, on the last step too, or widen the "
+                f"{self._declared}."
+            )
             self.fault(leaf.bounds_error(array, outside, cure))
         self._note_range(leaf, array, outer)
 
@@ -63,6 +85,10 @@ class ObservationRule(StepRule):
         self, leaf: Leaf, dtype: np.dtype[Any], value: Any, array: np.ndarray, excused: Any
     ) -> tuple[np.ndarray, Any]:
         converted, spoilt = cast(array, dtype)
+        if array.dtype.kind == dtype.kind == "f" and array.itemsize > dtype.itemsize:
+            if leaf.path not in self._narrowed:
+                self._narrowed[leaf.path] = _Narrowed(leaf, dtype)
+            self._narrowed[leaf.path].add(array, self._trace)
         new = spoilt if spoilt is None or excused is None else spoilt & ~excused
         if new is not None and np.any(new):
             index = first_index(new)
@@ -77,7 +103,8 @@ class ObservationRule(StepRule):
             found = f"dtype {array.dtype}" if is_array else show(value)
             message = f"expected an array of dtype {dtype}, found {found}"
             hint = (
-                f"Return np.asarray(value, dtype=np.{dtype}), or declare the dtype that you return."
+                f"Return np.asarray(value, dtype=np.{dtype}), or declare the dtype that you return "
+                f"in the {self._declared}."
             )
             self.driver.flag(Fault("obs-dtype", severity, leaf.path, message, hint))
         if spoilt is None:
@@ -107,6 +134,66 @@ class ObservationRule(StepRule):
             self.driver.seen[leaf.path] = np.array(low), np.array(high)
         else:
             self.driver.seen[leaf.path] = np.fmin(before[0], low), np.fmax(before[1], high)
+
+
+def check_casts(context: Context, explored: Exploration) -> None:
+    for fault, trace in explored.driver.conclude():
+        if context.add(fault, trace):  # then the advice to make that very cast is wrong
+            entries = context.collector.entries
+            for key in [key for key in entries if key[:3] == ("obs-dtype", "warning", fault.path)]:
+                del entries[key]
+
+
+class _Narrowed:
+    """The range of a leaf before its cast to a narrower float.
+
+    One value that rounds to zero is harmless. The loss is an element whose every change does.
+    """
+
+    def __init__(self, leaf: Leaf, dtype: np.dtype[Any]) -> None:
+        self._dtype, self._shape = dtype, leaf.shape
+        self._low, self._high = np.full(leaf.shape, np.inf), np.full(leaf.shape, -np.inf)
+        self._sightings: list[tuple[np.ndarray, Trace]] = []  # of elements that began to vary
+        self._calls = 0
+        self._latest = Trace(0)
+
+    def add(self, array: np.ndarray, trace: Trace) -> None:
+        for row in (array,) if array.shape == self._shape else array:
+            np.fmin(self._low, row, out=self._low)
+            np.fmax(self._high, row, out=self._high)
+        self._calls += 1
+        if self._calls & (self._calls - 1) == 0:  # ever more seldom, since it is slow
+            self._look(trace)
+        self._latest = trace
+
+    def _look(self, trace: Trace) -> None:
+        if (wiped := self._wiped()).any():
+            self._sightings.append((wiped, replace(trace, actions=list(trace.actions))))
+
+    def _wiped(self) -> np.ndarray:
+        low, high = self._low, self._high
+        with np.errstate(all="ignore"):
+            cast_low = low.astype(self._dtype)
+            is_same = (cast_low == high.astype(self._dtype)) & np.isfinite(cast_low)
+            size = np.fmax(np.abs(low), np.abs(high))
+            varies = high - low > _NOISE * size
+        wiped = is_same & varies
+        # Beside elements that do get through, the tiniest are the rounding errors of a zero.
+        return np.asarray(wiped if is_same.all() else wiped & (size > _NOISE))
+
+    def wiped_out(self, path: str) -> tuple[Fault, Trace] | None:
+        if not (wiped := self._wiped()).any():
+            return None
+        index = first_index(wiped)
+        low, high = self._low[index], self._high[index]
+        message = (
+            f"expected changes that {self._dtype} can hold, found values from {float(low)} to "
+            f"{float(high)}{at_index(index)}, which the cast turns all into "
+            f"{low.astype(self._dtype)!s}"
+        )
+        hint = "Rescale or centre the value in the env, or declare a wider dtype."
+        trace = next((t for seen, t in self._sightings if seen[index]), self._latest)
+        return Fault("obs-lossy-cast", "error", path, message, hint, "wiped out"), trace
 
 
 class AliasRule(StepRule):

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import copy
-import pickle
-import random
-from collections.abc import Callable, Generator
+import itertools
+from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from traceback import FrameSummary
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ..._sources import global_random
 from ..._sources.copying import allow_legacy_pickling
 from ..._sources.layers import innermost
-from ..report.model import Severity
+from ..report.model import Reproducer, Severity
 from ..running.checksums import checksum
 from ..running.context import Context
 from ..running.exploration import Exploration
 from ..running.faults import Fault
 from ..running.memory import shared_values
+from ..running.proving import run_code, tries_for
 from ..running.reproducers import Comparison
-from ..running.rollouts import MOST_RECORDED, Driver, Trace
+from ..running.rollouts import MOST_RECORDED, Driver, Run, Trace
+from .generators import DrawTracer, find_generators, state_of
 
 REPLAY_CODES = ("not-deterministic", "state-leak", "state-shared")
 
@@ -30,8 +32,10 @@ _WITNESSES = 8  # new envs that must agree before chance is ruled out
 _TRIES = 6
 _FEWEST_REPLAYED = 10  # steps, however slow the env is
 _MOST_INTERLEAVED = 1000
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_OTHER_SEEDS = 8
+_MOST_NEW_ENVS = 60
 _USE_OWN_GENERATOR = "Call super().reset(seed=seed), and draw only from self.np_random."
+_DRAW_IN_RESET = "Draw in reset, from self.np_random; or give the constructor a seed of its own."
 _RESTORE_IN_RESET = (
     "In reset, restore all that step changes: attributes, initial arrays, a physics world."
 )
@@ -60,7 +64,7 @@ def check_replays(context: Context, explored: Exploration) -> None:
     elif not traces:
         context.skip(REPLAY_CODES, "no reset worked")
     elif verdict := _find_verdict(context, explored, traces):
-        _report(context, verdict)
+        _report(context, verdict, traces)
 
 
 def _find_verdict(context: Context, explored: Exploration, traces: list[Trace]) -> Verdict | None:
@@ -80,7 +84,7 @@ def _find_verdict(context: Context, explored: Exploration, traces: list[Trace]) 
     if context.target.factory is None:
         context.skip(("state-shared",), "it needs two instances: pass an id, a class or a factory")
         return None
-    with context.extra_env(context.target.factory) as env:
+    with context.extra_env(rule.maker(1)) as env:
         if env is None:
             context.skip(("state-shared",), "a second instance could not be made")
             return None
@@ -92,23 +96,64 @@ def _find_verdict(context: Context, explored: Exploration, traces: list[Trace]) 
     return rule.explain(divergence, on_new_env=True) if divergence else rule.disturbance(longest)
 
 
-def _report(context: Context, verdict: Verdict) -> None:
+def _report(context: Context, verdict: Verdict, traces: list[Trace]) -> None:
     fault, (trace, step, _), how = verdict
-    if not context.subject.is_seedable and how != "beside":
+    subject = context.subject
+    if not subject.is_seedable and how != "beside":
         context.skip(REPLAY_CODES, "the env takes no seed, and its episodes differ")
-        if fault.code == "not-deterministic":
+        if fault.code == "not-deterministic" or subject.is_bandit:  # whose contexts are a stream
             return
-        fault = fault._replace(severity="note")  # it never promised to start afresh
-    elif not context.subject.is_seedable and fault.severity != "error":
+        # It never promised to repeat an episode, but a new one should start as the first did.
+        starts_elsewhere = subject.is_native and step == 0
+        fault = fault._replace(severity="warning" if starts_elsewhere else "note")
+    elif not subject.is_seedable and fault.severity != "error":
         return  # with no seed to take, the global generator is all that the env has
     elif how != "beside":
         context.skip(REPLAY_CODES, f"it needs episodes that repeat: mend {fault.code} first")
-    driver = context.driver(context.env)
-    actions = driver.random_actions(trace.seed, min(step, MOST_RECORDED))
-    run = trace.seed, driver.finish(Trace(trace.seed, trace.episode), actions).actions
+    if fault.code == "not-deterministic" and fault.hint == _USE_OWN_GENERATOR:
+        fault = _Replayer(context).blame_seed(fault, verdict.divergence)
     if entry := context.add(fault):
         entry.episode, entry.step = trace.episode, step
-        entry.reproducer = context.template.compare(context.in_env_form(run), how)
+        entry.reproducer = _reproducer(context, verdict._replace(fault=fault), traces)
+
+
+def _reproducer(context: Context, verdict: Verdict, traces: list[Trace]) -> Reproducer:
+    """The first that shows a difference, with no more of the other episodes than it needs."""
+    fault, (trace, step, _), how = verdict
+    driver, template = context.driver(context.env), context.template
+    if fault.code != "not-deterministic":  # what constructors draw is then beside the point
+        template = replace(template, making_seed=context.seeded_template().making_seed)
+
+    def run_of(seed: int, steps: int) -> Run:
+        actions = driver.random_actions(seed, min(steps, MOST_RECORDED))
+        return context.in_env_form((seed, driver.finish(Trace(seed), actions).actions))
+
+    def histories() -> Iterator[list[Run]]:
+        yield []
+        if how == "same":
+            others = [other for other in traces if other.episode < trace.episode][-1:]
+            for other in (*others, trace, max(traces, key=lambda t: t.step)):
+                for steps in sorted({min(other.step, 16), other.step}):
+                    yield [run_of(other.seed, steps)]
+            yield [run_of(other.seed, other.step) for other in traces[:_OTHER_SEEDS]]
+
+    episode, first = run_of(trace.seed, step), None
+    for earlier in histories():
+        calls = sum(len(actions) + 1 for _, actions in (episode, *earlier))
+        is_chance = fault.code == "not-deterministic"
+        tries = tries_for(calls) if is_chance else _TRIES
+        tries = tries if how == "same" else min(tries, _MOST_NEW_ENVS)
+        for each in (template, replace(template, plain_scalars=False))[
+            : 1 + context.subject.is_native
+        ]:
+            written = each.compare(fault, episode, how, earlier, tries)
+            if first is not None and not context.has_time(1):
+                return first
+            if run_code(context, written.code).shows_a_difference:
+                return replace(written, reproduced=True)
+            first = first or replace(written, reproduced=False)
+    assert first is not None
+    return first
 
 
 class _Replayer:
@@ -117,6 +162,36 @@ class _Replayer:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.main = context.driver(context.env)
+        self._entropy: FrameSummary | None = None  # the line that asks the system for chance
+
+    def maker(self, offset: int) -> Callable[[], Any]:
+        """Makes new envs. With an `offset`, one that takes a seed gets other global draws."""
+        context = self._context
+        if context.target.factory is None:
+            allow_legacy_pickling()
+            return lambda: copy.deepcopy(context.env)
+        return partial(context.make, context.settings.seed + offset * context.subject.is_seedable)
+
+    def blame_seed(self, fault: Fault, at: Divergence) -> Fault:
+        """Says so if other seeds repeat their episodes, and this one does not."""
+
+        def repeats(seed: int) -> bool:
+            run = Divergence(Trace(seed), min(at.step + _FEWEST_REPLAYED, MOST_RECORDED), "")
+            first = self._record(self.main, run)
+            return all(self._record(self.main, run) == first for _ in range(3))
+
+        seed = at.trace.seed
+        others = range(seed + 1, seed + 1 + _OTHER_SEEDS)
+        if not all(self._context.has_time(1) and repeats(other) for other in others):
+            return fault
+        # A rare event may strike one seed by chance, but not time after time.
+        if sum(not repeats(seed) for _ in range(_TRIES)) < _TRIES - 1:
+            return fault
+        message = f"only seed {seed} fails, of {_OTHER_SEEDS + 1} tried: {fault.message}"
+        hint = "Look for a path that only this seed takes, and that draws from another generator."
+        if seed == 0:
+            hint = "Write `if seed is not None:`, since `if seed:` and `seed or ...` drop seed 0."
+        return fault._replace(message=message, hint=hint)
 
     def replay(
         self,
@@ -145,10 +220,19 @@ class _Replayer:
         """Tells chance, state that leaks between episodes and state that is shared apart."""
         if verdict := self._unseeded_generator(divergence):
             return verdict
+        verdict = self._compare_with_new_envs(divergence, on_new_env)
+        if verdict.fault.code == "not-deterministic" and self._entropy is not None:
+            message = f"{verdict.fault.message}; it draws from the system, which no seed sets"
+            return verdict._replace(fault=verdict.fault._replace(message=message).at(self._entropy))
+        return verdict
+
+    def _compare_with_new_envs(self, divergence: Divergence, on_new_env: bool) -> Verdict:
         shared_before = self._shared_checksums()
-        records = [self._record_on_new_env(divergence) for _ in range(2)]
+        # What constructors draw is kept the same, unless that may be the very cause.
+        makers = (self.maker(n * on_new_env) for n in itertools.count(1))
+        records = [self._record_on_new_env(divergence, next(makers)) for _ in range(2)]
         while len(records) < _WITNESSES and records[0] == records[-1] and self._context.has_time(1):
-            records.append(self._record_on_new_env(divergence))
+            records.append(self._record_on_new_env(divergence, next(makers)))
         if records[0] is None:
             cause = "; with one instance, state left by earlier episodes cannot be ruled out"
             return _chance(divergence, cause, "error", "same")
@@ -158,7 +242,8 @@ class _Replayer:
                 return _shared(divergence, f", through {changed[0]}", "error", "new")
             if on_new_env:
                 cause = " on two new instances; each repeats itself"
-                return _chance(divergence, cause, "warning")
+                verdict = _chance(divergence, cause, "warning")
+                return verdict._replace(fault=verdict.fault._replace(hint=_DRAW_IN_RESET))
             return _chance(divergence, "", "error")
         # New envs agree with each other, so the used one should keep differing from them.
         self._record(self.main, divergence)  # past the state that copies were taken from
@@ -225,32 +310,32 @@ class _Replayer:
                 return True
         return False
 
-    def _record_on_new_env(self, divergence: Divergence) -> bytes | None:
-        allow_legacy_pickling()
-        make = self._context.target.factory or (lambda: copy.deepcopy(self._context.env))
+    def _record_on_new_env(self, divergence: Divergence, make: Callable[[], Any]) -> bytes | None:
         with self._context.extra_env(make) as env:
             return None if env is None else self._record(self._context.driver(env), divergence)
 
     def _unseeded_generator(self, divergence: Divergence) -> Verdict | None:
         """Names a generator that is in another state each time after the same seeded run."""
-        allow_legacy_pickling()
-        states = []
+        env, states = self._context.env, []
         for _ in range(2):
             self._record(self.main, divergence)
-            own = getattr(innermost(self._context.env), "__dict__", {})
-            state = {
-                f"self.{name.replace('_np_random', 'np_random')}": pickle.dumps(value)
-                for name, value in own.items()
-                if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom)
-            }
-            states.append((state, [*map(pickle.dumps, global_random.get_globals())]))
-        (own, shared), (own_again, shared_again) = states
-        on_self = [name for name in own if own[name] != own_again.get(name)]
-        pairs = zip(("random", "np.random"), shared, shared_again, strict=True)
-        if not (unseeded := on_self or [name for name, first, second in pairs if first != second]):
+            routes = find_generators(env)
+            states.append({name: (state_of(route) or (0, 0))[1] for name, route in routes.items()})
+        unseeded = {
+            name: route
+            for name, route in routes.items()
+            if states[0].get(name, states[1][name]) != states[1][name]
+        }
+        tracer = DrawTracer(env, unseeded)
+        tracer.follow(partial(self._record, self.main, divergence))
+        if unseeded:
+            name, frame = tracer.draw or (next(iter(unseeded)), tracer.entropy)
+            cause = f"; it draws from {name}, which the seed does not set"
+        else:
+            self._entropy = tracer.entropy
             return None
-        cause = f"; it draws from {unseeded[0]}, which the seed does not set"
-        return _chance(divergence, cause, "error", "same" if on_self else "new")
+        verdict = _chance(divergence, cause, "error", "same")
+        return verdict._replace(fault=verdict.fault.at(frame))
 
     def _shared_checksums(self) -> dict[str, int]:
         values = shared_values(self._context.env, modules=False)

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
 from ..._compat.loading import require_tf_agents
-from ..._spaces.errors import show_some
 from ..running.context import Context
 from ..running.exploration import Exploration
 from ..running.faults import Fault
 from ..running.rollouts import StepRule
 from .endings import check_endings
 from .frames import check_rendering
+from .learning import check_actions, check_channels, check_constants, check_scale, check_signal
 from .masks import check_first_masks
 from .memory import check_memory
-from .observations import AliasRule, ObservationRule
+from .observations import AliasRule, ObservationRule, check_casts
 from .repeatability import REPLAY_CODES, check_replays
 
 IMPORT_SECONDS = 180.0
@@ -32,6 +32,7 @@ class Stage(IntEnum):
     REVIEW = 1  # it reads what the exploration saw
     PROBE = 2  # it calls the env again
     LAST = 3  # after the reproducers have been shortened
+    ADVICE = 4  # when the faults are known
 
 
 class Rule(NamedTuple):
@@ -66,7 +67,7 @@ def _check_with_tf(context: Context, explored: Exploration) -> None:
 # In the order in which reports list the codes.
 RULES = (
     Rule(("space-invalid", "api-invalid")),
-    Rule((*_OBS_FORM, *_OBS_VALUES), each_step=ObservationRule),
+    Rule((*_OBS_FORM, *_OBS_VALUES), check_casts, each_step=ObservationRule),
     Rule(("obs-aliased",), each_step=AliasRule),
     Rule(("action-mutated", "reward-invalid", "flag-invalid", "info-invalid")),
     Rule(REPLAY_CODES, check_replays, Stage.PROBE),
@@ -76,13 +77,12 @@ RULES = (
     Rule(("mask-invalid",), check_first_masks),
     Rule(("render-invalid",), check_rendering, Stage.PROBE),
     Rule(("tf-failure",), _check_with_tf, Stage.LAST),
+    Rule(("obs-constant",), check_constants, Stage.ADVICE),
+    Rule(("action-ignored",), check_actions, Stage.ADVICE),
+    Rule(("no-signal",), check_signal, Stage.ADVICE),
+    Rule(("scale",), check_scale, Stage.ADVICE),
+    Rule(("obs-channels-first",), check_channels, Stage.ADVICE),
 )
 CODES = tuple(code for rule in RULES for code in rule.codes)
+ADVICE = tuple(code for rule in RULES if rule.stage is Stage.ADVICE for code in rule.codes)
 STEP_RULES = tuple(rule.each_step for rule in RULES if rule.each_step)
-
-
-def known_codes(codes: str | Iterable[str]) -> frozenset[str]:
-    chosen = frozenset([codes] if isinstance(codes, str) else codes)
-    if unknown := sorted(chosen.difference(CODES)):
-        raise ValueError(f"ignore: no such code as {show_some(unknown)}. Use: {', '.join(CODES)}.")
-    return chosen

@@ -19,7 +19,7 @@ from ..._envs.validation import first_mismatch
 from ..._episodes.options import EnvOptions
 from ..._spaces import nest
 from ..._spaces.errors import BridgeWarning
-from ..running.faults import Fault, brief, describe_exception
+from ..running.faults import Fault, brief, crash, describe_exception
 from ..running.plans import ActionSpace
 from ..running.rollouts import discard
 from ..running.subjects.base import Outcome, Subject
@@ -77,6 +77,8 @@ def check_with_tf(subject: Subject, options: EnvOptions, seed: int) -> Fault | N
                             lambda a: tf.constant(a if subject.outer else a[None]), action
                         )
                     )
+        except SystemExit as error:
+            return crash("the TensorFlow check", error, subject.env)
         except Exception as error:
             return _failure(stage, error, env)
     return None
@@ -113,5 +115,8 @@ def _failure(stage: str, error: Exception, env: Any) -> Fault:
             if "Error: " in line or "Exception: " in line
         ]
         cause = brief(reasons[0]) if reasons else cause
-        hint += " Under tf.function, the env may be called from another thread."
+        hint += (
+            " Under tf.function, the env may be called from another thread. If it is tied to one, "
+            "use tfa_bridge.to_tf_env(factory, isolation=True)."
+        )
     return Fault("tf-failure", "error", "", f"{stage} failed: {cause}", hint)

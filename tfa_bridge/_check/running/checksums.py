@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import zlib
 from typing import Any
 
@@ -30,6 +31,19 @@ def checksum(value: Any, start: int = 0) -> int:
     if hasattr(value, "__array__"):
         return checksum(np.asarray(value), start)
     return zlib.crc32(type(value).__name__.encode(), start)
+
+
+def generator_checksum(generator: Any) -> int:
+    """Of the state of a generator, or of the module `random` or `np.random`."""
+    if isinstance(generator, np.random.Generator):
+        return checksum(generator.bit_generator.state)
+    if hasattr(generator, "getstate"):
+        return hash(generator.getstate())
+    return checksum(generator.get_state(legacy=False))
+
+
+def globals_checksum() -> tuple[int, int]:
+    return generator_checksum(random), generator_checksum(np.random)
 
 
 class Checksums:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+from ..report.codes import entries_for
 from ..report.model import SEVERITIES, Finding, Reproducer, by_severity
 from .faults import Fault
 from .rollouts import MOST_RECORDED, Run, Trace
@@ -24,16 +25,19 @@ class Entry:
     history: list[Run] = field(default_factory=list)
     reproducer: Reproducer | None = None
     always_lacked_mask: bool = False
+    frame: bytes | None = None
 
     def finding(self) -> Finding:
         first, place = (self.episode, self.step), (self.fault.file, self.fault.line)
-        return Finding(*self.fault[:5], *first, self.count, self.reproducer, *place)
+        return Finding(*self.fault[:5], *first, self.count, self.reproducer, *place, self.frame)
 
 
 class Collector:
-    def __init__(self, ignore: frozenset[str]) -> None:
+    def __init__(self, ignore: frozenset[str], advice: tuple[str, ...]) -> None:
+        self.advice = advice  # the codes that are no faults
         self.entries: dict[tuple[str, ...], Entry] = {}
         self.skipped: dict[str, str] = {}
+        self.unused_ignores = set(ignore)
         self._ignore = ignore
         self._per_code: Counter[str] = Counter()
         self._history: list[Run] = []
@@ -41,7 +45,10 @@ class Collector:
 
     def add(self, fault: Fault, trace: Trace | None = None) -> Entry | None:
         """Gives the entry if it is new."""
-        if fault.code in self._ignore:
+        if self._ignore and (
+            used := self._ignore.intersection(entries_for(fault.code, fault.path))
+        ):
+            self.unused_ignores -= used
             return None
         lacked_mask = trace is not None and trace.lacks_mask and trace.step == 1
         entry = self.entries.get(fault.key)

@@ -8,11 +8,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from ..._sources.global_random import seed_globals
 from ..._sources.layers import innermost
 from ..._spaces.describe import SpaceOptions
 from ..report.model import Reproducer
+from .checksums import globals_checksum
 from .collector import Collector, Entry
-from .faults import Fault, Flag
+from .faults import ENV_ERRORS, Fault, Flag
+from .literals import literal
 from .monitor import Monitor
 from .reproducers import Episode, ReplayTemplate
 from .rollouts import Driver, Run, StepRules, Trace, discard
@@ -31,17 +34,24 @@ class Context:
     subject: Subject  # the main env, once it is open
 
     def __init__(
-        self, target: Target, settings: Settings, monitor: Monitor, rules: StepRules
+        self,
+        target: Target,
+        settings: Settings,
+        monitor: Monitor,
+        rules: StepRules,
+        advice: tuple[str, ...],
     ) -> None:
         self.target = target
         self.settings = settings
         self.monitor = monitor
         self.env = target.instance
         self.options = SpaceOptions(max_size=settings.max_size, guess_size=_GUESSED_SIZE)
-        self.collector = Collector(settings.ignore)
+        self.collector = Collector(settings.ignore, advice)
         self.skip = self.collector.skip
         self.calls = 0
         self.ran_out_of_time = False
+        self.making_draws = False  # whether the constructor draws from the global generators
+        self.main: Driver | None = None  # the one that explores
         self._rules = rules
         self._trace: Trace | None = None  # of the call in progress, or else of the latest
         self._started = time.monotonic()
@@ -62,6 +72,15 @@ class Context:
         self._trace = None
         return self.monitor.call(name, self.settings.allowance(at_least), run)
 
+    def make(self, seed: int | None = None) -> Any:
+        """A new env. By default its constructor draws from the globals what the main one's did."""
+        assert self.target.factory is not None
+        seed_globals(self.settings.seed if seed is None else seed)
+        seeded = globals_checksum()
+        env = self.target.factory()
+        self.making_draws |= globals_checksum() != seeded
+        return env
+
     def driver(self, env: Any, flag: Flag = discard) -> Driver:
         subject = open_subject(env, replace(self.options, guessed_paths=[]), self.target.options)
         return Driver(subject, self.guard, flag, self._rules)
@@ -71,7 +90,7 @@ class Context:
         """A further env, closed afterwards unless it is the main one; None if it cannot be made."""
         try:
             env = self.guard_slow("__init__", make)
-        except Exception:
+        except ENV_ERRORS:
             yield None
             return
         try:
@@ -79,7 +98,7 @@ class Context:
         finally:
             if innermost(env) is not innermost(self.env):
                 trace = self._trace
-                with suppress(Exception):
+                with suppress(*ENV_ERRORS):
                     self.guard_slow("close", env.close)
                 self._trace = trace
 
@@ -87,20 +106,43 @@ class Context:
         """Gives the entry if the fault is new."""
         if entry := self.collector.add(fault, trace):
             if entry.run is not None:
-                entry.reproducer = self.reproducer(entry.run)
+                entry.reproducer = self.first_reproducer(fault, entry.run)
             self.monitor.send("finding", entry.finding())
         return entry
 
-    def flag(self, fault: Fault) -> None:
+    def flag(self, fault: Fault) -> Entry | None:
         """Adds a fault of the latest call."""
-        self.add(fault, self._trace)
+        return self.add(fault, self._trace)
 
     @property
     def template(self) -> ReplayTemplate:
-        return self.subject.template(self.target.template)
+        template = self.subject.template(self.target.template)
+        if self.subject.is_native:
+            return template
+        has_info = self.main is None or self.main.reset_gives_info
+        return replace(template, seen_at_reset="result[0]" if has_info else "result")
 
-    def reproducer(self, run: Run, earlier: Sequence[Run] = ()) -> Reproducer:
-        return self.template.replay(self.in_env_form(run), list(map(self.in_env_form, earlier)))
+    def seeded_template(self, *, certain: bool = True) -> ReplayTemplate:
+        """Also seeds the global generators if the env draws from them, or if that is not known."""
+        draws = not certain or (self.main is not None and self.main.draws_from_globals)
+        seed = self.settings.seed % 2**32 if self.making_draws else None
+        return replace(self.template, seeds_globals=draws, making_seed=seed)
+
+    def first_reproducer(self, fault: Fault, run: Run) -> Reproducer:
+        """One that has been neither shortened nor run, in case the check gets no further."""
+        template, episode = self.seeded_template(certain=False), self.in_env_form(run)
+        if fault.code == "hang":
+            return template.in_a_process(fault, episode, (), self.settings.replay_seconds)
+        test = self.through_checker(fault, [run])[1]
+        return Reproducer(*episode, template.replay(episode), [], test)
+
+    def through_checker(self, fault: Fault, runs: Sequence[Run], tries: int = 1) -> tuple[str, str]:
+        """Code and a test that have `check_env` judge these runs."""
+        assert self.main is not None
+        given = {"seed": self.settings.seed, "max_size": self.settings.max_size}
+        keywords = "".join(f", {name}={literal(value)}" for name, value in given.items() if value)
+        episodes = [(seed, [*map(self.main.space.to_plain, actions)]) for seed, actions in runs]
+        return self.template.through_checker(fault, episodes, keywords, tries)
 
     def in_env_form(self, run: Run) -> Episode:
         return run[0], [self.subject.decode(arrays) for arrays in run[1]]

@@ -18,6 +18,8 @@ from ..report.model import Severity
 _PACKAGE = os.path.join(Path(__file__).parents[2], "")
 _LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
 _LONGEST_TEXT = 300
+# What the user's code may raise without ending the check.
+ENV_ERRORS = (Exception, SystemExit)
 
 
 class Fault(NamedTuple):
@@ -64,17 +66,22 @@ def choose_frame(
     stack: Iterable[traceback.FrameSummary], env: Any = None
 ) -> traceback.FrameSummary | None:
     """The innermost frame of the user's code, or else of the env's own file, or else of any."""
-    frames = [frame for frame in stack if not frame.filename.startswith((_PACKAGE, "<string>"))]
-    own = [frame for frame in frames if not is_library(frame)]
-    home = [frame for frame in frames if frame.filename == _source_file(env)]
+    frames = [frame for frame in stack if not is_ours(frame.filename)]
+    own = [frame for frame in frames if not is_library(frame.filename)]
+    home = [frame for frame in frames if frame.filename == source_file(env)]
     return next((chosen[-1] for chosen in (own, home, frames) if chosen), None)
 
 
-def is_library(frame: traceback.FrameSummary) -> bool:
-    return frame.filename.startswith(_LIBRARIES)
+def is_ours(filename: str) -> bool:
+    """The bridge's own code, or a reproducer that it runs."""
+    return filename.startswith((_PACKAGE, "<string>"))
 
 
-def _source_file(env: Any) -> str | None:
+def is_library(filename: str) -> bool:
+    return filename.startswith(_LIBRARIES)
+
+
+def source_file(env: Any) -> str | None:
     try:
         return inspect.getsourcefile(type(innermost(env))) if env is not None else None
     except (TypeError, OSError):
@@ -111,7 +118,9 @@ def crash(call: str, error: BaseException, env: Any = None) -> Fault:
     hint = "Mend that line: an agent takes every action that the space and the mask allow."
     if call != "step":
         hint = "Mend that line."
-    variant = f"{type(error).__name__} {frame and (frame.filename, frame.lineno)}"
+    if isinstance(error, SystemExit):
+        hint = "Return, or raise an ordinary exception: this ends the program that uses the env."
+    variant = f"{type(error).__name__} {frame and (os.path.abspath(frame.filename), frame.lineno)}"
     message = f"raised {describe_exception(error)}"
     return Fault("crash", "error", call, message, hint, variant).at(frame)
 

@@ -19,6 +19,8 @@ _MOST_HELD = 18  # Atari's full set
 _MOST_CORNERS = 64
 _FAR = 10.0  # stands in for a bound that is infinite
 
+Element = tuple[int, tuple[int, ...]]  # the number of a leaf of the action, and an index into it
+
 
 class ActionSpace:
     """Gives random and notable actions. `outer` is the shape of the batch."""
@@ -31,6 +33,49 @@ class ActionSpace:
 
     def random(self, seed: int) -> Iterator[Any]:
         return random_stream(self._structure, np.random.default_rng(seed), self._outer)
+
+    def to_plain(self, arrays: Any) -> Any:
+        """An action as `replay` takes it: its array, or a tuple of them if it has several."""
+        parts = nest.leaves(arrays)
+        return parts[0] if len(parts) == 1 else tuple(parts)
+
+    def from_plain(self, action: Any) -> Any:
+        """None if the spec does not hold the action, as when a mend has narrowed the space."""
+        parts, arrays = [action] if len(self._leaves) == 1 else action, []
+        if not nest.is_sequence(parts) or len(parts) != len(self._leaves):
+            return None
+        for leaf, array in zip(self._leaves, map(np.asarray, parts), strict=True):
+            if array.shape != self._outer + leaf.shape:
+                return None
+            array = array if leaf.is_discrete else array.astype(leaf.dtype)
+            if leaf.is_numeric and leaf.outside(array) is not None:
+                return None
+            arrays.append(array.astype(leaf.dtype))
+        return nest.pack(self._structure, arrays)
+
+    def elements(self) -> list[Element]:
+        """Those that can take more than one value."""
+        return [
+            (number, tuple(index))
+            for number, leaf in enumerate(self._leaves)
+            if leaf.is_numeric
+            for index in np.argwhere(leaf.low < leaf.high).tolist()
+        ]
+
+    def varied(self, seed: int, elements: list[Element], way: int) -> Iterator[Any]:
+        """`random(seed)` with other values at `elements`: by `way` random, lowest or highest."""
+        ends = {number: _finite_bounds(self._leaves[number]) for number in dict(elements)}
+        for action, other in zip(self.random(seed), self.random(seed + 2**31), strict=False):
+            arrays, others = list(map(np.array, nest.leaves(action))), nest.leaves(other)
+            for number, index in elements:
+                at: Any = (..., *index)
+                low, high = ends[number]
+                value = (others[number][at], low[index], high[index])[way % 3]
+                if way % 3 == 0:
+                    opposite = np.where(value == low[index], high[index], low[index])
+                    value = np.where(value == arrays[number][at], opposite, value)
+                arrays[number][at] = value
+            yield nest.pack(self._structure, arrays)
 
     def notable(self) -> tuple[list[Any], list[Any]]:
         """The actions to try once each, and those to hold for a long time."""

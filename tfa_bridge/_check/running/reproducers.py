@@ -1,20 +1,38 @@
-"""The few lines of Python that replay a finding."""
+"""The few lines of Python that replay a finding, and the pytest file that guards against it."""
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
 from ..report.model import Reproducer
+from .faults import Fault
+from .literals import action_list, indent
 
-Episode = tuple[int, list[Any]]  # a seed, and actions in the env's own form
-# How a comparison is shown: on two new envs, twice on one, or alone and beside a second.
+Episode = tuple[int, list[Any]]  # a seed, and actions
+# How a comparison is shown: on new envs, twice on one, or alone and beside a second.
 Comparison = Literal["new", "same", "beside"]
+
+_SEED_GLOBALS = ("random.seed({seed})", "np.random.seed({seed})")
+_MODULES = {
+    "copy": "import copy",
+    "random": "import random",
+    "subprocess": "import subprocess",
+    "sys": "import sys",
+    "np": "import numpy as np",
+    "tfa_bridge": "import tfa_bridge",
+    "tf": "import tensorflow as tf",
+}
+_DIFFER = (
+    "def differ(first, second):",
+    "    try:",
+    "        np.testing.assert_equal(first, second)",
+    "    except AssertionError:",
+    "        return True",
+)
+_FINISHED = "the replay has finished"
 
 
 @dataclass(frozen=True)
@@ -25,98 +43,171 @@ class ReplayTemplate:
     make: str  # an expression that makes the env
     reset: tuple[str, ...] = ("result = env.reset(seed={seed})",)
     step: tuple[str, ...] = ("result = env.step(action)",)
+    seen: str = "result[:-1]"  # a step's result without its info, which may hold a clock
+    seen_at_reset: str | None = None  # where that is another expression
+    reset_options: str | None = None
+    seeds_globals: bool = False  # before each reset
+    making_seed: int | None = None  # for the global generators, if the constructor draws from them
+    plain_scalars: bool = True  # 3, and not np.array(3, np.int32)
 
-    def replay(self, episode: Episode, earlier: Sequence[Episode] = ()) -> Reproducer:
-        lines = [f"env = {self.make}"]
-        if earlier:
-            pairs = ", ".join(f"({seed}, {_action_list(actions)})" for seed, actions in earlier)
-            lines += [f"for seed, actions in [{pairs}]:", *_indent(self._play("seed", "actions"))]
-        lines += [*self._episode(episode), "print(result)"]
-        return Reproducer(episode[0], episode[1], self._program(lines), list(earlier))
+    def replay(self, episode: Episode, earlier: Sequence[Episode] = (), tries: int = 1) -> str:
+        """Prints the last result, unless the env raises first."""
+        lines = [*self._making(), *self._episodes([*earlier, episode])]
+        if tries > 1:
+            lines = [f"for attempt in range({tries}):  # it is a matter of chance", *indent(lines)]
+        return self._program([*lines, "print(result)"])
 
-    def compare(self, episode: Episode, how: Comparison) -> Reproducer:
-        make, show = f"env = {self.make}", "print(result)  # the two should be equal"
-        if how == "new":
-            lines = ["for run in range(2):", *_indent([make, *self._episode(episode), show])]
-        elif how == "same":
-            lines = [make, "for run in range(2):", *_indent([*self._episode(episode), show])]
-        else:
-            other_reset = [_on_other(line).format(seed=episode[0] + 1) for line in self.reset]
-            other_step = list(map(_on_other, self.step))
-            body = [
-                make,
-                *self._play(episode[0], None),
-                "if disturbed:",
-                *_indent([f"other = {self.make}", *other_reset]),
-                f"for action in {_action_list(episode[1])}:",
-                *_indent(["if disturbed:", *_indent(other_step), *self.step]),
-                show,
-            ]
-            lines = ["for disturbed in (False, True):", *_indent(body)]
-        return Reproducer(episode[0], episode[1], self._program(lines))
+    def replay_keeping(self, episode: Episode, earlier: Sequence[Episode]) -> str:
+        """Prints a result as it was handed out, and as it is later."""
+        lines = [*_DIFFER, *self._making(), "kept = []"]
+        lines += self._episodes([*earlier, episode], "kept.append(({0}, copy.deepcopy({0})))")
+        lines += ["for now, then in kept:", "    if differ(now, then):"]
+        lines += [
+            "        print(then)  # as the env gave it",
+            "        print(now)",
+            "        break",
+        ]
+        return self._program(lines)
 
-    def _episode(self, episode: Episode) -> list[str]:
+    def replay_watching_action(self, episode: Episode, earlier: Sequence[Episode]) -> str:
+        """Prints the last action before and after the step."""
         seed, actions = episode
-        return self._play(seed, _action_list(actions) if actions else None)
+        lines = [*self._making(), *self._episodes([*earlier, (seed, actions[:-1])])]
+        lines += [f"[action] = {action_list(actions[-1:], False)}", "print(copy.deepcopy(action))"]
+        return self._program([*lines, *self.step, "print(action)  # should be the same"])
 
-    def _play(self, seed: Any, actions: str | None) -> list[str]:
-        lines = [line.format(seed=seed) for line in self.reset]
-        return [*lines, f"for action in {actions}:", *_indent(self.step)] if actions else lines
+    def through_checker(
+        self, fault: Fault, episodes: Sequence[Episode], keywords: str, tries: int
+    ) -> tuple[str, str]:
+        """Code and a test in which the checker judges the episodes, as `replay` takes them."""
+        env = "make_env"
+        if self.reset_options is not None:
+            env = f"tfa_bridge.wrap_env(make_env(), reset_options={self.reset_options})"
+        wanted = f"(f.code, f.path) == {fault.code, fault.path}"
+        check = f"report = tfa_bridge.check_env({env}, replay=episodes{keywords})"
+        start = self._definitions(episodes)
 
-    def _program(self, lines: list[str]) -> str:
-        body = "\n".join(lines)
-        needs = {
-            "random.seed": "import random",
-            "np.": "import numpy as np",
-            "GraphInstance(": "from gymnasium.spaces import GraphInstance",
-        }
-        imports = [line for name, line in needs.items() if name in body]
-        return "\n".join([*imports, *self.imports, body])
+        def repeated(*lines: str) -> list[str]:
+            loop = f"for attempt in range({tries}):  # it is a matter of chance"
+            return [loop, *indent(lines)] if tries > 1 else list(lines)
+
+        found = f"found = [f.message for f in report.findings if {wanted}]"
+        stop = ("if found:", "    break") if tries > 1 else ()
+        code = self._program([*start, *repeated(check, found, *stop), "print(found)"])
+        # An env that no longer gets as far as the fault has not been mended.
+        stopped = "('__init__', 'reset', 'step')" if len(episodes) == 1 else "('__init__',)"
+        asserts = (
+            found,
+            "assert not found, found[0]",
+            f"assert {fault.code!r} in report.coverage.checks, report",
+            "crashes = [f for f in report.findings if f.code == 'crash']",
+            f"assert not any(f.path in {stopped} for f in crashes), report",
+        )
+        return code, self._test(fault, start, repeated(check, *asserts))
+
+    def in_a_process(
+        self, fault: Fault, episode: Episode, earlier: Sequence[Episode], seconds: float | None
+    ) -> Reproducer:
+        """For a fault that would take pytest with it, or keep it waiting."""
+        code = self.replay(episode, earlier)
+        lines = [*code.split("\n"), f"print({_FINISHED!r})"]
+        start = ["REPLAY = [", *(f"    {line!r}," for line in lines), "]"]
+        body = [
+            "run = subprocess.run(",
+            "    [sys.executable, '-'], input='\\n'.join(REPLAY), capture_output=True, text=True,",
+            f"    errors='replace', timeout={seconds},",
+            ")",
+            f"assert {_FINISHED!r} in run.stdout, f'exit code {{run.returncode}}: {{run.stderr}}'",
+        ]
+        test = self._test(fault, ["import subprocess", "import sys", "", *start], body, bare=True)
+        return Reproducer(*episode, code, list(earlier), test)
+
+    def compare(
+        self,
+        fault: Fault,
+        episode: Episode,
+        how: Comparison,
+        earlier: Sequence[Episode],
+        tries: int,
+    ) -> Reproducer:
+        """Prints two results that should be equal, trying until they differ."""
+        seed, actions = episode
+        seen = self.seen if actions else self.seen_at_reset or self.seen
+        play, head = self._episodes([episode]), "def play(env):"
+        before = self._making()
+        again = [*self._episodes(earlier), "second = play(env)"]
+        if how == "new":
+            before, again = self._making(), [*self._making(), "second = play(env)"]
+        elif how == "beside":
+            head, again = "def play(env, disturbed=False):", ["second = play(env, disturbed=True)"]
+            other = [f"other = {self.make}", *map(_on_other, self._reset(seed + 1))]
+            play = [*self._reset(seed), "if disturbed:", *indent(other)]
+            play += [f"for action in {action_list(actions, self.plain_scalars)}:"]
+            play += indent(["if disturbed:", *indent([*map(_on_other, self.step)]), *self.step])
+        start = [head, *indent([*play, f"return copy.deepcopy({seen})"])]
+        loop = [*before, "first = play(env)", f"for attempt in range({tries}):", *indent(again)]
+        stop = ["    if differ(first, second):", "        break"]
+        shown = ["print(first)", "print(second)  # the two should be equal"]
+        code = self._program([*start, *_DIFFER, *loop, *stop, *shown])
+        test = self._test(fault, start, [*loop, "    np.testing.assert_equal(second, first)"])
+        return Reproducer(seed, actions, code, list(earlier), test)
+
+    def _making(self) -> list[str]:
+        seeding = () if self.making_seed is None else _SEED_GLOBALS
+        return [*(line.format(seed=self.making_seed) for line in seeding), f"env = {self.make}"]
+
+    def _reset(self, seed: int | str) -> list[str]:
+        return [
+            line.format(seed=seed) for line in (*_SEED_GLOBALS * self.seeds_globals, *self.reset)
+        ]
+
+    def _episodes(self, episodes: Sequence[Episode], after_call: str = "") -> list[str]:
+        def play(seed: int | str, actions: str | None) -> list[str]:
+            reset, step = self._reset(seed), list(self.step)
+            if after_call:
+                reset.append(after_call.format(self.seen_at_reset or self.seen))
+                step.append(after_call.format(self.seen))
+            return [*reset, f"for action in {actions}:", *indent(step)] if actions else reset
+
+        if not episodes:
+            return []
+        *earlier, (seed, actions) = episodes
+        lines = play(seed, action_list(actions, self.plain_scalars) if actions else None)
+        if not earlier:
+            return lines
+        pairs = _pairs(earlier, self.plain_scalars)
+        return [f"for seed, actions in {pairs}:", *indent(play("seed", "actions")), *lines]
+
+    def _definitions(self, episodes: Sequence[Episode]) -> list[str]:
+        factory = ["def make_env():", f"    return {self.make}"]
+        is_users = self.make.startswith("make_env(")  # which this one must not hide
+        if is_users:
+            factory = ["def make_env(make_env=make_env):", factory[1]]
+        return [f"episodes = {_pairs(episodes, True)}", "", "", *factory]
+
+    def _program(self, lines: Sequence[str]) -> str:
+        body = "\n".join([*self.imports, *lines])
+        imports = [
+            line for name, line in _MODULES.items() if re.search(rf"(?<![\w.]){name}\.", body)
+        ]
+        imports += ["from gymnasium.spaces import GraphInstance"] * ("GraphInstance(" in body)
+        return "\n".join([*imports, body])
+
+    def _test(
+        self, fault: Fault, start: Sequence[str], body: Sequence[str], *, bare: bool = False
+    ) -> str:
+        about = f"{fault.code} at {fault.path}" if fault.path else fault.code
+        lines = [*start, "", "", f"def test_{fault.code.replace('-', '_')}():", *indent(body), ""]
+        program = "\n".join(lines) if bare else self._program(["", "", *lines])
+        return f"# Fails while the env has this fault: {ascii(about)[1:-1]}\n{program}"
 
 
 def _on_other(line: str) -> str:
     return line.replace("result = ", "").replace("env.", "other.")
 
 
-def _indent(lines: Sequence[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
-
-
-def _action_list(actions: Sequence[Any]) -> str:
-    """A list expression, with long runs of one action written as `[a] * n`."""
-    terms: list[str] = []
-    loose: list[str] = []
-    for text, run in itertools.groupby(map(literal, actions)):
-        count = len(list(run))
-        if count < 5:
-            loose += [text] * count
-            continue
-        terms += [f"[{', '.join(loose)}]"] * bool(loose) + [f"[{text}] * {count}"]
-        loose = []
-    if loose or not terms:
-        terms.append(f"[{', '.join(loose)}]")
-    return " + ".join(terms)
-
-
-def literal(value: Any) -> str:
-    """An expression that gives `value` back."""
-    if isinstance(value, np.ndarray):
-        # A float32's shortest digits give the same float32 back.
-        short = value.dtype.kind == "f" and value.dtype.itemsize < 8
-        items = value.astype(str).astype(float).tolist() if short else value.tolist()
-        dtype = "bool" if value.dtype == bool else f"np.{value.dtype}"
-        if not value.size:
-            return f"np.zeros({value.shape}, {dtype})"
-        return f"np.array({literal(items)}, {dtype})"
-    if isinstance(value, np.generic):
-        return literal(value.item())
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key!r}: {literal(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, (tuple, list)):
-        items = ", ".join(map(literal, value))
-        if hasattr(value, "_fields"):
-            return f"{type(value).__name__}({items})"
-        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f"float('{value}')"
-    return repr(value)
+def _pairs(episodes: Sequence[Episode], plain_scalars: bool) -> str:
+    pairs = [f"({seed}, {action_list(actions, plain_scalars)})" for seed, actions in episodes]
+    if sum(map(len, pairs)) < 70:
+        return f"[{', '.join(pairs)}]"
+    return "\n".join(["[", *indent([f"{pair}," for pair in pairs]), "]"])

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._sources.global_random import seed_globals
 from ..._spaces.masks import Allowed
-from .checksums import Checksums, checksum
-from .faults import Fault, Flag, crash
+from .checksums import Checksums, checksum, globals_checksum
+from .faults import ENV_ERRORS, Fault, Flag, crash
 from .plans import ActionSpace
 from .subjects.base import Outcome, Subject
 from .subjects.signals import read_mask
@@ -52,6 +53,10 @@ class StepRule:
     def end_run(self) -> None:
         """Follows the last outcome of a trace."""
 
+    def conclude(self) -> Iterable[tuple[Fault, Trace]]:
+        """The faults that show only over all the traces, each with one that leads to it."""
+        return ()
+
 
 class Driver:
     """Resets and steps one env, and shows each outcome to the rules."""
@@ -64,11 +69,16 @@ class Driver:
         self.columns = [*self.checksums.paths, "reward", "terminated"]
         self.seen: Ranges = {}
         self.has_seen_mask = False
+        self.draws_from_globals = False  # random or np.random
+        self.reset_gives_info = False
         self._guard = guard
         self._rules = [rule(self) for rule in rules]
 
     def random_actions(self, seed: int, count: int) -> Iterator[Any]:
         return itertools.islice(self.space.random(seed), count)
+
+    def conclude(self) -> list[tuple[Fault, Trace]]:
+        return [found for rule in self._rules for found in rule.conclude()]
 
     def finish(self, trace: Trace, actions: Iterable[Any], *, judge: bool = True) -> Trace:
         """Plays to the end, for a caller that has no use for the outcomes."""
@@ -79,9 +89,15 @@ class Driver:
     def play(
         self, trace: Trace, actions: Iterator[Any], *, judge: bool = True
     ) -> Iterator[Outcome]:
-        """Yields after the reset and after each step. Without `judge` it only takes checksums."""
+        """Yields after the reset and after each step. Without `judge` it only takes checksums.
+
+        A judged run seeds the global generators, so that its faults can be replayed.
+        """
         subject, flag = self.subject, self.flag if judge else discard
         rng = np.random.default_rng([trace.seed, 1])
+        if judge:
+            seed_globals(trace.seed)
+        seeded = globals_checksum() if judge and not self.draws_from_globals else None
         outcome = self._call("reset", trace, flag)
         if judge and outcome is not None and trace.episode % 8 == 0:  # and after every episode
             subject.check_spaces(flag)
@@ -108,6 +124,8 @@ class Driver:
                 trace.actions.append(arrays)
             outcome = self._step(trace, subject.decode(arrays), flag)
         trace.is_broken, trace.latest_action = outcome is None, None
+        if seeded is not None:
+            self.draws_from_globals = globals_checksum() != seeded
         if judge:
             for rule in self._rules:
                 rule.end_run()
@@ -129,16 +147,27 @@ class Driver:
         argument = trace.latest_action if is_step else trace.seed
         try:
             result = self._guard(name, partial(call, argument), trace)
-        except (Exception, SystemExit) as error:
+        except ENV_ERRORS as error:
             self.flag(crash(name, error, subject.env))
             return None
-        return subject.read_step(result, flag) if is_step else subject.read_reset(result, flag)
+        try:
+            outcome = (
+                subject.read_step(result, flag) if is_step else subject.read_reset(result, flag)
+            )
+        except SystemExit as error:  # reading may call the env too, for its info
+            self.flag(crash("get_info", error, subject.env))
+            return None
+        if not is_step and outcome is not None:
+            self.reset_gives_info = outcome.observation is not result
+        return outcome
 
     def _observe(self, trace: Trace, outcome: Outcome, judge: bool) -> None:
         row = self.checksums.of(outcome.observation)
         if judge:
             for rule in self._rules:
                 rule.observe(trace, outcome, row)
+        if judge and trace.step > MOST_RECORDED:
+            return
         trace.checksums.extend(row)
         trace.checksums.append(checksum(outcome.reward))
         trace.checksums.append(checksum(outcome.terminated + 2 * outcome.truncated))
@@ -148,7 +177,7 @@ class Driver:
             return None
         try:
             found = self.subject.find_mask(outcome)
-        except Exception as error:
+        except ENV_ERRORS as error:
             flag(crash("action_masks", error, self.subject.env))
             return None
         if found is None:

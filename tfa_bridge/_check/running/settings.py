@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
 from ..._compat.loading import require_tf_agents_installed
 from ..._spaces.describe import MaxSize
+
+_START_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,19 @@ class Settings:
     max_seconds: float | None = 45.0
     env_kwargs: Mapping[str, Any] = field(default_factory=dict)
     max_size: MaxSize = None
-    ignore: frozenset[str] = frozenset()
+    ignore: frozenset[str] = frozenset()  # each is CODE or CODE:PATH
+    fail_on: frozenset[str] = frozenset()
+    replay: Sequence[tuple[int, Sequence[Any]]] | None = None
+    draws_frames: bool = False  # only a notebook can show them
 
     def allowance(self, at_least: float) -> float | None:
         """The seconds after which a call that is known to be slow counts as hung."""
         return None if self.step_timeout is None else max(self.step_timeout, at_least)
+
+    @property
+    def replay_seconds(self) -> float | None:
+        """How long a reproducer may take in a process of its own, with its imports."""
+        return None if self.step_timeout is None else self.step_timeout + _START_SECONDS
 
     def __post_init__(self) -> None:
         for name, least in (("seed", 0), ("steps", 1)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 from .checksums import checksum
 from .context import Context
@@ -13,39 +13,55 @@ from .rollouts import Run, Trace
 
 _CALLS_A_FINDING = 20_000
 _MOST_ATTEMPTS = 300
-_MOST_FINDINGS = 8
+_CONFIRMATIONS = 8
 
 
-def shorten_reproducers(context: Context) -> None:
-    """Shortens those of the first few findings, errors first, while there is time."""
-    entries = [entry for entry in context.collector.entries.values() if entry.run is not None]
-    entries.sort(key=lambda entry: entry.fault.severity != "error")
-    for entry in entries[:_MOST_FINDINGS]:
-        if entry.run is not None and context.has_time(1):
-            shrinker = _Shrinker(context, entry.fault.key)
-            entry.reproducer = context.reproducer(*shrinker.shrink(entry.run, entry.history))
+class Shrunk(NamedTuple):
+    run: Run
+    earlier: list[Run]
+    is_certain: bool  # it shows the fault every time
+    last: tuple[int, ...] = ()  # the checksums of its last observation and reward
 
 
-class _Shrinker:
+class Shrinker:
     def __init__(self, context: Context, key: tuple[str, ...]) -> None:
         self._context = context
         self._key = key
         self._stop_at = context.calls + _CALLS_A_FINDING
         self._attempts = 0
+        self._last: tuple[int, ...] = ()
 
-    def shrink(self, run: Run, history: list[Run]) -> tuple[Run, list[Run]]:
+    def shrink(self, run: Run, history: list[Run], *, cut: bool) -> Shrunk:
         """`history` is what the same env had played before; it is kept only where it is needed."""
         seed, actions = run
-        earlier: list[Run] = []
-        shorter = self._attempt(earlier, seed, actions)
-        if shorter is None:
-            bare: list[Run] = [(earlier_seed, []) for earlier_seed, _ in history]
-            for earlier in (bare[-1:], history[-1:], bare, history) if history else ():
-                if (shorter := self._attempt(earlier, seed, actions)) is not None:
-                    break
-            else:
-                return run, []  # it does not repeat: a matter of chance
-        return (seed, self._cut(earlier, seed, shorter)), earlier
+        bare: list[Run] = [(earlier_seed, []) for earlier_seed, _ in history]
+        choices: list[list[Run]] = [[], bare[-1:], history[-1:], bare, history] if history else [[]]
+        for earlier in choices:
+            if (shorter := self._attempt(earlier, seed, actions)) is not None:
+                break
+        else:
+            return Shrunk(run, [], is_certain=False)
+        if cut:
+            earlier = self._cut_history(earlier, seed, shorter)
+            shorter = self._cut(earlier, seed, shorter)
+        # Among so many attempts, one may have shown the fault by luck.
+        lasts, stop_at = set(), self._context.calls + _CALLS_A_FINDING // 10
+        for _ in range(_CONFIRMATIONS):
+            if self._attempt(earlier, seed, shorter) is None:
+                return Shrunk(run, earlier, is_certain=False)
+            lasts.add(self._last)
+            if self._context.calls > stop_at or not self._context.has_time(1):
+                break
+        return Shrunk((seed, shorter), earlier, True, self._last if len(lasts) == 1 else ())
+
+    def _cut_history(self, earlier: list[Run], seed: int, actions: list[Any]) -> list[Run]:
+        while len(earlier) > 1 and self._may_go_on():
+            halves = earlier[len(earlier) // 2 :], earlier[: len(earlier) // 2]
+            half = next((h for h in halves if self._attempt(h, seed, actions) is not None), None)
+            if half is None:
+                break
+            earlier = half
+        return earlier
 
     def _cut(self, earlier: list[Run], seed: int, actions: list[Any]) -> list[Any]:
         if len(actions) > 2:
@@ -76,7 +92,7 @@ class _Shrinker:
         self._attempts += 1
         found: list[Fault] = []
         context, factory = self._context, self._context.target.factory
-        with context.extra_env(factory) if factory else nullcontext(context.env) as env:
+        with context.extra_env(context.make) if factory else nullcontext(context.env) as env:
             if env is None:
                 return None
             driver = context.driver(env, lambda f: found.append(f) if f.key == self._key else None)
@@ -84,7 +100,11 @@ class _Shrinker:
                 driver.finish(Trace(earlier_seed), earlier_actions)
             found.clear()
             trace = Trace(seed)
-            for _ in driver.play(trace, iter(actions)):
+            self._last = ()
+            for outcome in driver.play(trace, iter(actions)):
+                self._last = checksum(outcome.observation), checksum(outcome.reward)
                 if found:
                     break
+            self._last = () if trace.is_broken else self._last
+            found += [fault for fault, _ in driver.conclude() if fault.key == self._key]
         return trace.actions if found else None

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import fnmatch
 import importlib
 import importlib.util
 import inspect
+import keyword
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,10 +18,11 @@ from typing import Any
 from ..._episodes.lane import Lane
 from ..._episodes.options import EnvOptions
 from ..._sources.layers import innermost
-from ..._sources.registry import UnknownEnvError, find_recipe
+from ..._sources.registry import GYMNASIUM_FIRST, UnknownEnvError, _registered, find_recipe
 from ..._spaces.errors import show, show_some
-from .faults import describe_exception, locate, users_frame
-from .reproducers import ReplayTemplate, literal
+from .faults import ENV_ERRORS, describe_exception, is_library, locate, short_path, users_frame
+from .literals import literal
+from .reproducers import ReplayTemplate
 
 
 class LoadError(ValueError):
@@ -34,6 +37,30 @@ class Target:
     instance: Any = None
     options: EnvOptions = field(default_factory=EnvOptions)  # the time limit and reset options
     with_render_mode: Callable[[str], Any] | None = None
+    # What a reproducer is run with, in place of its imports, where it cannot import the target.
+    names: Mapping[str, Any] = field(default_factory=dict)
+
+
+def is_pattern(target: str) -> bool:
+    return any(sign in target.rpartition(":")[2] for sign in "*?[")
+
+
+def matching_ids(pattern: str) -> list[str]:
+    """Targets for the registered ids that match. Those that the named module adds come first."""
+    where, colon, name = pattern.rpartition(":")
+    others = set(_registered(GYMNASIUM_FIRST[0]))
+    if where:
+        _import(where)
+    matches = [fnmatch.filter(_registered(library), name) for library in GYMNASIUM_FIRST]
+    if where:
+        # Gym is imported only now if the module does not use it, and its own ids are not new.
+        stock = _registered(GYMNASIUM_FIRST[1])
+        others.update(i for i, spec in stock.items() if str(spec.entry_point).startswith("gym."))
+        matches.insert(0, [i for ids in matches for i in ids if i not in others])
+    if not (ids := next(filter(None, matches), None)):
+        cure = "" if where else " Name the module that registers them, as in its_module:Name-*."
+        raise LoadError(f"{pattern}: no registered id matches.{cure}")
+    return [f"{where}{colon}{env_id}" for env_id in sorted(set(ids))]
 
 
 def resolve(target: Any, keywords: Mapping[str, Any]) -> Target:
@@ -44,11 +71,13 @@ def resolve(target: Any, keywords: Mapping[str, Any]) -> Target:
         raise LoadError(f"{target}: name the env in the file too, as in {target}:MyEnv.")
     if not where:
         return _of_id(target, target, keywords, ())
-    module = _import(where)
-    is_file = where.endswith(".py")
+    module, path_lines = _import(where)
+    # A file that is no part of a package is run by its path, since its name may be any other's.
+    by_path = where.endswith(".py") and not _is_importable(module)
     if not all(part.isidentifier() for part in name.split(".")):
         run = ("import runpy", f"runpy.run_path({where!r})")
-        return _of_id(target, name, keywords, run if is_file else (f"import {where}",))
+        lines = run if by_path else (f"import {module.__name__}",)
+        return _of_id(target, name, keywords, (*path_lines, *lines))
     found: Any = module
     for part in name.split("."):
         if not hasattr(found, part):
@@ -58,39 +87,73 @@ def resolve(target: Any, keywords: Mapping[str, Any]) -> Target:
             raise LoadError(f"{target}: {where} has no {name!r}.{others}")
         found = getattr(found, part)
     head = name.partition(".")[0]
-    imports: tuple[str, ...] = (f"from {where} import {head}",)
-    if is_file:
+    imports: tuple[str, ...] = (f"from {module.__name__} import {head}",)
+    if by_path:
         imports = ("import runpy", f"{head} = runpy.run_path({where!r})[{head!r}]")
     resolved = _of_object(found, keywords)
     make = name if resolved.factory is None else _call(name, keywords)
-    return replace(resolved, name=target, template=ReplayTemplate(imports, make))
+    template = ReplayTemplate((*path_lines, *imports), make)
+    return replace(resolved, name=target, template=template, names={})
 
 
-def _import(where: str) -> ModuleType:
+def _is_importable(module: ModuleType) -> bool:
+    is_in_package = "." in module.__name__ or hasattr(module, "__path__")
+    names = module.__name__.split(".")
+    return is_in_package and all(n.isidentifier() and not keyword.iskeyword(n) for n in names)
+
+
+def _import(where: str) -> tuple[ModuleType, tuple[str, ...]]:
+    """The module, and the lines that give a reproducer the same search path."""
     try:
-        if not where.endswith(".py"):
-            return importlib.import_module(where)
-        path = Path(where).resolve()
-        if not path.is_file():
-            raise LoadError(f"{where}: no such file. Give its path from the current folder.")
-        root, names = path.parent, [path.stem]
-        while (root / "__init__.py").exists():  # so that its relative imports work
-            root, names = root.parent, [root.name, *names]
-        sys.path[:0] = [str(path.parent), str(root)]
-        if len(names) > 1:
-            return importlib.import_module(".".join(names).removesuffix(".__init__"))
-        name = path.stem if path.stem not in sys.modules else f"checked_{path.stem}"
-        spec: Any = importlib.util.spec_from_file_location(name, path)
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
+        if where.endswith(".py"):
+            return _import_file(where)
+        module = importlib.import_module(where)
+        return module, _path_lines(_root_of(module))
     except LoadError:
         raise
-    except (Exception, SystemExit) as error:
+    except ENV_ERRORS as error:
         frame = users_frame(error)
         place = locate(frame) if frame and "importlib" not in frame.filename else ""
         reason = describe_exception(error) + place
         raise LoadError(f"{where} cannot be imported: {reason}") from error
+
+
+def _import_file(where: str) -> tuple[ModuleType, tuple[str, ...]]:
+    path = Path(where).resolve()
+    if not path.is_file():
+        raise LoadError(f"{where}: no such file. Give its path from the current folder.")
+    root, names = path.parent, [path.stem]
+    while (root / "__init__.py").exists():  # so that its relative imports work
+        root, names = root.parent, [root.name, *names]
+    sys.path[:0] = [str(path.parent), str(root)]
+    lines = _path_lines([path.parent, root, Path.cwd()])
+    package_error = None
+    if len(names) > 1:
+        try:
+            return importlib.import_module(".".join(names).removesuffix(".__init__")), lines
+        except ENV_ERRORS as error:  # the package may need what the file alone does not
+            package_error = error
+    name = path.stem if path.stem not in sys.modules else f"checked_{path.stem}"
+    spec: Any = importlib.util.spec_from_file_location(name.replace(".", "_"), path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        raise (package_error or error) from None
+    return module, lines
+
+
+def _root_of(module: ModuleType | None) -> list[Path]:
+    """The folder that the module was found in, unless it is installed."""
+    if module is None or not (file := getattr(module, "__file__", None)) or is_library(file):
+        return []
+    depth = module.__name__.count(".") + hasattr(module, "__path__")
+    return list(Path(file).resolve().parents)[depth : depth + 1]
+
+
+def _path_lines(folders: list[Path]) -> tuple[str, ...]:
+    names = list(dict.fromkeys(short_path(str(folder)) for folder in folders))
+    return (f"sys.path[:0] = {names}",) if names else ()
 
 
 def _of_id(name: str, env_id: str, keywords: Mapping[str, Any], imports: tuple[str, ...]) -> Target:
@@ -99,9 +162,14 @@ def _of_id(name: str, env_id: str, keywords: Mapping[str, Any], imports: tuple[s
     except UnknownEnvError as error:
         raise LoadError(str(error)) from None
     library = type(recipe.spec).__module__.partition(".")[0]
-    unchecked = {"disable_env_checker": True} if library == "gymnasium" else {}
-    make = _call(f"{library}.make", {**keywords, **unchecked}, repr(recipe.spec.id))
-    template = ReplayTemplate((f"import {library}", *imports), make)
+    setup = (
+        f"spec = copy.copy({library}.spec({recipe.spec.id!r}))  # without make's own wrappers",
+        f"spec.max_episode_steps = {recipe.inner_limit or None}",
+        "spec.order_enforce, spec.disable_env_checker = False, True",
+    )
+    template = ReplayTemplate(
+        (f"import {library}", *imports, *setup), _call("spec.make", recipe.keywords)
+    )
 
     def with_render_mode(mode: str) -> Any:
         return replace(recipe, keywords={**recipe.keywords, "render_mode": mode})()
@@ -116,12 +184,15 @@ def _of_object(value: Any, keywords: Mapping[str, Any]) -> Target:
         name = getattr(value, "__name__", "<factory>")
         factory = partial(value, **keywords)
         _require_arguments(name, value, keywords)
-        template = ReplayTemplate(_import_line(value), _call(name, keywords))
+        called, imports = name, _import_lines(value)
         if not name.isidentifier():
-            name = "the factory's env"
-            template = ReplayTemplate((), _call("make_env", keywords) + "  # your factory")
+            name, called = "the factory's env", "make_env"
+        if not imports:
+            imports = (f"# First import or define {called}.",)
+        template = ReplayTemplate(imports, _call(called, keywords))
         renderer = (lambda mode: factory(render_mode=mode)) if isinstance(value, type) else None
-        return Target(name, template, factory, with_render_mode=renderer)
+        names = {} if _import_lines(value) else {called: value}
+        return Target(name, template, factory, with_render_mode=renderer, names=names)
     if not any(hasattr(value, name) for name in ("reset", "step", "observation_space")):
         raise LoadError(f"Expected an env id, class, factory or instance, found {show(value)}.")
     if keywords:
@@ -134,8 +205,12 @@ def _of_object(value: Any, keywords: Mapping[str, Any]) -> Target:
         limit = lane.limit if lane.options.max_episode_steps else 0
         value, options = lane.gym, EnvOptions(limit, reset_options=lane.reset_options)
     kind = type(innermost(value))
-    template = ReplayTemplate(_import_line(kind), f"{kind.__name__}()  # as you make it")
-    return Target(kind.__name__, template, instance=value, options=options)
+    make = f"{kind.__name__}()"
+    template = ReplayTemplate(
+        (*_import_lines(kind), f"# Replace {make} with the env as you make it."), make
+    )
+    names = {kind.__name__: lambda: value}
+    return Target(kind.__name__, template, instance=value, options=options, names=names)
 
 
 def _require_arguments(name: str, factory: Any, keywords: Mapping[str, Any]) -> None:
@@ -150,11 +225,14 @@ def _require_arguments(name: str, factory: Any, keywords: Mapping[str, Any]) -> 
         raise LoadError(f"{name} cannot be called ({error}). {cure}") from None
 
 
-def _import_line(value: Any) -> tuple[str, ...]:
-    module, name = getattr(value, "__module__", "__main__"), getattr(value, "__qualname__", "")
-    return (f"from {module} import {name}",) if module != "__main__" and name.isidentifier() else ()
+def _import_lines(value: Any) -> tuple[str, ...]:
+    home, name = getattr(value, "__module__", "__main__"), getattr(value, "__qualname__", "")
+    module = sys.modules.get(home)
+    if home == "__main__" or getattr(module, name, None) is not value:
+        return ()
+    return (*_path_lines(_root_of(module)), f"from {home} import {name}")
 
 
-def _call(function: str, keywords: Mapping[str, Any], *first: str) -> str:
-    arguments = [*first, *(f"{name}={literal(value)}" for name, value in keywords.items())]
+def _call(function: str, keywords: Mapping[str, Any]) -> str:
+    arguments = [f"{name}={literal(value)}" for name, value in keywords.items()]
     return f"{function}({', '.join(arguments)})"

@@ -15,8 +15,9 @@ from ...._spaces.describe import SpaceOptions, signature
 from ...._spaces.errors import SpaceError
 from ...._spaces.masks import Mask, find_mask
 from ...report.model import Severity
-from ..faults import Fault, Flag, from_error
-from ..reproducers import ReplayTemplate, literal
+from ..faults import ENV_ERRORS, Fault, Flag, crash, from_error
+from ..literals import literal
+from ..reproducers import ReplayTemplate
 
 
 class Outcome(NamedTuple):
@@ -41,6 +42,7 @@ class Subject(ABC):
     is_seedable: bool
     outer: tuple[int, ...] = ()
     is_native = False
+    is_bandit = False  # every step is an episode, and shows the context of the next
     calls_between_episodes = 1  # in a lane of a batch
 
     @abstractmethod
@@ -69,6 +71,10 @@ class Subject(ABC):
     def conclude(self, flag: Flag) -> None:  # noqa: B027
         """Reports what only shows over many episodes."""
 
+    def has_reached_inner_limit(self) -> bool | None:
+        """Whether a time limit among the env's wrappers has run out; None if that is not known."""
+        return None
+
     def find_mask(self, outcome: Outcome) -> tuple[str, Any] | None:
         return find_mask(outcome.observation, outcome.info)
 
@@ -77,6 +83,9 @@ class Subject(ABC):
             now = self.describe_again()
         except SpaceError as error:
             flag(from_error("space-invalid", error))
+            return
+        except ENV_ERRORS as error:
+            flag(crash("observation_space", error, self.env))
             return
         for codec, structure in zip((self.observations, self.actions), now, strict=True):
             if signature(nest.leaves(codec.structure)) != signature(nest.leaves(structure)):
@@ -124,14 +133,11 @@ class SourceSubject(Subject):
 
     def template(self, template: ReplayTemplate) -> ReplayTemplate:
         options = self._options.reset_options
-        code = None if options is None else literal(options).replace("{", "{{").replace("}", "}}")
-        reset, step = self._source.replay_code(code)
-        seeding = () if self.is_seedable else SEED_GLOBALS
-        return replace(template, reset=(*seeding, *reset), step=tuple(step))
+        code = None if options is None else literal(options)
+        reset, step = self._source.replay_code(code and code.replace("{", "{{").replace("}", "}}"))
+        template = replace(template, reset=tuple(reset), step=tuple(step), reset_options=code)
+        return replace(template, seeds_globals=not self.is_seedable)
 
 
 def api_fault(path: str, message: str, hint: str, severity: Severity = "error") -> Fault:
     return Fault("api-invalid", severity, path, message, hint, hint)
-
-
-SEED_GLOBALS = ("random.seed({seed})", "np.random.seed({seed})")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +18,19 @@ from ...._spaces.leaf import Leaf
 from ...._spaces.masks import Mask
 from ..faults import Fault, Flag, from_error
 from ..reproducers import ReplayTemplate
-from .base import SEED_GLOBALS, Outcome, Subject, api_fault
+from .base import Outcome, Subject, api_fault
 from .signals import check_reward
 
 _FIRST, _MID, _LAST = range(3)
 _NAMES = ("FIRST", "MID", "LAST")
+_STEP_TYPE = Leaf.of("step_type", (), np.int32, _FIRST, _LAST)
 _USE_HELPERS = "Build it with ts.restart, ts.transition, ts.truncation or ts.termination."
+_MATCH_SPEC = "Give the discount the form that time_step_spec declares, or declare this one there."
+_BANDITS = ("BanditPyEnvironment", "BanditTFEnvironment")
+_MEND_REWARD_SPEC = (
+    "Drop the reward_spec, or make it a float32 scalar; for a vector reward, make it float32 with "
+    "the reward's shape. TF-Agents' ts helpers turn every reward into float32."
+)
 
 
 class NativeSubject(Subject):
@@ -38,12 +46,15 @@ class NativeSubject(Subject):
         self.observations = codec_of_leaves(self.describe_again()[0], "observation")
         self.actions = codec_of_leaves(self._action_leaves, "action")
         self.reward_structure = nest.describe_specs(env.time_step_spec().reward, "reward")
-        self.limits, layer = [], env
-        while layer is not None:
-            self.limits += (
-                [int(layer.duration)] if inherits(layer, "tf_agents", "TimeLimit") else []
-            )
-            layer = getattr(layer, "__dict__", {}).get("_env")
+        self._discounts = _discount_structure(env)
+        layers = list(_layers(env))
+        self.limits = [int(x.duration) for x in layers if inherits(x, "tf_agents", "TimeLimit")]
+        self.is_bandit = any(inherits(layers[-1], "tf_agents", name) for name in _BANDITS)
+        if not self.is_bandit and len(
+            lanes := getattr(layers[-1], "__dict__", {}).get("_envs", ())
+        ):
+            self.is_bandit = inherits(list(_layers(lanes[0]))[-1], "tf_agents", _BANDITS[0])
+        self.calls_between_episodes = int(not self.is_bandit)
         self.is_seedable = True  # until it refuses
         self._previous: Any = None
 
@@ -81,8 +92,8 @@ class NativeSubject(Subject):
         if self._is_tf:
             time_step = nest.map_leaves(np.asarray, time_step)
         step_type, reward, discount, observation = time_step
-        types = self._field("step_type", step_type, np.int32, 2, flag)
-        discounts = self._field("discount", discount, np.float32, 1, flag)
+        types = self._field(_STEP_TYPE, step_type, flag)
+        is_final = self._is_final(discount, flag)
         self._check_reward(reward, flag)
         try:
             nest.flatten(self.observation_leaves, observation, "observation")
@@ -94,7 +105,7 @@ class NativeSubject(Subject):
             return None
         self._check_order(call, types, flag)
         last = types == _LAST
-        dead = last if discounts is None else last & (discounts == 0)
+        dead = last & is_final
         return Outcome(observation, reward, dead, last & ~dead, self._info())
 
     def _check_containers(self, observation: Any, flag: Flag) -> None:
@@ -104,31 +115,59 @@ class NativeSubject(Subject):
             flag(from_error("obs-structure", error))
 
     def _check_reward(self, reward: Any, flag: Flag) -> None:
-        check_reward(
-            self.reward_structure, reward, self.outer, lambda f: flag(f._replace(severity="error"))
-        )
-        leaf = self.reward_structure
-        if isinstance(leaf, Leaf) and reward is not None and np.asarray(reward).dtype != leaf.dtype:
-            message = f"expected dtype {leaf.dtype}, found {np.asarray(reward).dtype}"
-            hint = f"Pass the reward as np.{leaf.dtype}, or as a Python float to ts.transition."
-            flag(Fault("reward-invalid", "error", "reward", message, hint, "dtype"))
+        leaf, faults = self.reward_structure, list[Fault]()
+        check_reward(leaf, reward, self.outer, faults.append)
+        is_spec_at_fault = False
+        if isinstance(leaf, Leaf) and reward is not None:
+            array = np.asarray(reward)
+            if array.dtype != leaf.dtype:
+                message = f"expected dtype {leaf.dtype}, found {array.dtype}"
+                hint = f"Pass the reward as np.{leaf.dtype}, or as a Python float to ts.transition."
+                faults.append(Fault("reward-invalid", "error", "reward", message, hint, "dtype"))
+            is_usual = array.dtype == np.float32 and array.shape == self.outer
+            is_spec_at_fault = is_usual or (array.dtype == np.float32 != leaf.dtype)
+        for fault in faults:
+            if is_spec_at_fault and fault.variant != "bounds":
+                fault = fault._replace(hint=_MEND_REWARD_SPEC)
+            elif fault.variant in ("", "shape"):
+                fault = fault._replace(
+                    hint="Give the reward the shape in reward_spec, or mend that."
+                )
+            flag(fault._replace(severity="error"))
 
-    def _field(self, name: str, value: Any, dtype: Any, most: int, flag: Flag) -> Any:
-        array = np.asarray(value)
-        usable = array.shape == self.outer and array.dtype.kind in "iuf"
-        if not usable or array.dtype != dtype:
-            expected = f"shape {self.outer} and dtype {np.dtype(dtype)}"
-            flag(api_fault(name, f"expected {expected}, found {show(value)}", _USE_HELPERS))
+    def _is_final(self, discount: Any, flag: Flag) -> Any:
+        """For each lane, whether every part of the discount is zero, or cannot be read."""
+        is_final = np.ones(self.outer, bool)
+        try:
+            parts = nest.flatten(self._discounts, discount, "discount")
+        except SpaceError as error:
+            flag(api_fault(error.path, error.mismatch, _MATCH_SPEC))
+            return is_final
+        for leaf, part in zip(nest.leaves(self._discounts), parts, strict=True):
+            if (array := self._field(leaf, part, flag)) is not None:
+                is_final &= ~array.reshape(*self.outer, -1).any(axis=-1)
+        return is_final
+
+    def _field(self, leaf: Leaf, value: Any, flag: Flag) -> Any:
+        array, name, shape = np.asarray(value), leaf.path, self.outer + leaf.shape
+        usable = array.shape == shape and array.dtype.kind in "iuf"
+        if not usable or array.dtype != leaf.dtype:
+            message = f"expected shape {shape} and dtype {leaf.dtype}, found {show(value)}"
+            is_vector = leaf is not _STEP_TYPE and (leaf.shape or array.ndim > len(shape))
+            flag(api_fault(name, message, _MATCH_SPEC if is_vector else _USE_HELPERS))
         if not usable:
             return None
-        if (outside := Leaf.of(name, (), dtype, 0, most).outside(array)) is not None:
-            message = f"expected a value in [0, {most}], found {array[outside][0]!s}"
+        if (outside := leaf.outside(array)) is not None:
+            bounds = f"[{leaf.low.min():g}, {leaf.high.max():g}]"
+            message = f"expected a value in {bounds}, found {array[outside][0]!s}"
             flag(api_fault(name, message, f"Keep the {name} inside that range."))
             return None
         return array
 
     def _check_order(self, call: str, types: np.ndarray, flag: Flag) -> None:
         starts = True if self._previous is None else self._previous == _LAST
+        if self.is_bandit:
+            starts = self._previous is None or (starts & (types == _FIRST))
         self._previous = types.copy()
         wrong = (types == _FIRST) != starts
         if getattr(self.env, "_has_idle_lanes", False) is True:  # an agent that is not playing
@@ -153,5 +192,24 @@ class NativeSubject(Subject):
             return None
 
     def template(self, template: ReplayTemplate) -> ReplayTemplate:
-        seeding = ("env.seed({seed})",) if self.is_seedable else SEED_GLOBALS
-        return replace(template, reset=(*seeding, "result = env.reset()"))
+        return replace(
+            template,
+            reset=(*["env.seed({seed})"] * self.is_seedable, "result = env.reset()"),
+            seeds_globals=not self.is_seedable,
+            seen="tf.nest.map_structure(np.asarray, result)" if self._is_tf else "result",
+        )
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    while env is not None:
+        yield env
+        env = getattr(env, "__dict__", {}).get("_env")
+
+
+def _discount_structure(env: Any) -> Any:
+    """`time_step_spec` takes no notice of `discount_spec`, so an env may have overridden either."""
+    declared = nest.describe_specs(env.time_step_spec().discount, "discount")
+    if isinstance(declared, Leaf) and not declared.shape and hasattr(env, "discount_spec"):
+        other = nest.describe_specs(env.discount_spec(), "discount")
+        return declared if isinstance(other, Leaf) and not other.shape else other
+    return declared

@@ -8,7 +8,7 @@ from ...._episodes.lane import Episode
 from ...._episodes.options import EnvOptions
 from ...._episodes.outcomes import TERMINATED, TRUNCATED, is_pair
 from ...._sources.global_random import seed_globals
-from ...._sources.layers import find_attribute
+from ...._sources.layers import find_attribute, inherits, layers
 from ...._sources.single import SingleSource
 from ...._spaces.describe import SpaceOptions
 from ...._spaces.errors import show
@@ -78,6 +78,14 @@ class GymSubject(SourceSubject):
         check_reward(self.reward_structure, reward, (), flag)
         check_info(info, "step", flag)
         return Outcome(observation, reward, outcome == TERMINATED, outcome == TRUNCATED, info)
+
+    def has_reached_inner_limit(self) -> bool:
+        # Under a wrapper that skips frames, only the limit itself knows how many steps it has had.
+        return any(
+            (getattr(layer, "_elapsed_steps", 0) or 0) >= layer._max_episode_steps
+            for layer in layers(self.env)
+            if inherits(layer, "gymnasium", "TimeLimit") or inherits(layer, "gym", "TimeLimit")
+        )
 
     def find_mask(self, outcome: Outcome) -> tuple[str, Any] | None:
         found = super().find_mask(outcome)

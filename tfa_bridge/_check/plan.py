@@ -1,0 +1,78 @@
+"""What the command is to do, from its flags and the project's settings. Flags win."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import NamedTuple
+
+from .project import Options, Project
+from .report.codes import known_codes, nearest
+from .rules.table import CODES
+from .running.settings import Settings
+
+FORMATS = ("text", "json", "junit", "github")
+
+
+class Job(NamedTuple):
+    target: str
+    settings: Settings
+    own_ignores: frozenset[str]  # those that are not for all targets
+    source: int  # the number of the entry, which as a pattern may give several jobs
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[Job]
+    side_by_side: int
+    strict: bool
+    format: str
+    output: Path | None
+    tests_folder: Path | None
+
+
+def make_plan(targets: list[str], flags: Options, project: Project) -> Plan:
+    """`flags` has only what was given. Raises ValueError if something is wrong."""
+    options = {**project.options, **flags}
+    if (chosen := options.get("format", "text")) not in FORMATS:
+        advice = nearest(chosen, FORMATS)
+        raise ValueError(f"format: expected one of {', '.join(FORMATS)}, found {chosen!r}.{advice}")
+    if (side_by_side := options.get("jobs", 1)) < 1:
+        raise ValueError(f"jobs: expected a whole number, 1 or more, found {side_by_side}.")
+
+    def path(name: str) -> Path | None:
+        base = Path.cwd() if name in flags else project.folder
+        return base / options[name] if name in options else None
+
+    entries: list[tuple[str, Options]] = [(target, {}) for target in targets] or project.targets
+    jobs = [
+        Job(target, _settings(project.options, own, flags), _codes(own.get("ignore", ())), number)
+        for number, (target, own) in enumerate(entries)
+    ]
+    strict = options.get("strict", False)
+    return Plan(jobs, side_by_side, strict, chosen, path("output"), path("write_tests"))
+
+
+def _settings(*layers: Options) -> Settings:
+    """A later layer wins. Lists of codes add up, and env arguments are replaced one by one."""
+    values: Options = {"env_kwargs": {}}
+    ignore = fail_on = frozenset[str]()
+    for layer in layers:
+        values["env_kwargs"].update(layer.get("env_arg", {}))
+        values.update({f.name: layer[f.name] for f in fields(Settings) if f.name in layer})
+        failing = known_codes("fail-on", _codes(layer.get("fail_on", ())), CODES)
+        ignored = known_codes("ignore", _codes(layer.get("ignore", ())), CODES, paths=True)
+        ignore, fail_on = (ignore - failing) | ignored, fail_on | failing
+    return Settings(**{**values, "ignore": ignore, "fail_on": fail_on})
+
+
+def _codes(entries: Iterable[str]) -> frozenset[str]:
+    """Splits at the commas between entries, but not at one inside a path."""
+    codes = "|".join(CODES)
+    return frozenset(
+        part.strip()
+        for entry in entries
+        for part in re.split(rf",(?=\s*(?:{codes})(?:[:,]|$))" if ":" in entry else ",", entry)
+    )
