@@ -122,7 +122,7 @@ def _examine(context: Context, explored: Exploration, unfinished: set[str]) -> N
             if settings.draws_frames:
                 draw_faults(context)
         for rule in (rule for rule in RULES if rule.stage is stage):
-            if stage is not Stage.EXPLORE and settings.ignore.issuperset(rule.codes):
+            if stage in (Stage.PROBE, Stage.LAST) and settings.ignore.issuperset(rule.codes):
                 context.skip(rule.codes, "ignored")
             elif rule.check:
                 try:
@@ -147,8 +147,12 @@ def _report(context: Context, explored: Exploration | None) -> Report:
     findings, settings = context.collector.findings(), context.settings
     found = {finding.code for finding in findings}
     skipped = {code: why for code, why in context.collector.skipped.items() if code not in found}
-    # A check that did not run may well have matched.
-    unused = [e for e in context.collector.unused_ignores if e.partition(":")[0] not in skipped]
+    # A check that did not run may well have matched. Those of the exploration always run.
+    ran = {
+        code for rule in RULES if explored and rule.stage is Stage.EXPLORE for code in rule.codes
+    }
+    unknown = skipped.keys() - ran
+    unused = [e for e in context.collector.unused_ignores if e.partition(":")[0] not in unknown]
     skipped.update(dict.fromkeys(sorted(settings.ignore.intersection(CODES)), "ignored"))
     if context.ran_out_of_time:
         skipped["full-budget"] = f"the env is too slow for it in {settings.max_seconds:g} s"

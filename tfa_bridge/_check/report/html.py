@@ -83,10 +83,11 @@ def _plot(name: str, spread: Spread) -> str:
     )
     ends = dict.fromkeys(map(words.number, (spread.low, spread.high)))
     row = f"display:flex;justify-content:{'space-between' if len(ends) > 1 else 'center'}"
+    summary = f"{words.count(spread.count, 'value')}, mean {words.number(spread.mean)}"
     axis = "align-items:flex-end;height:52px;border-bottom:1px solid #888"
     return (
-        f'<div style="width:220px;font-size:90%"><b>{name.capitalize()}</b> '
-        f'<span style="opacity:.75">mean {words.number(spread.mean)} of {spread.count:,}</span>'
+        f'<div style="width:220px;font-size:90%"><b>{name.capitalize()}</b><br>'
+        f'<span style="opacity:.75">{summary}</span>'
         f'<div style="{row};{axis}">{bars}</div>'
         f'<div style="{row}">{"".join(f"<span>{end}</span>" for end in ends)}</div></div>'
     )

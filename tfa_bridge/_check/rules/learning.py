@@ -19,8 +19,12 @@ from ..running.context import Context
 from ..running.exploration import Exploration
 from ..running.faults import Fault
 from ..running.plans import Element
-from ..running.rollouts import Trace
+from ..running.rollouts import Ranges, Trace
+from .repeatability import REPLAY_CODES
 
+# Errors that leave the play, and what was seen of it, as the task means them to be.
+_HARMLESS = ("obs-bounds", "obs-dtype", "obs-aliased", "tf-failure")
+_ENOUGH_RESETS = 30
 _AMPLE_BUDGET = 5000
 _ENOUGH_STEPS = 100
 _ENOUGH_UNPAID = 10  # episodes
@@ -37,6 +41,14 @@ def _note(code: str, path: str, message: str, hint: str) -> Fault:
     return Fault(code, "note", path, message, hint)
 
 
+def _spoils_evidence(fault: Fault, code: str) -> bool:
+    if fault.code in REPLAY_CODES:
+        return code == "action-ignored" and fault.severity == "error"  # it compares replays
+    if fault.code == "memory-growth":
+        return True  # further play would feed the leak
+    return fault.severity == "error" and fault.code not in _HARMLESS
+
+
 def _has_grounds(context: Context, explored: Exploration, code: str) -> bool:
     """Whether the play so far says enough about the task. If not, `code` is skipped."""
     faults = [entry.fault for entry in context.collector.entries.values()]
@@ -49,7 +61,7 @@ def _has_grounds(context: Context, explored: Exploration, code: str) -> bool:
         reason = "too few steps were played"
     elif code in context.settings.fail_on:
         pass  # a job that depends on it must not pass because it was left out
-    elif any(fault.severity == "error" or fault.code == "memory-growth" for fault in faults):
+    elif any(_spoils_evidence(fault, code) for fault in faults):
         reason = "it needs an env that works: mend or ignore the faults first"
     elif is_brief and (faults or not explored.endings.count):
         case = "other findings" if faults else "no episode end"
@@ -64,13 +76,12 @@ def _evidence(explored: Exploration) -> str:
     return f"{count(steps, 'step')} and {count(explored.endings.count, 'episode')}"
 
 
-def _observed(context: Context, ranges: Any) -> Iterator[tuple[Leaf, np.ndarray, np.ndarray]]:
+def _observed(context: Context, ranges: Ranges) -> Iterator[tuple[Leaf, np.ndarray, np.ndarray]]:
     """The leaves that feed a network, each with the least and greatest value of every element."""
     for leaf in nest.leaves(context.subject.observation_leaves):
-        low, high = ranges.get(leaf.path, (None, None))
         is_input = leaf.kind != "character" and not leaf.path.endswith(MASK_KEY)
-        if is_input and low is not None and low.shape == leaf.shape:
-            yield leaf, low, high
+        if is_input and leaf.path in ranges and ranges[leaf.path][0].shape == leaf.shape:
+            yield leaf, *ranges[leaf.path]
 
 
 def _is_image(leaf: Leaf) -> bool:
@@ -86,7 +97,24 @@ def _listed(names: list[str]) -> str:
 def check_constants(context: Context, explored: Exploration) -> None:
     if not _has_grounds(context, explored, "obs-constant"):
         return
-    for leaf, low, high in _observed(context, explored.driver.seen):
+    if not any(_constants(context, explored.driver.seen)):
+        return
+    # Long episodes mean few resets, and a goal that each reset draws may have come out the same.
+    driver = context.driver(context.env)
+    driver.seen = dict(explored.driver.seen)
+    for seed in range(explored.runs, _ENOUGH_RESETS):
+        if context.has_time(1):
+            driver.finish(Trace(context.settings.seed + seed), ())
+    for path, change in _constants(context, driver.seen):
+        hint = (
+            "Look for a value that is never written, or is written to the wrong index; drop what "
+            "is unused. If only skilled play changes it, all is well."
+        )
+        context.add(_note("obs-constant", path, f"{change} in {_evidence(explored)}", hint))
+
+
+def _constants(context: Context, ranges: Ranges) -> Iterator[tuple[str, str]]:
+    for leaf, low, high in _observed(context, ranges):
         is_free = leaf.low < leaf.high  # what the space pins to one value is meant to stay
         still = (low == high) & is_free
         is_all = bool(np.all(low == high))
@@ -101,12 +129,7 @@ def check_constants(context: Context, explored: Exploration) -> None:
             what = f"elements {_listed([str(index) for index in np.argwhere(still).tolist()])}"
         values = np.unique(low[still]).tolist()
         value = f" from {number(values[0])}" if len(values) == 1 else ""
-        message = f"{what} never changed{value} in {_evidence(explored)}"
-        hint = (
-            "Look for a value that is never written, or is written to the wrong index; drop what "
-            "is unused. If only skilled play changes it, all is well."
-        )
-        context.add(_note("obs-constant", leaf.path, message, hint))
+        yield leaf.path, f"{what} never changed{value}"
 
 
 def check_signal(context: Context, explored: Exploration) -> None:

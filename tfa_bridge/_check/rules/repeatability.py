@@ -35,6 +35,10 @@ _MOST_INTERLEAVED = 1000
 _OTHER_SEEDS = 8
 _MOST_NEW_ENVS = 60
 _USE_OWN_GENERATOR = "Call super().reset(seed=seed), and draw only from self.np_random."
+_NO_GENERATOR_FOUND = (
+    "No unseeded generator of Python's or NumPy's was found. Seed any other library from "
+    "self.np_random, and look for a clock, threads, or the order of a set."
+)
 _DRAW_IN_RESET = "Draw in reset, from self.np_random; or give the constructor a seed of its own."
 _RESTORE_IN_RESET = (
     "In reset, restore all that step changes: attributes, initial arrays, a physics world."
@@ -110,7 +114,7 @@ def _report(context: Context, verdict: Verdict, traces: list[Trace]) -> None:
         return  # with no seed to take, the global generator is all that the env has
     elif how != "beside":
         context.skip(REPLAY_CODES, f"it needs episodes that repeat: mend {fault.code} first")
-    if fault.code == "not-deterministic" and fault.hint == _USE_OWN_GENERATOR:
+    if fault.code == "not-deterministic" and fault.hint != _DRAW_IN_RESET:
         fault = _Replayer(context).blame_seed(fault, verdict.divergence)
     if entry := context.add(fault):
         entry.episode, entry.step = trace.episode, step
@@ -224,6 +228,8 @@ class _Replayer:
         if verdict.fault.code == "not-deterministic" and self._entropy is not None:
             message = f"{verdict.fault.message}; it draws from the system, which no seed sets"
             return verdict._replace(fault=verdict.fault._replace(message=message).at(self._entropy))
+        if verdict.fault.hint == _USE_OWN_GENERATOR:
+            return verdict._replace(fault=verdict.fault._replace(hint=_NO_GENERATOR_FOUND))
         return verdict
 
     def _compare_with_new_envs(self, divergence: Divergence, on_new_env: bool) -> Verdict:

@@ -28,9 +28,9 @@ _OBS_VALUES = ("obs-bounds", "obs-not-finite", "obs-lossy-cast")
 class Stage(IntEnum):
     """When a rule's `check` runs. Within a stage, the order is the table's."""
 
-    EXPLORE = 0  # it completes the exploration, so it runs even if its codes are ignored
+    EXPLORE = 0  # it completes the exploration
     REVIEW = 1  # it reads what the exploration saw
-    PROBE = 2  # it calls the env again
+    PROBE = 2  # it calls the env again; this and the next are left out if their codes are ignored
     LAST = 3  # after the reproducers have been shortened
     ADVICE = 4  # when the faults are known
 

@@ -32,6 +32,7 @@ _DIFFER = (
     "    except AssertionError:",
     "        return True",
 )
+_TRIES_AN_ENV = 20  # since making an env, and checking it, takes time
 _FINISHED = "the replay has finished"
 
 
@@ -84,11 +85,13 @@ class ReplayTemplate:
         if self.reset_options is not None:
             env = f"tfa_bridge.wrap_env(make_env(), reset_options={self.reset_options})"
         wanted = f"(f.code, f.path) == {fault.code, fault.path}"
-        check = f"report = tfa_bridge.check_env({env}, replay=episodes{keywords})"
+        played = "episodes" if tries == 1 else f"episodes * {_TRIES_AN_ENV}"
+        check = f"report = tfa_bridge.check_env({env}, replay={played}{keywords})"
         start = self._definitions(episodes)
 
         def repeated(*lines: str) -> list[str]:
-            loop = f"for attempt in range({tries}):  # it is a matter of chance"
+            envs = -(-tries // _TRIES_AN_ENV)
+            loop = f"for attempt in range({envs}):  # it is a matter of chance"
             return [loop, *indent(lines)] if tries > 1 else list(lines)
 
         found = f"found = [f.message for f in report.findings if {wanted}]"
@@ -99,9 +102,9 @@ class ReplayTemplate:
         asserts = (
             found,
             "assert not found, found[0]",
-            f"assert {fault.code!r} in report.coverage.checks, report",
-            "crashes = [f for f in report.findings if f.code == 'crash']",
-            f"assert not any(f.path in {stopped} for f in crashes), report",
+            "assert report.specs, report  # the env could be opened",
+            "stops = [f for f in report.findings if f.code in ('crash', 'hang')]",
+            f"assert not any(f.path in {stopped} for f in stops), report",
         )
         return code, self._test(fault, start, repeated(check, *asserts))
 
