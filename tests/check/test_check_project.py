@@ -1,0 +1,207 @@
+"""The command in a project's CI: its settings, its tests, and how it ends."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tfa_bridge._check.plan import make_plan
+from tfa_bridge._check.project import read_project
+from tfa_bridge.cli import main
+
+from support.processes import clean_environment, is_running, run_python
+
+CHECK = ["-m", "tfa_bridge", "check", "--no-tf", "--steps=300"]
+ROOMS = """
+import gymnasium
+from support import faulty
+
+class Room(faulty.Walk):
+    def __init__(self, broken=False):
+        super().__init__()
+        self.reward = lambda: float("nan" if broken else self.x)
+
+gymnasium.register("Room-v0", Room)
+gymnasium.register("Room-v1", Room, kwargs={"broken": True})
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rooms.py").write_text(ROOMS)
+
+
+def settings(text):
+    Path("pyproject.toml").write_text(f"[tool.tfa-bridge]\n{text}")
+
+
+def check(*arguments, **options):
+    return run_python(*CHECK, *arguments, **options)
+
+
+def reports(*arguments, **options):
+    return json.loads(check(*arguments, "--format=json", **options).stdout)["reports"]
+
+
+def test_flags_win_over_a_targets_settings_and_those_over_the_projects():
+    settings("""
+        seed = 1
+        steps = 10
+        no-tf = true
+        strict = true
+        output = "out/report.xml"
+        ignore = ["scale", "no-signal"]
+        env-arg = { size = 1, lit = true }
+        targets = [
+            "a",
+            { target = "b", seed = 2, steps = 20, ignore = "crash:step", env-arg.size = 2 },
+        ]
+    """)
+    Path("below").mkdir()
+    flags = {"steps": 30, "strict": False, "env_arg": {"lit": False}, "fail_on": ["scale"]}
+    plan = make_plan([], flags, read_project(Path.cwd() / "below"))
+    a, b = (job.settings for job in plan.jobs)
+    assert (a.seed, b.seed, a.steps, b.steps, b.tf, plan.strict) == (1, 2, 30, 30, False, False)
+    assert (a.env_kwargs, b.env_kwargs) == ({"size": 1, "lit": False}, {"size": 2, "lit": False})
+    assert (a.ignore, b.ignore) == ({"no-signal"}, {"no-signal", "crash:step"})
+    assert plan.output == Path.cwd() / "out" / "report.xml"
+
+
+def test_settings_as_windows_saves_them():
+    Path("pyproject.toml").write_bytes(b'\xef\xbb\xbf[tool.tfa-bridge]\r\ntargets = ["a"]\r\n')
+    assert read_project(Path.cwd()).targets == [("a", {})]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('targets = ["a"]\nstep_timeout = 3', "Did you mean 'step-timeout'?"),
+        ('targets = [{ target = "a", ignor = [] }]', "target 1: unknown key 'ignor'. Did you mean"),
+        ('targets = [{ target = "a", strict = true }]', "It is for all targets"),
+        ('targets = ["a"]\nstrict = "false"', "strict: expected true or false"),
+        ('targets = ["a"]\nsteps = true', "steps: expected a whole number"),
+        ('targets = ["a"]\nformat = "juint"', "Did you mean 'junit'?"),
+        ('targets = ["a"]\nignore = ["obs-bound:x"]', "Did you mean 'obs-bounds'?"),
+        ('targets = ["a"]\njobs = 0', "jobs: expected"),
+        ("targets = [{ seed = 1 }]", "expected a name"),
+        ("targets = [", "pyproject.toml: "),
+        ("", "has no targets"),
+    ],
+)
+def test_a_wrong_setting_is_named(text, message, capsys):
+    settings(text)
+    assert main(["check"]) == 2 and message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_project_with_patterns_side_by_side():
+    settings("""
+        jobs = 2
+        ignore = ["reward-invalid:reward", "crash:step"]
+        targets = ["rooms:*", { target = "rooms.py:Room", ignore = ["hang"] }]
+    """)
+    Path("below").mkdir()
+    first, second, last = reports(cwd="below")
+    assert [first["target"], second["target"]] == ["rooms:Room-v0", "rooms:Room-v1"]
+    assert first["ok"] and second["ok"]
+    assert "no registered id matches" in reports("rooms:Hall-*")[0]["load_error"]
+    assert (first["unused_ignores"], last["unused_ignores"]) == (
+        ["crash:step"],
+        ["crash:step", "hang"],
+    )
+
+
+@pytest.mark.slow
+def test_fail_on_makes_a_note_fail_in_junit_that_jenkins_takes():
+    result = check(
+        "support.unlearnable:ChannelsFirst", "--fail-on=obs-channels-first", "--format=junit"
+    )
+    root = ElementTree.fromstring(result.stdout.encode())
+    assert (result.returncode, root.get("failures")) == (1, "1")
+    assert set(root.attrib) <= {"name", "time", "tests", "failures", "errors"}
+
+
+@pytest.mark.slow
+def test_false_is_never_true_in_silence():
+    assert check("rooms:Room", "-e", "broken=FALSE").returncode == 0
+    assert "'off', which counts as true" in check("rooms:Room", "-e", "broken=off").stderr
+
+
+@pytest.mark.slow
+def test_written_tests_fail_under_pytest_until_the_envs_are_mended():
+    Path("envs").mkdir()
+    Path("envs/__init__.py").write_text("import not_installed_here")
+    Path("envs/env.py").write_text("from sibling import *")
+    sibling = Path("envs/sibling.py")
+    sibling.write_text("from support.faulty import NanReward as A, Segfaults as B, Exits as C")
+    found = reports(*(f"envs/env.py:{name}" for name in "ABC"), "-j2", "--write-tests=made")
+    assert all(report["findings"][0]["reproducer"]["reproduced"] for report in found)
+    pytest_there = "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "made"
+    assert "\n4 failed in" in run_python(*pytest_there).stdout
+    sibling.write_text("from support.faulty import Walk\nA = B = C = Walk")
+    assert "\n4 passed in" in run_python(*pytest_there).stdout
+
+
+@pytest.mark.slow
+def test_the_test_of_a_hang_gives_up_until_it_is_mended():
+    Path("slow.py").write_text("from support.faulty import Hangs as Env")
+    reproducer = reports("slow.py:Env", "--step-timeout=2")[0]["findings"][0]["reproducer"]
+    assert reproducer["reproduced"] and "timeout=17.0" in reproducer["test"]
+    impatient = reproducer["test"].replace("timeout=17.0", "timeout=3")
+    assert "TimeoutExpired" in run_python("-c", f"{impatient}\ntest_hang()").stderr
+    Path("slow.py").write_text("from support.faulty import Walk as Env")
+    assert run_python("-c", f"{reproducer['test']}\ntest_hang()").returncode == 0
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_a_cancelled_job_leaves_no_process_or_folder(number):
+    Path("stuck.py").write_text(
+        "import os\nfrom support.faulty import Walk\nclass Env(Walk):\n"
+        "    def move(self, action): open(f'{os.getpid()}.pid', 'w'); sum(range(10**11))"
+    )
+    (scratch := Path("scratch")).mkdir()
+    environment = clean_environment(TMPDIR=str(scratch.resolve()))
+    arguments = [sys.executable, *CHECK, "-j2", *["stuck.py:Env"] * 3]
+    with subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE) as command:
+        wait_until(lambda: len(list(Path().glob("*.pid"))) == 2)
+        command.send_signal(number)
+        assert command.stderr.read() == b"" and command.wait() in (128 + number, -signal.SIGKILL)
+    wait_until(lambda: not any(is_running(file.stem) for file in Path().glob("*.pid")))
+    wait_until(lambda: not list(scratch.iterdir()))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it stands for a full disk")
+def test_output_that_cannot_be_written_is_no_finding():
+    def run(*arguments, stdout):
+        command = [sys.executable, *CHECK, "rooms:Room-v1", *arguments]
+        done = subprocess.run(
+            command, env=clean_environment(), stdout=stdout, stderr=subprocess.PIPE
+        )
+        assert b"Traceback" not in done.stderr and b"Exception" not in done.stderr
+        return done.returncode
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as closed, open("/dev/full", "w") as full:
+        assert run(stdout=closed) == 141
+        assert (
+            run("--format=json", stdout=full)
+            == run("-o", full.name, stdout=subprocess.DEVNULL)
+            == 2
+        )
