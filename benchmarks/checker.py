@@ -1,27 +1,35 @@
-"""The checker: its speed, memory and findings, beside two others. Needs the `envs` extra."""
+"""The checker's speed and memory. Needs the `envs` extra.
 
-import signal
+`speed` and `memory` each run one table. `against FOLDER` times this checker beside the one in
+another checkout. checker_packages.py scores the findings.
+"""
+
+import os
+import statistics
 import subprocess
 import sys
 import time
 import tracemalloc
-import warnings
 from pathlib import Path
 
-import gymnasium
 import numpy as np
-from gymnasium.utils import env_checker
 
-from tfa_bridge import check_env, wrap_env
-
-from tf_agents.environments import utils
+from tfa_bridge import check_env
 
 from common import duration, print_row, seconds_per_call, start_table
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import faulty
 
-PEER_SECONDS = 5
+ROOT = Path(__file__).parents[1]
+TIMED = """
+import sys, time
+from tfa_bridge import check_env
+check_env(sys.argv[1], tf=False, steps=1)
+start = time.process_time()
+check_env(sys.argv[1], tf=False, max_seconds=None)
+print(time.process_time() - start)
+"""
 
 
 def speed():
@@ -60,6 +68,7 @@ class Pictures(faulty.FractionsAsBytes):
 
 
 def memory():
+    check_env(Pictures, tf=False, steps=100)  # so that no import is counted
     start_table("Steps on 84x84x4 observations", "Peak of traced memory")
     for steps in (20_000, 200_000):
         tracemalloc.start()
@@ -68,61 +77,23 @@ def memory():
         tracemalloc.stop()
 
 
-class GaveUp(BaseException):
-    pass
+def against(folder, *names):
+    def seconds(root, name):
+        paths = os.pathsep.join([str(Path(root).resolve()), str(ROOT / "tests")])
+        environment = {**os.environ, "PYTHONPATH": paths}
+        command = [sys.executable, "-c", TIMED, name]
+        return float(subprocess.check_output(command, cwd=root, env=environment))
 
-
-def complains(checker, make):
-    """A peer finds a fault if it raises or warns; running on for ever finds nothing."""
-
-    def give_up(*_):
-        raise GaveUp
-
-    signal.signal(signal.SIGALRM, give_up)
-    signal.setitimer(signal.ITIMER_REAL, PEER_SECONDS, 1)  # again, if a finalizer swallows it
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            checker(make())
-        except GaveUp:
-            return False
-        except (Exception, SystemExit):
-            return True
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-    # Gymnasium gives this advice on every env that is not registered, or not normalised.
-    advice = ("not having a spec", "recommend using a symmetric")
-    return any(
-        w.category is not DeprecationWarning and not any(a in str(w.message) for a in advice)
-        for w in caught
-    )
-
-
-def findings():
-    def ours(make):
-        report = check_env(make, tf=False, step_timeout=PEER_SECONDS)
-        return any(finding.severity != "note" for finding in report.findings)
-
-    def stock_validator(env):  # stock's own wrapper cannot take these envs at all
-        utils.validate_py_environment(wrap_env(env, max_size=100))
-
-    def gymnasiums(env):  # for a registered env it would also open a window
-        env_checker.check_env(env, skip_render_check=env.spec is not None)
-
-    checkers = {
-        "`check_env`": ours,
-        "Gymnasium's `check_env`": lambda make: complains(gymnasiums, make),
-        "TF-Agents' validator, over our wrapper": lambda make: complains(stock_validator, make),
-    }
-    broken = [env for env, (_, severity) in faulty.FAULTY.items() if severity != "note"]
-    real = ("CartPole-v1", "Pendulum-v1", "Taxi", "Acrobot-v1", "Hopper-v5")
-    sound = faulty.SOUND + [lambda name=name: gymnasium.make(name) for name in real]
-    start_table("Checker", f"Faults found, of {len(broken)}", f"False alarms, of {len(sound)}")
-    for name, checker in checkers.items():
-        print_row(name, sum(map(checker, broken)), sum(map(checker, sound)))
+    start_table("Default check", "This", "The other", "Ratio of processor time")
+    for name in names or ("CartPole-v1", "Pendulum-v1", "Taxi", "MountainCar-v0", "Hopper-v5"):
+        pairs = [(seconds(ROOT, name), seconds(folder, name)) for _ in range(3)]
+        times = (duration(statistics.median(column)) for column in zip(*pairs, strict=True))
+        print_row(name, *times, f"{statistics.median(a / b for a, b in pairs):.2f}")
 
 
 if __name__ == "__main__":
-    for section in (speed, memory, findings):
+    if sys.argv[1:2] == ["against"]:
+        against(*sys.argv[2:])
+    for section in (speed, memory):
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
             section()
