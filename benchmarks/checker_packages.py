@@ -48,6 +48,7 @@ ADVICE = (
     "symmetric and normalized",
     "different from the unwrapped",
     "infinity",
+    "precision lowered",
 )
 
 

@@ -66,6 +66,20 @@ class FlipsACoin(Paid):
         return np.float32([self.x, np.random.randint(2) if not self.t else 0])
 
 
+class SticksToItsLastAction(Paid):
+    """Now and then it repeats the action before, which may be another episode's."""
+
+    last = 1
+
+    def reset(self, *, seed=None, options=None):
+        self.dice = np.random.RandomState(seed)
+        return super().reset(seed=seed)
+
+    def move(self, action):
+        self.last = self.last if self.dice.rand() < 0.2 else action
+        super().move(self.last)
+
+
 class DropsSeedZero(Paid):
     def reset(self, *, seed=None, options=None):
         self.parts = {"dice": np.random.default_rng(seed or None)}
@@ -160,6 +174,7 @@ MENDS = [
     ("not-deterministic", "DropsSeedZero", "faulty.ClockInTheInfo"),
     ("not-deterministic", "DrawsInTheConstructor", "Paid"),
     ("state-leak", "faulty.RemembersOnlyItsFirstEpisode", "faulty.Walk"),
+    ("state-leak", "SticksToItsLastAction", "Paid"),
     ("state-leak", "KeepsItsPlace", "Countdown"),
     ("state-shared", "faulty.StateOnTheClass", "faulty.Walk"),
     ("state-shared", "faulty.CountsEpisodesOnTheClass", "faulty.Walk"),
@@ -193,6 +208,18 @@ def test_the_reset_options_of_a_wrapped_env_reach_its_test():
     raw = Scripted(reward=lambda env: float("nan") if env.resets[-1][1] else 0.0)
     finding = check(wrap_env(raw, reset_options={"level": 3}), steps=50).findings[0]
     assert finding.reproducer.reproduced and "reset_options={'level': 3}" in finding.reproducer.test
+
+
+def test_running_a_reproducer_does_not_close_an_instance():
+    env = MaskByMethod()
+    env.close = pytest.fail
+    assert check(env, steps=200).findings[0].reproducer.reproduced
+
+
+def test_a_file_that_can_run_only_once_in_a_process_is_still_replayed():
+    with open("once.py", "w") as file:
+        file.write("open('lock', 'x').close()\nfrom support.faulty import NanReward as Env")
+    assert quick("once.py:Env").findings[0].reproducer.reproduced
 
 
 def test_replays_print_what_is_wrong():

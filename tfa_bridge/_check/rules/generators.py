@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import random
+import re
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -124,4 +125,7 @@ class DrawTracer:
 
     def _on_native_call(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "c_call" and argument is os.urandom and self._line and not self.entropy:
-            self.entropy = FrameSummary(*self._line)
+            line = FrameSummary(*self._line)
+            # RandomState asks the system even when it is given a seed, and then overwrites that.
+            if not re.search(r"RandomState\((?!\))", line.line or ""):
+                self.entropy = line

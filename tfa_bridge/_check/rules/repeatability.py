@@ -139,13 +139,15 @@ def _reproducer(context: Context, verdict: Verdict, traces: list[Trace]) -> Repr
             for other in (*others, trace, max(traces, key=lambda t: t.step)):
                 for steps in sorted({min(other.step, 16), other.step}):
                     yield [run_of(other.seed, steps)]
+            for other in traces[: 2 * _OTHER_SEEDS]:  # what leaks may seldom matter
+                yield [run_of(other.seed, other.step)]
             yield [run_of(other.seed, other.step) for other in traces[:_OTHER_SEEDS]]
 
     episode, first = run_of(trace.seed, step), None
     for earlier in histories():
         calls = sum(len(actions) + 1 for _, actions in (episode, *earlier))
         is_chance = fault.code == "not-deterministic"
-        tries = tries_for(calls) if is_chance else _TRIES
+        tries = tries_for(calls) if is_chance and not earlier else _TRIES
         tries = tries if how == "same" else min(tries, _MOST_NEW_ENVS)
         for each in (template, replace(template, plain_scalars=False))[
             : 1 + context.subject.is_native
@@ -258,7 +260,7 @@ class _Replayer:
             agreements == _TRIES and self._follows_from_history(divergence, records[0])
         )
         if agreements == _TRIES and not is_reliable and not on_new_env:
-            return _chance(divergence, ", though seldom", "warning")
+            return _chance(divergence, ", though seldom", "warning", "same")
         message = (
             f"it {'differs' if is_reliable else 'sometimes differs'} at step {divergence.step} "
             "under the same seed and actions, depending on the episodes that ran before"
@@ -305,13 +307,15 @@ class _Replayer:
 
     def _follows_from_history(self, divergence: Divergence, expected: bytes) -> bool:
         """Whether some other episode, played first, changes this one every time."""
-        for seed in range(divergence.trace.seed - 1, divergence.trace.seed + 4):
+        for seed in range(divergence.trace.seed - 1, divergence.trace.seed + 2 * _OTHER_SEEDS):
             if not self._context.has_time(1):
                 break
             records = set()
             for _ in range(3):
                 self._record(self.main, Divergence(Trace(abs(seed)), _MOST_INTERLEAVED, ""))
                 records.add(self._record(self.main, divergence))
+                if expected in records:
+                    break
             if len(records) == 1 and expected not in records:
                 return True
         return False

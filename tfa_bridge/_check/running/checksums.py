@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._sources.global_random import seed_globals
 from ..._spaces import nest
 from ..._spaces.codec import Codec
 from ..._spaces.errors import SpaceError
@@ -42,8 +43,11 @@ def generator_checksum(generator: Any) -> int:
     return checksum(generator.get_state(legacy=False))
 
 
-def globals_checksum() -> tuple[int, int]:
-    return generator_checksum(random), generator_checksum(np.random)
+def has_drawn_since(seed: int) -> bool:
+    """Whether a global generator has moved since it was given `seed`. This moves both."""
+    following = random.random(), np.random.random()
+    seed_globals(seed)
+    return following != (random.random(), np.random.random())
 
 
 class Checksums:

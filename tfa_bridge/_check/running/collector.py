@@ -11,6 +11,7 @@ from .faults import Fault
 from .rollouts import MOST_RECORDED, Run, Trace
 
 _MOST_OF_A_CODE = 12
+_MOST_STORED = 12_000  # actions: about what the default budget plays at random
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Collector:
         self._ignore = ignore
         self._per_code: Counter[str] = Counter()
         self._history: list[Run] = []
-        self._recorded = 0
+        self._recorded = self._stored = 0
 
     def add(self, fault: Fault, trace: Trace | None = None) -> Entry | None:
         """Gives the entry if it is new."""
@@ -71,7 +72,8 @@ class Collector:
     def remember(self, trace: Trace) -> None:
         """Moves a finished run's actions into the history, while there is room."""
         self._recorded += trace.step + 1
-        if self._recorded <= MOST_RECORDED:
+        self._stored += len(set(map(id, trace.actions))) + 1  # a held action is stored once
+        if self._recorded <= MOST_RECORDED and self._stored <= _MOST_STORED:
             self._history.append((trace.seed, trace.actions))
         trace.actions = []
 

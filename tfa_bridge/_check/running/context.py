@@ -12,7 +12,7 @@ from ..._sources.global_random import seed_globals
 from ..._sources.layers import innermost
 from ..._spaces.describe import SpaceOptions
 from ..report.model import Reproducer
-from .checksums import globals_checksum
+from .checksums import has_drawn_since
 from .collector import Collector, Entry
 from .faults import ENV_ERRORS, Fault, Flag
 from .literals import literal
@@ -76,9 +76,9 @@ class Context:
         """A new env. By default its constructor draws from the globals what the main one's did."""
         assert self.target.factory is not None
         seed_globals(self.settings.seed if seed is None else seed)
-        seeded = globals_checksum()
         env = self.target.factory()
-        self.making_draws |= globals_checksum() != seeded
+        if self.env is None:  # the main one
+            self.making_draws = has_drawn_since(self.settings.seed)
         return env
 
     def driver(self, env: Any, flag: Flag = discard) -> Driver:

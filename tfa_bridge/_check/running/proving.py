@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import runpy
 import sys
+import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -38,10 +40,23 @@ class Output(NamedTuple):
 
 def run_code(context: Context, code: str, seconds: float | None = None) -> Output:
     """Runs a reproducer as it stands, with the target's own object where it cannot import it."""
+    target, lines = context.target, code.split("\n")
+    if target.names:
+        lines = [line for line in lines if line not in target.template.imports]
+    output = _run(context, lines, target.names, seconds)
+    stack = traceback.walk_tb(output.error.__traceback__ if output.error else None)
+    if any(frame.f_code is runpy.run_path.__code__ for frame, _ in stack):
+        # A file that registers with gin or absl can run only once in a process, and it has.
+        lines = [line for line in lines if "runpy.run_path(" not in line]
+        return _run(context, lines, target.loaded, seconds)
+    return output
+
+
+def _run(
+    context: Context, lines: list[str], given: Mapping[str, Any], seconds: float | None
+) -> Output:
     printed: list[Any] = []
-    names = {"print": printed.append, **context.target.names}
-    if context.target.names:
-        code = "\n".join(x for x in code.split("\n") if x not in context.target.template.imports)
+    code, names = "\n".join(lines), {"print": printed.append, **given}
     search_path = list(sys.path)
     if seconds is None:
         seconds = context.settings.allowance(2 * (context.settings.max_seconds or 300))
@@ -53,9 +68,10 @@ def run_code(context: Context, code: str, seconds: float | None = None) -> Outpu
         return Output(printed, error)
     finally:
         sys.path[:] = search_path
-        if (env := names.get("env")) is not None and innermost(env) is not innermost(context.env):
-            with suppress(Hang, *ENV_ERRORS):
-                context.guard_slow("close", lambda: env.close())
+        for env in (names.get("env"), names.get("other")):
+            if env is not None and innermost(env) is not innermost(context.env):
+                with suppress(Hang, *ENV_ERRORS):
+                    context.guard_slow("close", env.close)
     return Output(printed, None)
 
 

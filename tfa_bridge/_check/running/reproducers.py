@@ -49,6 +49,7 @@ class ReplayTemplate:
     reset_options: str | None = None
     seeds_globals: bool = False  # before each reset
     making_seed: int | None = None  # for the global generators, if the constructor draws from them
+    is_instance: bool = False
     plain_scalars: bool = True  # 3, and not np.array(3, np.int32)
 
     def replay(self, episode: Episode, earlier: Sequence[Episode] = (), tries: int = 1) -> str:
@@ -81,7 +82,7 @@ class ReplayTemplate:
         self, fault: Fault, episodes: Sequence[Episode], keywords: str, tries: int
     ) -> tuple[str, str]:
         """Code and a test in which the checker judges the episodes, as `replay` takes them."""
-        env = "make_env"
+        env = "make_env()" if self.is_instance else "make_env"  # a factory's env would be closed
         if self.reset_options is not None:
             env = f"tfa_bridge.wrap_env(make_env(), reset_options={self.reset_options})"
         wanted = f"(f.code, f.path) == {fault.code, fault.path}"

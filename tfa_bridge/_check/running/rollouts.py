@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._sources.global_random import seed_globals
 from ..._spaces.masks import Allowed
-from .checksums import Checksums, checksum, globals_checksum
+from .checksums import Checksums, checksum, has_drawn_since
 from .faults import ENV_ERRORS, Fault, Flag, crash
 from .plans import ActionSpace
 from .subjects.base import Outcome, Subject
@@ -97,7 +97,6 @@ class Driver:
         rng = np.random.default_rng([trace.seed, 1])
         if judge:
             seed_globals(trace.seed)
-        seeded = globals_checksum() if judge and not self.draws_from_globals else None
         outcome = self._call("reset", trace, flag)
         if judge and outcome is not None and trace.episode % 8 == 0:  # and after every episode
             subject.check_spaces(flag)
@@ -124,9 +123,8 @@ class Driver:
                 trace.actions.append(arrays)
             outcome = self._step(trace, subject.decode(arrays), flag)
         trace.is_broken, trace.latest_action = outcome is None, None
-        if seeded is not None:
-            self.draws_from_globals = globals_checksum() != seeded
         if judge:
+            self.draws_from_globals = self.draws_from_globals or has_drawn_since(trace.seed)
             for rule in self._rules:
                 rule.end_run()
             if not trace.is_broken:

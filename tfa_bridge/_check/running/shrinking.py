@@ -45,7 +45,7 @@ class Shrinker:
             earlier = self._cut_history(earlier, seed, shorter)
             shorter = self._cut(earlier, seed, shorter)
         # Among so many attempts, one may have shown the fault by luck.
-        lasts, stop_at = set(), self._context.calls + _CALLS_A_FINDING // 10
+        lasts, stop_at = set(), self._context.calls + _CALLS_A_FINDING // 40
         for _ in range(_CONFIRMATIONS):
             if self._attempt(earlier, seed, shorter) is None:
                 return Shrunk(run, earlier, is_certain=False)

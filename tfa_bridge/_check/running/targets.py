@@ -39,6 +39,7 @@ class Target:
     with_render_mode: Callable[[str], Any] | None = None
     # What a reproducer is run with, in place of its imports, where it cannot import the target.
     names: Mapping[str, Any] = field(default_factory=dict)
+    loaded: Mapping[str, Any] = field(default_factory=dict)  # what running its file has given
 
 
 def is_pattern(target: str) -> bool:
@@ -93,7 +94,8 @@ def resolve(target: Any, keywords: Mapping[str, Any]) -> Target:
     resolved = _of_object(found, keywords)
     make = name if resolved.factory is None else _call(name, keywords)
     template = ReplayTemplate((*path_lines, *imports), make)
-    return replace(resolved, name=target, template=template, names={})
+    loaded = {head: getattr(module, head)}
+    return replace(resolved, name=target, template=template, names={}, loaded=loaded)
 
 
 def _is_importable(module: ModuleType) -> bool:
@@ -209,7 +211,7 @@ def _of_object(value: Any, keywords: Mapping[str, Any]) -> Target:
     template = ReplayTemplate(
         (*_import_lines(kind), f"# Replace {make} with the env as you make it."), make
     )
-    names = {kind.__name__: lambda: value}
+    template, names = replace(template, is_instance=True), {kind.__name__: lambda: value}
     return Target(kind.__name__, template, instance=value, options=options, names=names)
 
 
