@@ -15,7 +15,7 @@ from tf_agents.environments import PyEnvironment, TFEnvironment
 from tf_agents.trajectories import StepType, TimeStep
 
 from .._envs.tf_env import is_tf_env
-from .._envs.validation import _seed
+from .._envs.validation import seed_env
 from .._sources.global_random import borrowed_globals
 from .._sources.layers import is_tf_agents_env
 from .._spaces.errors import show
@@ -50,7 +50,7 @@ def evaluate(
     with seeded, _fixed_statistics(env), _Progress(episodes) as progress:
         act = actor_for(policy, env, seed)
         if seed is not None:
-            _seed(env, seed)
+            seed_env(env, seed)
         time_step = _as_arrays(env, env.reset())
         tally = _Tally(time_step, env.batch_size if env.batched else 1, episodes, max_steps)
         film = Film(env) if video else None

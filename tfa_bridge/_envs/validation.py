@@ -32,16 +32,16 @@ def validate(
         )
     with borrowed_globals(seed):
         if seed is not None:
-            _seed(env, seed)
+            seed_env(env, seed)
         _Validation(env, splitter, np.random.default_rng(seed)).run(episodes, max_steps)
 
 
-def _seed(env: Any, seed: int) -> None:
+def seed_env(env: Any, seed: int) -> None:
     try:
         env.seed(seed)
     except (NotImplementedError, AttributeError):
         for lane, inner in enumerate(getattr(env, "envs", ())):  # stock batches have no `seed`
-            _seed(inner, seed + lane)
+            seed_env(inner, seed + lane)
 
 
 def first_mismatch(env: Any, time_step: Any) -> SpaceError | None:

@@ -132,14 +132,14 @@ def _find_spec(env_id: str, libraries: tuple[str, ...]) -> Any:
     if (spec := _look_up(name, libraries)) is None and _import_atari():
         spec = _look_up(name, libraries)
     if spec is None:
-        known = [env_id for library in libraries for env_id in _registered(library)]
+        known = [env_id for library in libraries for env_id in registered_specs(library)]
         raise UnknownEnvError(_unknown_message(name, known))
     return spec
 
 
 def _look_up(name: str, libraries: tuple[str, ...]) -> Any:
     for library in libraries:
-        specs = _registered(library)
+        specs = registered_specs(library)
         if found := name if name in specs else newest(name, specs):
             return specs[found]
     return None
@@ -154,7 +154,7 @@ def _import_atari() -> bool:
     return True
 
 
-def _registered(library: str) -> dict[str, Any]:
+def registered_specs(library: str) -> dict[str, Any]:
     if importlib.util.find_spec(library) is None:
         return {}
     # TF-Agents gives its workers the parent's registry by rebinding it in this module.

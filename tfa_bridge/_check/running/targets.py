@@ -18,7 +18,7 @@ from typing import Any
 from ..._episodes.lane import Lane
 from ..._episodes.options import EnvOptions
 from ..._sources.layers import innermost
-from ..._sources.registry import GYMNASIUM_FIRST, UnknownEnvError, _registered, find_recipe
+from ..._sources.registry import GYMNASIUM_FIRST, UnknownEnvError, find_recipe, registered_specs
 from ..._spaces.errors import show, show_some
 from .faults import ENV_ERRORS, describe_exception, is_library, locate, short_path, users_frame
 from .literals import literal
@@ -49,13 +49,13 @@ def is_pattern(target: str) -> bool:
 def matching_ids(pattern: str) -> list[str]:
     """Targets for the registered ids that match. Those that the named module adds come first."""
     where, colon, name = pattern.rpartition(":")
-    others = set(_registered(GYMNASIUM_FIRST[0]))
+    others = set(registered_specs(GYMNASIUM_FIRST[0]))
     if where:
         _import(where)
-    matches = [fnmatch.filter(_registered(library), name) for library in GYMNASIUM_FIRST]
+    matches = [fnmatch.filter(registered_specs(library), name) for library in GYMNASIUM_FIRST]
     if where:
         # Gym is imported only now if the module does not use it, and its own ids are not new.
-        stock = _registered(GYMNASIUM_FIRST[1])
+        stock = registered_specs(GYMNASIUM_FIRST[1])
         others.update(i for i, spec in stock.items() if str(spec.entry_point).startswith("gym."))
         matches.insert(0, [i for ids in matches for i in ids if i not in others])
     if not (ids := next(filter(None, matches), None)):
