@@ -130,6 +130,8 @@ class Exploration:
                 yield next(actions, None)
 
         for outcome in self.driver.play(trace, limited()):
+            if outcome.starting is not None:
+                began[outcome.starting] = trace.step
             if not trace.step:
                 self._check_memory()
             else:

@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     truncated: Any = False
     info: Any = None
     extra_observations: tuple[Any, ...] = ()  # single ones that a vector env's reset replaced
+    starting: Any = None  # the lanes that start an episode, where some wait for the others
 
 
 class Subject(ABC):

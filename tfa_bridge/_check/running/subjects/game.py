@@ -90,8 +90,9 @@ class GameSubject(SourceSubject):
             if source.agent in playing and (found := find_mask(observation, info)):
                 self._masks[lane] = found
         self.report(flag)
+        starting = np.array([a in playing and a not in acted for a in self._source.agents])
         batch = nest.stack(self.observation_leaves, self._rows)
-        return Outcome(batch, rewards, terminated, truncated, None, tuple(observations))
+        return Outcome(batch, rewards, terminated, truncated, None, tuple(observations), starting)
 
     def find_mask(self, outcome: Outcome) -> tuple[str, Any] | None:
         if not self._masks or self.mask is None:
