@@ -18,12 +18,12 @@ from .._envs.tf_env import is_tf_env
 from .._envs.validation import seed_env
 from .._sources.global_random import borrowed_globals
 from .._sources.layers import is_tf_agents_env
-from .._spaces.errors import show
+from .._spaces.errors import show, warn
 from .adapted import AdaptedEnvironment
-from .history import env_layers
 from .ops import Nest
 from .policies import Policy, actor_for
 from .results import Evaluation, Film
+from .stream import Stream
 
 QUIET_SECONDS = 5.0  # a run shows its progress once it has taken this long
 _REDRAW_SECONDS = 1.0
@@ -84,9 +84,12 @@ def _as_arrays(env: PyEnvironment | TFEnvironment, time_step: TimeStep) -> TimeS
 @contextmanager
 def _fixed_statistics(env: PyEnvironment | TFEnvironment) -> Iterator[None]:
     """Judging a policy must not change what it sees, even on the env that it trains on."""
-    layers = list(env_layers(env))
-    layers += [x for lane in vars(layers[-1]).get("_envs", ()) for x in env_layers(lane)]
-    streams = [x._stream for x in layers if isinstance(x, AdaptedEnvironment) and x._stream.learns]
+    streams = [stream for stream in _streams(env) if stream.learns]
+    if any(not count for stream in streams for count, *_ in stream.totals):
+        warn(
+            "evaluate: this env has normalize=True but has seen no observation, so the policy gets "
+            "plain values. Pass an env from the training env's for_evaluation()."
+        )
     for stream in streams:
         stream.learns = False
     try:
@@ -94,6 +97,17 @@ def _fixed_statistics(env: PyEnvironment | TFEnvironment) -> Iterator[None]:
     finally:
         for stream in streams:
             stream.learns = True
+
+
+def _streams(env: object) -> Iterator[Stream]:
+    """Of all the adapted envs inside, under lanes and `to_gymnasium` too."""
+    if isinstance(env, AdaptedEnvironment):
+        yield env._stream
+    own = getattr(env, "__dict__", {})
+    inner = own.get("_env") or own.get("_envs") or own.get("_gym_env") or own.get("py_env")
+    for part in inner if isinstance(inner, (list, tuple)) else [inner or own.get("env")]:
+        if part is not None:
+            yield from _streams(part)
 
 
 class _Tally:

@@ -35,6 +35,7 @@ def require_fit(caller: str, policy: Policy, env: PyEnvironment | TFEnvironment)
     """A policy may ignore keys of an observation, as TF-Agents lets it."""
     if not isinstance(policy, tf_policy.TFPolicy):
         return
+    normalizes = bool(getattr(getattr(env, "_stream", None), "moments", None))
     pairs = (
         ("observation", policy.time_step_spec.observation, env.observation_spec()),
         ("action", policy.action_spec, env.action_spec()),
@@ -55,6 +56,15 @@ def require_fit(caller: str, policy: Policy, env: PyEnvironment | TFEnvironment)
                     f"{leaf.path}: the policy was built for values from {-LIMIT} to {LIMIT}, as "
                     "normalize=True gives them, and this env has other bounds. If it was trained "
                     "so, pass the training env or one from its for_evaluation()."
+                )
+            elif (
+                name == "observation"
+                and normalizes
+                and (_is_normalized(other) & ~_is_normalized(leaf)).any()
+            ):
+                warn(
+                    f"{leaf.path}: this env has normalize=True, and the policy was built for other "
+                    "bounds. If it was trained on plain values, pass an env that gives them."
                 )
 
 
@@ -95,7 +105,7 @@ def actor_for(policy: Policy, env: PyEnvironment | TFEnvironment, seed: int | No
     if not all(callable(getattr(policy, name, None)) for name in ("action", "get_initial_state")):
         raise TypeError(
             f"evaluate: expected a TF-Agents policy, found {show(policy)}. Of an agent, pass "
-            "agent.policy."
+            "agent.policy. A model from export_policy is not one: call its act yourself."
         )
     require_fit("evaluate", policy, env)
     size = env.batch_size if env.batched else None

@@ -49,6 +49,8 @@ class Stream:
             starts = np.asarray(starts | (past.was_last & ~is_last))
             if np.count_nonzero(repeats := np.asarray(past.was_last & is_last)):
                 silent = repeats
+        elif past is None and np.count_nonzero(is_last):  # agents that have yet to join
+            silent = is_last
         if learn and self.learns:
             live = ... if silent is None else ~silent
             self.set_totals([m.with_rows(encoded[i][live]) for i, m in self.moments.items()])
