@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from . import rendering
@@ -16,6 +17,7 @@ class AsGymnasium(Adapter, gymnasium.Wrapper[Any, Any, Any, Any]):
     # Plain attributes, where the base class has properties that ask the env.
     render_mode: str | None = None
     spec: EnvSpec | None = None
+    np_random: np.random.Generator = np.random.default_rng()
     holds_render_mode = True  # see `rendering`
 
     def __init__(self, env: Any) -> None:
@@ -24,9 +26,12 @@ class AsGymnasium(Adapter, gymnasium.Wrapper[Any, Any, Any, Any]):
         has_frames = "rgb_array" in self.metadata["render_modes"]
         default = "rgb_array" if has_frames else None
         self.render_mode = find_attribute(env, "render_mode", None) or default
+        self.np_random = np.random.default_rng()
         self.spec = _gymnasium_spec(find_attribute(env, "spec", None))
 
     def reset(self, *, seed: int | None = None, options: object = None) -> tuple[Any, Any]:
+        if seed is not None:  # for the wrappers above, and apart from the env's own stream
+            self.np_random = np.random.default_rng([seed, 1])
         return self._reset(seed, options)
 
     def step(self, action: Any) -> Any:
