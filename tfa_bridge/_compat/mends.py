@@ -163,6 +163,19 @@ def acrobot() -> Iterator[Replacement]:
     yield "envs.classic_control.acrobot", "np", _With("numpy", float_=np.float64)
 
 
+def pendulum_frames() -> Iterator[Replacement]:
+    from gym.envs.classic_control.pendulum import PendulumEnv
+
+    stock = PendulumEnv.render
+
+    @wraps(stock)
+    def render(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        self.last_u = None if self.last_u is None else float(self.last_u)  # pygame takes no float32
+        return stock(self, *arguments, **keywords)
+
+    yield "envs.classic_control.pendulum", "PendulumEnv.render", render
+
+
 def builtin_aliases() -> Iterator[Replacement]:
     import numpy as np
 

@@ -80,6 +80,12 @@ REPAIRS = (
         package="gym",
     ),
     Repair(
+        "On NumPy 2, Gym's Pendulum cannot draw after a step.",
+        mends.pendulum_frames,
+        _old_gym_on("numpy", 2),
+        package="gym",
+    ),
+    Repair(
         "On NumPy 1.24, Gym's `PixelObservationWrapper` refuses frames of floats, and until NumPy "
         "2 Gym's CliffWalking cannot be made.",
         mends.builtin_aliases,

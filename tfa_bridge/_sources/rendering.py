@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes.util
+import io
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import cache
 from typing import Any
 
@@ -37,7 +38,7 @@ def render(env: Any, mode: str, keywords: Mapping[str, Any] | None = None) -> An
     env = next(layer for layer in layers(env) if not _only_forwards_mode(layer))
     with nullcontext() if mode == "human" else without_display():
         if takes_mode(env):
-            return env.render(mode, **keywords)
+            return _render_by_argument(env, mode, keywords)
         if refused := [name for name in keywords if not takes(env, "render", name)]:
             raise TypeError(
                 f"render_kwargs: this env's render() does not take {refused}. Gymnasium envs take "
@@ -53,6 +54,18 @@ def _only_forwards_mode(layer: object) -> bool:
     method = getattr(layer, "render", None)
     home = getattr(method, "__module__", None), getattr(method, "__qualname__", None)
     return home == ("gym.core", "Wrapper.render") and len(list(layers(layer))) > 1
+
+
+def _render_by_argument(env: Any, mode: str, keywords: Mapping[str, Any]) -> Any:
+    if mode == "human" or mode in (modes := declared_modes(env) or [mode]):
+        return env.render(mode, **keywords)
+    # Many give frames all the same. Gym's text games print to sys.stdout instead, and close it.
+    with redirect_stdout(io.StringIO()):
+        frame = env.render(mode, **keywords)
+    if isinstance(frame, str) and mode == "rgb_array":
+        name = type(unwrapped(env)).__name__
+        raise NotImplementedError(f"render: {name} has the modes {modes}, not {mode!r}.")
+    return frame
 
 
 def stack_frames(frames: Any) -> Any:
