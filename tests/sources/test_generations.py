@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
 
-from tfa_bridge import load, load_batch, suite_gym, wrap_env
+from tfa_bridge import load, load_batch, patch, suite_gym, wrap_env
 
 from tf_agents.environments import atari_wrappers
 
@@ -237,3 +237,44 @@ def test_later_versions_of_gym(variable):
         print(env.step([9.0])[2:4])
     """
     assert run_code(code, paths=[os.environ[variable]]) == "(False, True)"
+
+
+def test_a_seed_reaches_a_new_wrappers_generator_over_an_old_env():
+    class Noisy(gymnasium.RewardWrapper):
+        def reward(self, reward):
+            return self.np_random.random()
+
+    def reward(seed):
+        env = wrap_env(gym.make("CartPole-v1"), gym_env_wrappers=[Noisy])
+        env.seed(seed), env.reset()
+        return env.step(0).reward
+
+    assert reward(5) == reward(5) != reward(6)
+
+
+def test_an_old_limit_that_would_hide_its_twins_time_out_is_named():
+    with pytest.warns(UserWarning, match="reports the time-out as a termination"):
+        load("MountainCar-v0", gym_env_wrappers=[lambda env: gym.wrappers.TimeLimit(env, 200)])
+
+
+@pytest.mark.slow
+def test_lives_work_under_an_old_wrapper_that_changes_what_reset_returns():
+    pytest.importorskip("ale_py")
+
+    class Halving(gym.Wrapper):
+        def reset(self, **keywords):
+            return self.env.reset(**keywords) // 2
+
+    env = load("BreakoutNoFrameskip-v4", gym_env_wrappers=[Halving], terminal_on_life_loss=True)
+    assert 0 < env.reset().observation.max() < 128
+
+
+def test_old_envs_draw_or_say_that_they_cannot():
+    taxi = suite_gym.load("Taxi-v3")
+    taxi.reset()
+    with pytest.raises(NotImplementedError, match="not 'rgb_array'"):
+        taxi.render()
+    with patch():
+        pendulum = suite_gym.load("Pendulum-v1")
+        pendulum.reset(), pendulum.step(np.float32([1]))
+        assert pendulum.render().shape == (500, 500, 3)

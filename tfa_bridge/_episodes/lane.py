@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._sources.infos import read_discount
-from .._sources.layers import find_attribute
+from .._sources.layers import find_attribute, understands_return_info
 from .._sources.protocol import Sink
 from .._sources.registry import whole_seed
 from .._sources.single import SingleSource
@@ -98,7 +98,8 @@ class Episode:
         if (emulator := find_attribute(self.source.env, "ale", None)) is None:
             raise ValueError(
                 "terminal_on_life_loss: expected info['lives'] or an Atari emulator, found neither "
-                f"in {self.source.name}. Put 'lives' into the info of reset and step."
+                f"in {self.source.name}. Put 'lives' into the info of reset and step, under "
+                "wrappers that pass on a reset's info."
             )
         return int(emulator.lives())
 
@@ -114,7 +115,10 @@ class Lane(Episode):
         if is_gym and options.max_episode_steps and wrapped is not None and wrapped is not self.gym:
             self._stepper = TimeOutRelay(source.env, wrapped, self._steps_left)
         self._has_lives = options.terminal_on_life_loss
-        source.wants_info = bool(options.info_keys or self._has_lives)
+        source.wants_info = bool(options.info_keys) or (
+            self._has_lives
+            and (understands_return_info(self.gym) or find_attribute(self.gym, "ale", None) is None)
+        )
         codecs = Codecs(source, options.spaces)
         self._gives_discount = codecs.gives_discount
         codecs.observe_info(options, lambda: self._first_info(codecs))

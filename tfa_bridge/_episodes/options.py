@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
+from .._sources.layers import has_twin_time_limit
 from .._sources.protocol import Source
 from .._sources.registry import step_limit
 from .._spaces.describe import MaxSize, SpaceOptions
@@ -41,6 +42,11 @@ class EnvOptions:
 
 
 def warn_of_inner_limit(source: Source, limit: int) -> None:
+    if has_twin_time_limit(source.env):
+        warn(
+            f"{source.name}: Gym's TimeLimit lies over another of the same length, and so reports "
+            "the time-out as a termination. Take the wrapper out, and pass max_episode_steps."
+        )
     if (inner := min(source.time_limits(), default=limit)) < limit:
         warn(
             f"max_episode_steps: {limit} is above the limit of {inner} that is already inside the "

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._spaces.describe import SPEC_HINT
-from .layers import TRUNCATED_KEY, find_attribute, inherits, layers, takes
+from .layers import TRUNCATED_KEY, find_attribute, inherits, understands_return_info
 from .rendering import declared_modes
 from .single import SingleSource
 
@@ -26,7 +26,7 @@ class Adapter:
         self.action_space = convert_space(env.action_space, spaces)
         self.metadata = _metadata_in_both_spellings(env)
         self._source = SingleSource(env)
-        self._source.wants_info = all(map(_understands_return_info, layers(env)))
+        self._source.wants_info = understands_return_info(env)
 
     def _reset(self, seed: int | None, options: object) -> tuple[Any, Any]:
         self._source.require_options(options)
@@ -102,14 +102,6 @@ def _metadata_in_both_spellings(env: object) -> dict[str, Any]:
     if rate := metadata.get("render_fps") or metadata.get("video.frames_per_second"):
         metadata.update({"render_fps": rate, "video.frames_per_second": rate})
     return metadata
-
-
-def _understands_return_info(layer: Any) -> bool:
-    """A user's `reset(**kwargs)` would pass it on, and take the pair for an observation."""
-    reset = getattr(type(layer), "reset", None)
-    is_gyms = getattr(reset, "__module__", "").startswith("gym.")
-    names_it = "return_info" in getattr(getattr(reset, "__code__", None), "co_varnames", ())
-    return is_gyms or names_it or not takes(layer, "reset", "return_info", named=True)
 
 
 def _has_info(result: Any, space: Any) -> bool:

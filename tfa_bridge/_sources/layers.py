@@ -75,6 +75,28 @@ def takes(env: Any, method: str, argument: str, *, named: bool = False) -> bool:
     return not named
 
 
+def understands_return_info(env: object) -> bool:
+    """A user's `reset(**kwargs)` would pass it on, and take the pair for an observation."""
+
+    def understands(layer: Any) -> bool:
+        is_gyms = getattr(type(layer).reset, "__module__", "").startswith("gym.")
+        if is_gyms or not takes(layer, "reset", "return_info", named=True):
+            return True
+        return "return_info" in inspect.signature(layer.reset).parameters
+
+    return all(understands(layer) for layer in layers(env) if hasattr(type(layer), "reset"))
+
+
+def has_twin_time_limit(env: object) -> bool:
+    """Whether old Gym's TimeLimit lies over another of the same length."""
+    for layer in layers(env):
+        if inherits(layer, "gym", "TimeLimit") and has_old_gym_api(type(layer)):
+            limits = inner_time_limits(layer)
+            if limits.count(min(limits, default=0)) > 1 and limits[0] == min(limits):
+                return True
+    return False
+
+
 def inner_time_limits(env: Any) -> list[int]:
     limits: Any = (_own(layer, "_max_episode_steps") for layer in layers(env))
     return [int(limit) for limit in limits if limit and limit != float("inf")]
