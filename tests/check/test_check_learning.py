@@ -36,6 +36,22 @@ def test_every_note_is_tested_and_documented():
     assert set(re.findall(r"^#### `(.*)`", page, re.M)) == advice
 
 
+class PaidOnlyAtTheEnd(faulty.Walk):
+    horizon = 1500
+
+    def observe(self):
+        return np.float32([self.t / 100, self.noise])
+
+    def reward(self):
+        return float(self.x) if self.t == self.horizon else 0.0
+
+
+def test_an_action_that_shows_only_at_the_end_of_a_long_episode_is_not_ignored():
+    report = check(PaidOnlyAtTheEnd, steps=6000)
+    assert "action-ignored" in report.coverage.advice
+    assert "action-ignored" not in codes(report)
+
+
 class MattersOnlyAtItsLimit(unlearnable.Pushed):
     def move(self, action):
         self.x += float(action[0] + action[2]) / 4 + 0.5 * (action[1] == 1)

@@ -251,6 +251,7 @@ class _Probe:
         self._context, self._driver = context, context.driver(context.env)
         self._traces = [trace for trace in explored.random_traces if trace.step]
         self._has_mask = explored.driver.has_seen_mask
+        self._has_endings = bool(explored.endings.count)
         self._left = explored.steps // 5  # for all the elements together
         self.is_undecided = False
 
@@ -264,6 +265,8 @@ class _Probe:
             if (spent >= budget and way >= 3) or not self._context.has_time(1):
                 break
             steps = min(trace.step, budget if way == 0 else budget // 4)
+            if way < 3 and self._has_endings:  # a reward may be paid only at the end
+                steps = trace.step
             actions = itertools.islice(self._driver.space.varied(trace.seed, elements, way), steps)
             if (taken := self._play(trace, actions)) is None:
                 return None
