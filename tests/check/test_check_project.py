@@ -187,7 +187,7 @@ def test_a_cancelled_job_leaves_no_process_or_folder(number):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it stands for a full disk")
-def test_output_that_cannot_be_written_is_no_finding():
+def test_output_that_cannot_be_written_is_no_finding(tmp_path):
     def run(*arguments, stdout):
         command = [sys.executable, *CHECK, "rooms:Room-v1", *arguments]
         done = subprocess.run(
@@ -200,6 +200,8 @@ def test_output_that_cannot_be_written_is_no_finding():
     os.close(reader)
     with open(writer, "w") as closed, open("/dev/full", "w") as full:
         assert run(stdout=closed) == 141
+        assert run("-o", tmp_path / "report.txt", stdout=closed) == 141
+        assert "Room-v1" in (tmp_path / "report.txt").read_text()
         assert (
             run("--format=json", stdout=full)
             == run("-o", full.name, stdout=subprocess.DEVNULL)

@@ -186,6 +186,16 @@ def _run(plan: Plan, cancel: threading.Event) -> int:
     strict, shows_text = plan.strict, plan.format == "text" or plan.output
     colour = sys.stdout is not None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     checked: list[tuple[Job, Result]] = []
+    lost: list[OSError] = []
+
+    def show(text: str) -> None:
+        try:
+            print(text, flush=True)
+        except OSError as error:
+            if not plan.output and not plan.tests_folder:
+                raise
+            lost.append(error)  # the files are still wanted
+
     with closing(_check_all(plan, cancel)) as finished:
         for job, result in finished:
             checked.append((job, result))
@@ -193,12 +203,12 @@ def _run(plan: Plan, cancel: threading.Event) -> int:
                 _tell(result.reason)
             elif shows_text:  # what is unused is known only when all are done
                 text = as_text(replace(result, unused_ignores=()), strict=strict, colour=colour)
-                print("\n" * (len(checked) > 1) + text, flush=True)
+                show("\n" * (len(checked) > 1) + text)
     results = _settle_ignores(checked)
     if shows_text:
         for result in results:
             for line in () if isinstance(result, Unloadable) else unused_ignores(result):
-                print(defuse(printable(f"{result.target}: {line}")), flush=True)
+                show(defuse(printable(f"{result.target}: {line}")))
     if plan.format == "text":
         document = "\n\n".join(_as_text(result, strict) for result in results)
     else:
@@ -206,9 +216,11 @@ def _run(plan: Plan, cancel: threading.Event) -> int:
     if plan.output:
         _write(plan.output, f"{document}\n")
     elif not shows_text:
-        print(document, flush=True)
+        show(document)
     if plan.tests_folder:
         _write_tests(plan.tests_folder, results)
+    if lost:
+        raise lost[0]
     return max(2 if isinstance(r, Unloadable) else int(bool(failing(r, strict))) for r in results)
 
 
