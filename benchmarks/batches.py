@@ -1,6 +1,5 @@
-"""Batches, the TensorFlow boundary and `adapt`. Pong and HalfCheetah need the `envs` extra."""
+"""Batches, the TensorFlow boundary and `adapt`. Pong needs the `envs` extra."""
 
-import time
 from functools import partial
 
 import gymnasium
@@ -128,38 +127,6 @@ def against_peers():
         print_row(label, duration(small), duration(large), f"{large / small - 1:+.0%}")
 
 
-class Busy(gymnasium.Wrapper):
-    def __init__(self, seconds):
-        super().__init__(gymnasium.make(CARTPOLE).unwrapped)
-        self.seconds = seconds
-
-    def step(self, action):
-        end = time.thread_time() + self.seconds
-        while time.thread_time() < end:
-            pass
-        return self.env.step(action)
-
-
-def when_processes_pay():
-    start_table("Cost of a step, 4 envs", "Parallel", "Serial", "Ratio")
-    for seconds in (0, 100e-6, 200e-6, 400e-6, 1e-3, 5e-3):
-        make = partial(Busy, seconds)
-        with load_batch(make, 4, parallel=True) as parallel:
-            compare(
-                f"CartPole + {duration(seconds)}",
-                *map(random_stepper, (parallel, load_batch(make, 4))),
-            )
-
-
-def heavy_envs():
-    start_table("Batch of 4", "Serial", "Parallel", "Bare `SyncVectorEnv`")
-    for name in ("ale_py:ALE/Pong-v5", "HalfCheetah-v5"):
-        with load_batch(name, 4) as serial, load_batch(name, 4, parallel=True) as parallel:
-            bare = bare_stepper(gymnasium.make_vec(name, 4, "sync"))
-            times = seconds_per_call(random_stepper(serial), random_stepper(parallel), bare)
-        print_row(name.rpartition(":")[2], *map(duration, times))
-
-
 class Dials(gymnasium.Wrapper):
     """CartPole with the spaces that need the most from `adapt`."""
 
@@ -203,7 +170,7 @@ def cost_of_adapt():
 
 
 def main(argv):
-    sections = [against_peers, when_processes_pay, heavy_envs, cost_of_adapt]
+    sections = [against_peers, cost_of_adapt]
     for section in sections:
         if section.__name__ in argv[1:] or not argv[1:]:
             section()
