@@ -58,6 +58,37 @@ def against_serial():
             print_row(label, *speed_ups(*rivals, bare_stepper(vector), stock, native))
 
 
+class Alone(gymnasium.Wrapper):
+    """Steps its envs many times in one call, so that two of them need not wait for each other."""
+
+    def __init__(self, name, size):
+        super().__init__(gymnasium.make(CARTPOLE))
+        self.envs = gymnasium.make_vec(name, size, "sync")
+        self.envs.reset(seed=0)
+
+    def play(self, steps):
+        actions = self.envs.action_space.sample()
+        for _ in range(steps):
+            self.envs.step(actions)
+
+
+def against_the_ceiling():
+    """What two cores give depends on the machine's other work, so it is measured alongside."""
+    start_table("Batch", "Serial", "`workers=2`", "Two free-running processes")
+    for name, size in CASES:
+        make = partial(Alone, name, size // 2)
+        with (
+            load_batch(name, size) as serial,
+            load_batch(name, size, workers=2) as shared,
+            load_batch(make, 2) as in_turn,
+            load_batch(make, 2, workers=2) as at_once,
+        ):
+            plays = (partial(batch.call, "play", 16) for batch in (in_turn, at_once))
+            times = seconds_per_call(random_stepper(serial), random_stepper(shared), *plays)
+        ratios = (f"{times[i] / times[i + 1]:.2f}x" for i in (0, 2))
+        print_row(f"{size} {name.rpartition(':')[2]}", duration(times[0]), *ratios)
+
+
 def ten_times_the_lanes():
     start_table("Batch", "Serial", "`workers=2`")
     for name, size in CASES:
@@ -111,7 +142,8 @@ def start_up():
 
 
 def main(argv):
-    for section in (start_up, against_serial, ten_times_the_lanes, collection):
+    sections = (start_up, against_serial, against_the_ceiling, ten_times_the_lanes, collection)
+    for section in sections:
         if section.__name__ in argv[1:] or not argv[1:]:
             section()
 
