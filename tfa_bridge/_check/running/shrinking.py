@@ -102,7 +102,7 @@ class Shrinker:
             trace = Trace(seed)
             self._last = ()
             for outcome in driver.play(trace, iter(actions)):
-                self._last = checksum(outcome.observation), checksum(outcome.reward)
+                self._last = tuple(map(checksum, driver.subject.as_given(outcome)))
                 if found:
                     break
             self._last = () if trace.is_broken else self._last

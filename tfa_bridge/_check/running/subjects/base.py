@@ -76,6 +76,10 @@ class Subject(ABC):
         """Whether a time limit among the env's wrappers has run out; None if that is not known."""
         return None
 
+    def as_given(self, outcome: Outcome) -> tuple[Any, ...]:
+        """The parts of the env's latest result by which a replay is seen to end the same way."""
+        return outcome.observation, outcome.reward
+
     def find_mask(self, outcome: Outcome) -> tuple[str, Any] | None:
         return find_mask(outcome.observation, outcome.info)
 

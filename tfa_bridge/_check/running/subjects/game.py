@@ -94,6 +94,9 @@ class GameSubject(SourceSubject):
         batch = nest.stack(self.observation_leaves, self._rows)
         return Outcome(batch, rewards, terminated, truncated, None, tuple(observations), starting)
 
+    def as_given(self, outcome: Outcome) -> tuple[Any, ...]:
+        return self._source.results[:2]
+
     def find_mask(self, outcome: Outcome) -> tuple[str, Any] | None:
         if not self._masks or self.mask is None:
             return None
