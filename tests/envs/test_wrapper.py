@@ -2,6 +2,7 @@ import copy
 import inspect
 import pickle
 from collections import OrderedDict
+from functools import partial
 
 import gym
 import gymnasium
@@ -10,7 +11,7 @@ import pytest
 from gymnasium import spaces
 
 import tfa_bridge
-from tfa_bridge import GymWrapper, load, wrap_env
+from tfa_bridge import GymWrapper, load, load_batch, wrap_env
 
 from tf_agents.environments import TFPyEnvironment, gym_wrapper, suite_gym, utils, wrappers
 from tf_agents.policies import random_tf_policy
@@ -107,6 +108,15 @@ def test_a_limit_above_the_inner_one_warns_with_both_numbers():
     with pytest.warns(UserWarning, match="600 is above the limit of 500"):
         wrap_env(gymnasium.make("CartPole-v1"), max_episode_steps=600)
     wrap_env(gymnasium.make("CartPole-v1"), max_episode_steps=500)
+
+
+@pytest.mark.filterwarnings("error::tfa_bridge.BridgeWarning")
+@pytest.mark.parametrize("make", [load, partial(load_batch, num_envs=1)])
+def test_a_wrapper_shortens_the_registered_limit_with_no_warning(make):
+    env = make("Pendulum-v1", gym_env_wrappers=[lambda env: gymnasium.wrappers.TimeLimit(env, 3)])
+    env.reset()
+    action = np.zeros((1, 1) if env.batched else 1, np.float32)
+    assert [bool(env.step(action).is_last()) for _ in range(3)] == [False, False, True]
 
 
 class LegacyPair(Duck):

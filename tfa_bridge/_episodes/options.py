@@ -47,7 +47,9 @@ def warn_of_inner_limit(source: Source, limit: int) -> None:
             f"{source.name}: Gym's TimeLimit lies over another of the same length, and so reports "
             "the time-out as a termination. Take the wrapper out, and pass max_episode_steps."
         )
-    if (inner := min(source.time_limits(), default=limit)) < limit:
+    limits = source.time_limits()
+    # A limit that is inside too is the registered one, which a wrapper may shorten on purpose.
+    if limit not in limits and (inner := min(limits, default=limit)) < limit:
         warn(
             f"max_episode_steps: {limit} is above the limit of {inner} that is already inside the "
             f"env, so episodes still end after {inner} steps. tfa_bridge.load(id, "
