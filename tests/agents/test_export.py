@@ -260,6 +260,19 @@ def test_the_model_refuses_what_the_env_would(tmp_path):
         model.act(np.int64([1]), {})
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("is_adapted", [False, True])
+def test_a_nan_in_an_observation_gives_no_action(dtype, is_adapted, tmp_path):
+    env = wrap_env(Scripted(Box(-1, 1, (2,), dtype)), spec_dtype_map={Box: dtype})
+    env = adapt(env, "dqn", stack=2) if is_adapted else env
+    export_policy(pushes(env, 1), env, tmp_path)
+    model = tf.saved_model.load(str(tmp_path))
+    state = model.initial_state(1)
+    assert model.act(dtype([[0, 5]]), state)[0].numpy().tolist() == [1]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="observation: expected a number"):
+        model.act(dtype([[0, np.nan]]), state)
+
+
 def test_a_warning_where_the_statistics_would_be_lost(tmp_path):
     env = adapt(plain := load("CartPole-v1"), "dqn", normalize=True)
     with pytest.warns(BridgeWarning, match="observation: .* normalize=True .* other bounds"):

@@ -113,7 +113,11 @@ class _Server:
         return {name: tf.zeros([batch_size, *spec.shape[1:]], spec.dtype) for name, spec in specs}
 
     def act(self, observation: Nest, state: State) -> tuple[Nest, State]:
-        size = tf.shape(nest.leaves(observation)[0])[:1]
+        arrays = nest.flatten(self._observations, observation, "observation")
+        for leaf, array in zip(nest.leaves(self._observations), arrays, strict=True):
+            if leaf.dtype.kind == "f":  # the largest of some NaNs is an ordinary discrete action
+                TENSORS.refuse_nan(leaf, array, "Mend what makes the observation.")
+        size = tf.shape(arrays[0])[:1]
         starts = ~state["started"] if state else tf.fill(size, False)
         following = {"started": tf.fill(size, True)} if state else {}
         adapted, policy = self._adapted, self._policy
