@@ -193,3 +193,17 @@ def test_ignore_takes_one_path_and_reports_what_matched_nothing():
     assert "ignore crash matched nothing" in str(report)
     with pytest.raises(ValueError, match=r"fail_on: .*Did you mean 'no-signal'"):
         check(TwoFaults, fail_on="nosignal")
+
+
+@pytest.mark.parametrize(
+    ("base", "name"),
+    [(Countdown, "action_spec"), (Countdown, "observation_spec"), (Paid, "action_space")],
+)
+def test_a_crash_while_opening_names_the_spec_or_space_that_raised(base, name):
+    def broken(self):
+        raise ZeroDivisionError
+
+    broken.__code__ = broken.__code__.replace(co_name=name)
+    member = property(broken, lambda self, value: None) if name.endswith("space") else broken
+    (finding,) = quick(type("Broken", (base,), {name: member})).findings
+    assert (finding.code, finding.path) == ("crash", name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import traceback
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from .running.faults import (
     describe_exception,
     from_error,
     hang,
+    is_ours,
     lacks_module,
     users_frame,
 )
@@ -38,6 +40,9 @@ from .running.subjects import open_subject
 from .running.targets import LoadError, resolve
 
 _WRONG_ARGUMENTS = r"\S*__init__\(\).*argument"
+_SPACES = [
+    f"{part}_{form}" for part in ("observation", "action", "reward") for form in ("space", "spec")
+]
 
 
 def run_check(target: Any, settings: Settings, monitor: Monitor) -> Report:
@@ -90,8 +95,14 @@ def _open(context: Context) -> bool:
         code = "space-invalid" if error.lacks_space else "api-invalid"
         add(Fault(code, "error", "", error.problem, error.cure))
     except ENV_ERRORS as error:
-        add(crash("observation_space", error, context.env))
+        add(crash(_space_being_read(error), error, context.env))
     return False
+
+
+def _space_being_read(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    names = (frame.name for frame in reversed(frames) if not is_ours(frame.filename))
+    return next((name for name in names if name in _SPACES), _SPACES[0])
 
 
 def _examine(context: Context, explored: Exploration, unfinished: set[str]) -> None:
