@@ -207,3 +207,8 @@ def test_a_crash_while_opening_names_the_spec_or_space_that_raised(base, name):
     member = property(broken, lambda self, value: None) if name.endswith("space") else broken
     (finding,) = quick(type("Broken", (base,), {name: member})).findings
     assert (finding.code, finding.path) == ("crash", name)
+
+
+def test_a_report_that_passes_with_no_steps_says_so():
+    report = quick(lambda: 1 / 0, ignore=["crash"])
+    assert "OK, no findings, but no step was checked" in str(report).splitlines()[0]

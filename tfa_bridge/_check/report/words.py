@@ -26,7 +26,7 @@ def tally(report: ReportData) -> str:
     found = ", ".join(count(counts[s], s) for s in SEVERITIES if counts[s]) or "no findings"
     coverage = report.coverage
     if not coverage.steps:
-        return found
+        return found if counts["error"] else f"{found}, but no step was checked"
     return (
         f"{found} in {count(coverage.steps, 'step')} and {count(coverage.episodes, 'episode')} "
         f"({count(len(coverage.checks + coverage.advice), 'check')}, seed {report.seed})"
