@@ -67,8 +67,13 @@ class Ops:
     def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
         return np.concatenate(arrays, axis)
 
-    def unstack(self, array: Array, axis: int) -> list[Array]:
-        return list(np.moveaxis(array, axis, 0))
+    def join_channels(self, frames: Array) -> Array:
+        """From (frame, height, width, channel) to one image that has every frame's channels."""
+        return np.concatenate(list(np.moveaxis(frames, -4, 0)), -1)
+
+    def pick(self, array: Array, places: Array) -> Array:
+        """In each lane, the entries at that lane's own `places`."""
+        return array[places] if places.ndim == 1 else array[np.arange(len(array))[:, None], places]
 
     def columns(self, array: Array, indices: np.ndarray) -> Array:
         return array.take(indices, axis=-1)

@@ -36,19 +36,24 @@ class Stack:
         self._axis, rest = -1 - len(self._frame), (slice(None),) * len(self._frame)
         self._without_oldest = (..., slice(1, None), *rest)
         self._without_newest = (..., slice(-1), *rest)
+        # What a lane keeps of its values and the new one: as it goes on, and as it starts.
+        self._places = np.array([range(1, depth + 1), [depth] * depth], np.int64)
         low, high = self.start(leaf.low), self.start(leaf.high)
         self.kept = replace(leaf, shape=low.shape, low=low, high=high)
         low, high = self.show(low), self.show(high)
         self.result = replace(leaf, shape=low.shape, low=low, high=high)
 
-    def start(self, array: Array, ops: Ops = NUMPY) -> Array:
+    def start(self, array: np.ndarray) -> np.ndarray:
         """At an episode's start there is no past, so its first value stands in for that."""
-        return ops.concat([self._as_frame(array, ops)] * self._depth, self._axis)
+        return np.concatenate([self._as_frame(array, NUMPY)] * self._depth, self._axis)
 
     def push(self, kept: Array, array: Array, starts: Array | None, ops: Ops = NUMPY) -> Array:
         """`starts` marks the lanes in which an episode starts; None stands for no lane."""
-        pushed = ops.concat([kept[self._without_oldest], self._as_frame(array, ops)], self._axis)
-        return pushed if starts is None else ops.by_lane(starts, self.start(array, ops), pushed)
+        frame = self._as_frame(array, ops)
+        if starts is None:
+            return ops.concat([kept[self._without_oldest], frame], self._axis)
+        places = ops.look_up(self._places, ops.cast(starts, np.int32))
+        return ops.pick(ops.concat([kept, frame], self._axis), places)
 
     def renew(self, kept: Array, array: np.ndarray) -> np.ndarray:
         """With the newest value replaced, for a lane in which no time has passed."""
@@ -58,7 +63,7 @@ class Stack:
     def show(self, kept: Array, ops: Ops = NUMPY) -> Array:
         """It shares no memory with `kept`."""
         if self._shown is None:
-            return ops.concat(ops.unstack(kept, self._axis))
+            return ops.join_channels(kept)
         shown = ops.reshape(kept, ops.outer(self.kept, kept) + self._shown)
         return ops.cast(shown, self._leaf.dtype)
 

@@ -55,8 +55,13 @@ class TensorOps(Ops):
     def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
         return tf.concat(list(arrays), axis)
 
-    def unstack(self, array: Array, axis: int) -> list[Array]:
-        return list(tf.unstack(array, axis=axis))
+    def join_channels(self, frames: Array) -> Array:
+        depth, height, width, channels = frames.shape[1:]
+        pixels = tf.reshape(frames, (-1, depth, height * width, channels))
+        return tf.reshape(tf.transpose(pixels, (0, 2, 1, 3)), (-1, height, width, depth * channels))
+
+    def pick(self, array: Array, places: Array) -> Array:
+        return tf.gather(array, places, axis=1, batch_dims=1)
 
     def columns(self, array: Array, indices: np.ndarray) -> Array:
         return tf.gather(array, indices.astype(np.int32), axis=1)
@@ -73,9 +78,6 @@ class TensorOps(Ops):
         return tf.cast(tf.equal(columns, np.arange(sum(counts), dtype=np.int64)), tf.float32)
 
     def by_lane(self, chosen: Array, these: Array, others: Array) -> Array:
-        if these.dtype == tf.uint8:  # TFLite selects only signed bytes
-            signed = (tf.bitcast(array, tf.int8) for array in (these, others))
-            return tf.bitcast(self.by_lane(chosen, *signed), tf.uint8)
         return tf.compat.v1.where(chosen, these, others)  # it copies whole rows, which is faster
 
 
