@@ -10,7 +10,7 @@ TESTS = Path(__file__).parents[1]
 
 
 def clean_environment(*paths, **changes):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("TF_")}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("TF_", "PYTEST_"))}
     python_path = os.pathsep.join(map(str, (*paths, TESTS.parent, TESTS)))
     return {**environment, "PYTHONPATH": python_path, **changes}
 
