@@ -22,6 +22,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import faulty
 
 ROOT = Path(__file__).parents[1]
+PAIRS = 11  # the ratio of one pair of runs swings by a third
 TIMED = """
 import sys, time
 from tfa_bridge import check_env
@@ -86,7 +87,7 @@ def against(folder, *names):
 
     start_table("Default check", "This", "The other", "Ratio of processor time")
     for name in names or ("CartPole-v1", "Pendulum-v1", "Taxi", "MountainCar-v0", "Hopper-v5"):
-        pairs = [(seconds(ROOT, name), seconds(folder, name)) for _ in range(3)]
+        pairs = [(seconds(ROOT, name), seconds(folder, name)) for _ in range(PAIRS)]
         times = (duration(statistics.median(column)) for column in zip(*pairs, strict=True))
         print_row(name, *times, f"{statistics.median(a / b for a, b in pairs):.2f}")
 
