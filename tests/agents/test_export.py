@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +16,7 @@ from tfa_bridge import (
     load,
     load_batch,
     sample_spec_nest,
+    to_gymnasium,
     to_tf_env,
     wrap_env,
 )
@@ -301,3 +303,21 @@ def test_what_cannot_be_exported_is_named(tmp_path):
     refused(in_python, env, "calls Python")
     (tmp_path / "assets").mkdir()
     refused(pushes(env), env, "a folder with its own 'assets'")
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda make: load_batch(make, 2),
+        lambda make: adapt(load_batch(make, 2), "dqn"),
+        lambda make: wrap_env(to_gymnasium(make()), max_episode_steps=5),
+        lambda make: wrap_env(SyncVectorEnv([lambda: to_gymnasium(make())])),
+        lambda make: BatchedPyEnvironment([wrap_env(to_gymnasium(make()))]),
+        pytest.param(lambda make: load_batch(make, 1, parallel=True), marks=pytest.mark.slow),
+    ],
+)
+def test_transforms_inside_a_lane_are_never_dropped(hide, tmp_path):
+    env = hide(lambda: adapt(wrap_env(Scripted(action_space=spaces.Discrete(2, start=5))), "dqn"))
+    env.close()
+    with pytest.raises(ValueError, match="found an adapted env inside them"):
+        export_policy(pushes(env), to_tf_env(env), tmp_path)

@@ -60,6 +60,12 @@ def _find_adapted(env: PyEnvironment | TFEnvironment) -> AdaptedEnvironment | No
     layers = list(env_layers(env))
     found = [layer for layer in layers if isinstance(layer, AdaptedEnvironment)]
     lanes = vars(layers[-1]).get("_envs", ())  # those of a stock batch
+    if vars(layers[-1]).get("_holds_adapted"):
+        raise ValueError(
+            "export_policy: expected adapt outside load_batch and wrap_env, found an adapted env "
+            "inside them, whose transforms would be lost. Pass that env itself, or call adapt "
+            "once, on the whole batch."
+        )
     if not found and isinstance(layers[-1], ParallelPyEnvironment):
         raise ValueError(
             "export_policy: the lanes of a ParallelPyEnvironment are in other processes, so it "

@@ -25,6 +25,7 @@ class BridgeEnvironment(py_environment.PyEnvironment):
         codecs = episodes.lanes.codecs
         self._episodes = episodes
         self._gym_env = episodes.lanes.gym
+        self._holds_adapted = codecs.holds_adapted  # known even of lanes in workers
         self._description = Description(codecs.observation_structure, codecs.mask_form)
         self._observation_spec = specs_of(codecs.observation_structure, simplify=simplify)
         self._action_spec = specs_of(codecs.actions.structure, simplify=simplify)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._sources.infos import declares_discount
-from .._sources.layers import declared_mask_form
+from .._sources.layers import declared_mask_form, holds_adapted
 from .._sources.protocol import Source
 from .._spaces import nest
 from .._spaces.casting import as_numbers
@@ -33,6 +33,7 @@ class Codecs:
         self.mask = Mask.of(self.actions.structure, self.mask_form)
         self.gives_discount = source.abilities.gives_discount or declares_discount(source.env)
         self.restarts_itself = source.abilities.restarts_itself
+        self.holds_adapted = holds_adapted(source.env)
         self.info: InfoObserver | None = None
 
     @property
@@ -49,6 +50,7 @@ class Codecs:
         """Takes in what another lane of the batch needs."""
         self.gives_discount |= other.gives_discount
         self.restarts_itself |= other.restarts_itself
+        self.holds_adapted |= other.holds_adapted
 
     def decode_lanes(
         self, decode: Callable[[Any, int], Any], actions: Any, ended: np.ndarray

@@ -22,6 +22,23 @@ def layers(env: Any) -> Iterator[Any]:
         env = next((e for name in ("env", "venv") if hasattr(e := _own(env, name), "reset")), None)
 
 
+def envs_inside(env: object) -> Iterator[object]:
+    """It also goes through TF-Agents' wrappers, `to_gymnasium` and the lanes in this process."""
+    seen, waiting = set(), [env]
+    while waiting:
+        if id(env := waiting.pop()) in seen or not hasattr(type(env), "reset"):
+            continue
+        seen.add(id(env))
+        yield env
+        for name in ("env", "venv", "envs", "py_env", "_env", "_envs", "_gym_env"):
+            inner = _own(env, name)
+            waiting += inner if isinstance(inner, (list, tuple)) else [inner]
+
+
+def holds_adapted(env: object) -> bool:
+    return any(inherits(inner, "tfa_bridge", "AdaptedEnvironment") for inner in envs_inside(env))
+
+
 def _own(env: object, name: str) -> object:
     """Never a forwarded attribute. Asking for `__dict__` would slow all of the env's attributes."""
     try:
