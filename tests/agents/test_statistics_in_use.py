@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium.vector import SyncVectorEnv
 
 from tfa_bridge import (
     BridgeWarning,
@@ -42,13 +43,35 @@ def test_an_agent_that_has_yet_to_join_adds_nothing():
 
 
 @pytest.mark.parametrize(
-    "nest", [lambda env: load_batch([lambda: env]), lambda env: wrap_env(to_gymnasium(env))]
+    "nest",
+    [
+        lambda env: load_batch([lambda: env]),
+        lambda env: wrap_env(to_gymnasium(env)),
+        lambda env: wrap_env(SyncVectorEnv([lambda: to_gymnasium(env)])),
+    ],
 )
 def test_evaluating_adds_nothing_however_the_env_is_nested(nest):
     env, probe = normalizing(9), np.ones(4, np.float32)
     before = env.to_agent_observation(probe).tolist()
     evaluate(policy_for(env), nest(env), 1)
     assert env.to_agent_observation(probe).tolist() == before
+
+
+@pytest.mark.slow
+def test_evaluating_adds_nothing_in_a_worker_and_training_then_goes_on():
+    def make():
+        return adapt(load("CartPole-v1"), "dqn", normalize=True)
+
+    def probe():
+        return np.array(batch.call("to_agent_observation", np.zeros(4, np.float32)))
+
+    with load_batch(make, 2, workers=2) as batch:
+        batch.reset(), batch.reset()
+        before = probe()
+        evaluate(policy_for(batch), batch, 2)
+        assert (probe() == before).all()
+        batch.reset()
+        assert (probe() != before).all()
 
 
 def test_statistics_that_the_policy_was_not_trained_with_are_named():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from numbers import Integral
 
 import numpy as np
@@ -14,16 +14,16 @@ import tensorflow as tf
 from tf_agents.environments import PyEnvironment, TFEnvironment
 from tf_agents.trajectories import StepType, TimeStep
 
+from .._envs.batch import BatchEnvironment
 from .._envs.tf_env import is_tf_env
 from .._envs.validation import seed_env
 from .._sources.global_random import borrowed_globals
-from .._sources.layers import is_tf_agents_env
+from .._sources.layers import envs_inside, is_tf_agents_env
 from .._spaces.errors import show, warn
 from .adapted import AdaptedEnvironment
 from .ops import Nest
 from .policies import Policy, actor_for
 from .results import Evaluation, Film
-from .stream import Stream
 
 QUIET_SECONDS = 5.0  # a run shows its progress once it has taken this long
 _REDRAW_SECONDS = 1.0
@@ -84,30 +84,29 @@ def _as_arrays(env: PyEnvironment | TFEnvironment, time_step: TimeStep) -> TimeS
 @contextmanager
 def _fixed_statistics(env: PyEnvironment | TFEnvironment) -> Iterator[None]:
     """Judging a policy must not change what it sees, even on the env that it trains on."""
-    streams = [stream for stream in _streams(env) if stream.learns]
-    if any(not count for stream in streams for count, *_ in stream.totals):
+    if _pause_statistics(env, True):
         warn(
             "evaluate: this env has normalize=True but has seen no observation, so the policy gets "
             "plain values. Pass an env from the training env's for_evaluation()."
         )
-    for stream in streams:
-        stream.learns = False
     try:
         yield
     finally:
-        for stream in streams:
-            stream.learns = True
+        _pause_statistics(env, False)
 
 
-def _streams(env: object) -> Iterator[Stream]:
-    """Of all the adapted envs inside, under lanes and `to_gymnasium` too."""
-    if isinstance(env, AdaptedEnvironment):
-        yield env._stream
-    own = getattr(env, "__dict__", {})
-    inner = own.get("_env") or own.get("_envs") or own.get("_gym_env") or own.get("py_env")
-    for part in inner if isinstance(inner, (list, tuple)) else [inner or own.get("env")]:
-        if part is not None:
-            yield from _streams(part)
+def _pause_statistics(env: object, is_paused: bool) -> bool:
+    """Of all the adapted envs inside. It gives whether any of them has none yet."""
+    is_blank = False
+    for inner in envs_inside(env):
+        if isinstance(inner, AdaptedEnvironment) and (stream := inner._stream).learns:
+            stream.is_paused = is_paused
+            is_blank |= any(not count for count, *_ in stream.totals)
+        elif isinstance(inner, BatchEnvironment) and inner.gym is None and inner._holds_adapted:
+            lanes = inner._episodes.lanes
+            with suppress(RuntimeError):  # the workers have ended, and their statistics with them
+                is_blank |= any(lanes.visit(_pause_statistics, [is_paused] * lanes.env_count))
+    return is_blank
 
 
 class _Tally:

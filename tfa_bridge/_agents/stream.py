@@ -27,6 +27,7 @@ class Stream:
         self.plan = plan
         self.moments = moments
         self.learns = learns
+        self.is_paused = False  # while a policy is judged
         self.has_memory = bool(moments or plan.stacks)
         self.past: Past | None = None
 
@@ -51,7 +52,7 @@ class Stream:
                 silent = repeats
         elif past is None and np.count_nonzero(is_last):  # agents that have yet to join
             silent = is_last
-        if learn and self.learns:
+        if learn and self.learns and not self.is_paused:
             live = ... if silent is None else ~silent
             self.set_totals([m.with_rows(encoded[i][live]) for i, m in self.moments.items()])
         arrays = plan.arrange(encoded, self.moments)
