@@ -20,6 +20,7 @@ from tf_agents.trajectories import PolicyStep
 
 from played import Played
 from support.envs import Scripted
+from support.games import Relay
 from support.values import assert_same
 
 
@@ -198,3 +199,10 @@ def test_bad_arguments_are_named():
         evaluate(policy, env, 0)
     with pytest.raises(ValueError, match=r"policy expects observation .*\(4,\).*\(2, 4\)"):
         evaluate(policy, adapt(env, "dqn", stack=2))
+
+
+def test_an_agent_that_never_joins_is_named():
+    env = wrap_env(Relay(spans=((0, 4), (9, 10))))
+    policy = RandomPyPolicy(env.time_step_spec(), env.action_spec().replace(maximum=0))
+    with pytest.raises(RuntimeError, match="lane 1 has only repeated LAST for 20 steps"):
+        evaluate(policy, env, 2, max_steps=20)

@@ -150,7 +150,14 @@ class _Tally:
         self.is_open = bool(self._shares.any())
         is_endless = (self.steps - self._began_at >= self._max_steps) & (self._shares > 0)
         if is_endless.any():
-            place = f" in lane {is_endless.argmax()}" if types.size > 1 else ""
+            lane = is_endless.argmax()
+            if is_last[lane]:
+                raise RuntimeError(
+                    f"evaluate: lane {lane} has only repeated LAST for {self._max_steps:,} steps, "
+                    "so it cannot play its share. Make each of possible_agents join the game "
+                    "before it ends, or pass a larger max_steps."
+                )
+            place = f" in lane {lane}" if types.size > 1 else ""
             raise RuntimeError(
                 f"evaluate: an episode{place} has not ended after {self._max_steps:,} steps. Give "
                 "the env a time limit with max_episode_steps, or pass a larger max_steps."
