@@ -161,3 +161,10 @@ def test_a_native_env_is_stacked():
 def test_a_bad_option_is_named(options):
     with pytest.raises(ValueError, match=f"adapt: expected .* as {next(iter(options))}, found"):
         adapt(load("CartPole-v1"), "dqn", **options)
+
+
+@pytest.mark.parametrize("options", [{"stack": 2}, {"normalize": True}, {"flatten": False}])
+def test_a_cell_that_runs_twice_does_not_adapt_twice(options):
+    env = adapt(load("CartPole-v1"), "dqn", **options)
+    with pytest.raises(ValueError, match="adapt: this env is adapted already"):
+        adapt(env, "dqn", **options)

@@ -41,6 +41,8 @@ def adapt_env(
 ) -> AdaptedEnvironment:
     _require_py_env("adapt", env)
     _require_options(options)
+    if options != DEFAULTS:  # programs may rely on a second call with the defaults
+        _require_unadapted("adapt", env)
     name = agent.lower() if isinstance(agent, str) else None
     if name is None or name not in AGENTS:
         raise ValueError(
@@ -80,6 +82,11 @@ def _require_py_env(caller: str, env: object) -> None:
             f"{caller}: expected a PyEnvironment, found {show(env)}. Pass what wrap_env, load or "
             "load_batch returned, and call to_tf_env last."
         )
+
+
+def _require_unadapted(caller: str, env: PyEnvironment) -> None:
+    if any(isinstance(layer, AdaptedEnvironment) for layer in env_layers(env)):
+        raise ValueError(f"{caller}: this env is adapted already. Pass the one inside it.")
 
 
 def _require_options(options: ObservationOptions) -> None:
@@ -163,8 +170,7 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
     def for_evaluation(self, other_env: PyEnvironment) -> AdaptedEnvironment:
         """Adapts another env in the same way. It follows our statistics, and never adds to them."""
         _require_py_env("for_evaluation", other_env)
-        if any(isinstance(layer, AdaptedEnvironment) for layer in env_layers(other_env)):
-            raise ValueError("for_evaluation: this env is adapted already. Pass the one inside it.")
+        _require_unadapted("for_evaluation", other_env)
         plan = self._plan
         ours = nest.leaves((plan.observations.inner, plan.actions.inner))
         theirs = nest.leaves(_describe(other_env, plan.observations.options)[:2])
