@@ -168,3 +168,13 @@ def test_a_cell_that_runs_twice_does_not_adapt_twice(options):
     env = adapt(load("CartPole-v1"), "dqn", **options)
     with pytest.raises(ValueError, match="adapt: this env is adapted already"):
         adapt(env, "dqn", **options)
+
+
+@pytest.mark.parametrize("options", [{"stack": 3}, {"stack": 2, "normalize": True}])
+def test_a_state_with_other_options_is_refused_and_changes_nothing(options):
+    source = adapt(wrap_env(counting(9)), "dqn", stack=3, normalize=True)
+    env, twin = (adapt(wrap_env(counting(9)), "dqn", **options) for _ in range(2))
+    play(source, 5), play(env, 2), play(twin, 2)
+    with pytest.raises(ValueError, match="found one with flatten=True, stack=3, normalize=True"):
+        env.set_state(source.get_state())
+    assert_same(play(env, 3), play(twin, 3))

@@ -248,7 +248,7 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
             return state
         own, saved = open_state(state)
         memory = stream.past, stream.totals, copy.deepcopy(self._current_time_step)
-        ours: Any = state, memory
+        ours: Any = state, stream.plan.options, memory
         return EnvState(own, {**saved, _STATE_KEY: ours})
 
     def set_state(self, state: Any) -> None:
@@ -259,7 +259,12 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
             restored, stream.past = self._env._current_time_step, None
             self._current_time_step = restored and self._convert(restored, learn=False)
             return
-        state, (past, totals, time_step) = ours
+        state, options, (past, totals, time_step) = ours
+        if options != stream.plan.options:
+            raise ValueError(
+                f"set_state: expected the state of an env adapted with {stream.plan.options}, "
+                f"found one with {options}. Adapt both envs with the same options."
+            )
         self._env.set_state(state)
         stream.past, self._current_time_step = past, copy.deepcopy(time_step)
         self._is_broken = False

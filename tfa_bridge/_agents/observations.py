@@ -32,6 +32,9 @@ class ObservationOptions:
     stack: int = 1
     normalize: bool = False
 
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in vars(self).items())
+
 
 DEFAULTS = ObservationOptions()
 
