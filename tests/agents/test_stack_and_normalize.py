@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from tfa_bridge import SpaceError, adapt, load, load_batch, validate_py_environment, wrap_env
+from tfa_bridge import (
+    BridgeWarning,
+    SpaceError,
+    adapt,
+    load,
+    load_batch,
+    validate_py_environment,
+    wrap_env,
+)
 
 from tf_agents.utils.common import Checkpointer
 
@@ -178,3 +186,19 @@ def test_a_state_with_other_options_is_refused_and_changes_nothing(options):
     with pytest.raises(ValueError, match="found one with flatten=True, stack=3, normalize=True"):
         env.set_state(source.get_state())
     assert_same(play(env, 3), play(twin, 3))
+
+
+def test_a_native_state_that_leaves_out_the_time_step_is_named():
+    class Forgetful(Countdown):
+        def get_state(self):
+            return self.left
+
+        def set_state(self, state):
+            self.left = state
+
+    env = adapt(Forgetful(), "dqn", stack=2)
+    env.reset()
+    state = env.get_state()
+    assert env.step(0).is_last()
+    with pytest.warns(BridgeWarning, match="Forgetful did not put back its time step"):
+        env.set_state(state)

@@ -10,6 +10,7 @@ import numpy as np
 
 import tensorflow as tf
 from tf_agents.environments import PyEnvironment
+from tf_agents.trajectories import TimeStep
 
 from .._compat.patches import mend_categorical_projection, mend_normalizer
 from .._envs.base import Layer
@@ -125,6 +126,18 @@ def _warn_of_images(plan: ObservationPlan) -> None:
                 f"stock network's conv_layer_params would take its width for {leaf.shape[-1]} "
                 f"channels. Pass flatten=False, {cure}"
             )
+
+
+def _warn_of_stale_ending(env: PyEnvironment, restored: TimeStep | None) -> None:
+    """PyEnvironment resets itself by its own last time step, which `set_state` may leave out."""
+    current = env._current_time_step
+    if restored is None or current is None or not env._handle_auto_reset:
+        return
+    if np.any(current.is_last() != restored.is_last()):
+        warn(
+            f"set_state: {type(env).__name__} did not put back its time step, so its episode will "
+            "end in the wrong place. Keep self._current_time_step in its get_state and set_state."
+        )
 
 
 def _spec_of(leaf: Leaf) -> Any:
@@ -266,6 +279,7 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
                 f"found one with {options}. Adapt both envs with the same options."
             )
         self._env.set_state(state)
+        _warn_of_stale_ending(self._env, time_step)
         stream.past, self._current_time_step = past, copy.deepcopy(time_step)
         self._is_broken = False
         if stream.learns:
