@@ -321,3 +321,20 @@ def test_transforms_inside_a_lane_are_never_dropped(hide, tmp_path):
     env.close()
     with pytest.raises(ValueError, match="found an adapted env inside them"):
         export_policy(pushes(env), to_tf_env(env), tmp_path)
+
+
+@pytest.mark.slow
+def test_a_large_float64_keeps_its_small_changes_in_tflite_too(tmp_path):
+    start = np.array([1.7e9, -(2.0**31) - 2.5, 0.1, 1e30])
+    space, action = Box(-np.inf, np.inf, (4,), np.float64), Box(-10, 10, (4,))
+    plain = wrap_env(Scripted(space, action, length=99, observation=lambda env: start + env.t))
+    env = adapt(plain, "sac", normalize=True)
+    for _ in range(6):
+        env.step(np.zeros(4, np.float32))
+    export_policy(Told(env, lambda seen: seen), env, tmp_path)
+    observations = start + np.array([[-1.3], [2.5], [4.1], [np.inf], [-np.inf]])
+    expected = env.to_agent_observation(observations)
+    np.testing.assert_allclose(expected[2], [0.93686] * 3 + [0], atol=1e-4)
+    served, _ = tf.saved_model.load(str(tmp_path)).act(observations, {})
+    for found in (served, lite_runner(tmp_path)(observation=observations)["action"]):
+        np.testing.assert_allclose(found, expected, atol=1e-5)

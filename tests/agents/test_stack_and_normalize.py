@@ -202,3 +202,11 @@ def test_a_native_state_that_leaves_out_the_time_step_is_named():
     assert env.step(0).is_last()
     with pytest.warns(BridgeWarning, match="Forgetful did not put back its time step"):
         env.set_state(state)
+
+
+def test_a_large_float64_keeps_its_small_changes():
+    clock = lambda env: np.array([1.7e9 + 0.1 + env.t])  # noqa: E731
+    make = lambda: Scripted(Box(0, 2e9, (1,), np.float64), length=99, observation=clock)  # noqa: E731
+    seen = play(adapt(load_batch(make, 3), "dqn", normalize=True), 20)[:, 0, 0]
+    expected = [t / 2 / np.sqrt(np.arange(t + 1).var() + 1e-8) for t in range(20)]
+    np.testing.assert_allclose(seen, expected, atol=1e-5)

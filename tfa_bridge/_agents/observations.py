@@ -19,7 +19,7 @@ from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, Mask
 from .images import Channels, channels_of
-from .normalizing import LIMIT, Moments
+from .normalizing import LIMIT, Moments, centring_dtype
 from .ops import NUMPY, Array, Nest, Ops
 from .stacking import Stack
 
@@ -76,6 +76,7 @@ class _Feature:
             with np.errstate(over="ignore"):
                 low, high = (NUMPY.divide(x, self._scale or np.float32(1)) for x in _bounds(leaf))
             self.result = Leaf.of(leaf.path, leaf.shape, np.float32, low, high)
+        self._dtype = centring_dtype(leaf) if self.is_normalized else self.result.dtype
 
     def encode(self, value: object, ops: Ops) -> Array:
         leaf = self.leaf
@@ -84,7 +85,7 @@ class _Feature:
         if self._scale is not None:
             return ops.divide(array, self._scale)
         if self._offsets is None:
-            return ops.cast(array, self.result.dtype)
+            return ops.cast(array, self._dtype)
         cure = "A one-hot needs a value inside the space: widen the space."
         ops.require_inside(leaf, array, cure)
         columns = ops.cast(ops.reshape(array, (-1, leaf.size)), np.int64) + self._offsets

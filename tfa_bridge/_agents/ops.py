@@ -53,6 +53,10 @@ class Ops:
         """Always a new array."""
         return np.asarray(array).astype(dtype)
 
+    def subtract(self, array: Array, values: np.ndarray) -> Array:
+        """Both are float32, or both float64. Only the difference is rounded to float32."""
+        return np.asarray(array - values, np.float32)
+
     def divide(self, array: Array, divisor: np.float32) -> Array:
         """In float32, whatever the array's dtype."""
         return np.asarray(np.divide(array, divisor, dtype=np.float32))

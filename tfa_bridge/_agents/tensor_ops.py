@@ -34,6 +34,14 @@ class TensorOps(Ops):
     def cast(self, array: Array, dtype: DTypeLike) -> Array:
         return tf.cast(array, tf.as_dtype(np.dtype(dtype)))
 
+    def subtract(self, array: Array, values: np.ndarray) -> Array:
+        if values.dtype != np.float64:
+            return array - values
+        with tf.init_scope():
+            their_high, their_low = (part.numpy() for part in _halves(tf.constant(values)))
+        high, low = _halves(array)
+        return (high - their_high) + (low - their_low)
+
     def divide(self, array: Array, divisor: np.float32) -> Array:
         return tf.cast(array, tf.float32) / divisor
 
@@ -84,6 +92,19 @@ class TensorOps(Ops):
 def _require(conditions: Array, message: str) -> None:
     # The raw op, since `tf.debugging` may add control flow. TFLite's converter drops it.
     tf.raw_ops.Assert(condition=tf.reduce_all(conditions), data=[tf.constant(message)])
+
+
+def _halves(array: Array) -> tuple[Array, Array]:
+    """Two float32 tensors that add up to a float64 one, on which TFLite has no arithmetic."""
+    bits = tf.bitcast(array, tf.int64)
+
+    def without_low_bits(count: int) -> Array:
+        return tf.cast(tf.bitcast(bits - bits % 2**count, tf.float64), tf.float32)
+
+    # Of the 52 bits of its fraction, float32 has no room for 29. With none, a power of two is left.
+    largest = np.finfo(np.float32).max  # so that an infinity gives no NaN
+    last_place = tf.minimum(tf.maximum(without_low_bits(52), -largest), largest) * 2.0**-52
+    return without_low_bits(29), tf.cast(bits % 2**29, tf.float32) * last_place
 
 
 def _bits(values: np.ndarray) -> np.ndarray:
