@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,15 +53,15 @@ def load(
     recipe = find_recipe(
         environment_name, None, max_episode_steps, libraries=GYM_FIRST, keep_registered_limit=True
     )
-    # ale-py no longer registers a limit, and without this wrapper no game would restart.
-    restarter = [] if recipe.limit else [lambda env: GameLimit(env, NO_LIMIT)]
+    # The inner limit lets the Gym wrappers hear of a time-out. This one restarts the game, and so
+    # is needed even with no limit, as ale-py now registers its games.
+    restarter = partial(GameLimit, duration=recipe.limit or NO_LIMIT)
     return suite_gym.wrap_env(
         recipe(),
         discount=discount,
         max_episode_steps=recipe.limit,
         gym_env_wrappers=gym_env_wrappers,
-        time_limit_wrapper=GameLimit,
-        env_wrappers=[*restarter, *env_wrappers],
+        env_wrappers=[restarter, *env_wrappers],
         spec_dtype_map={Box: np.uint8} if spec_dtype_map is None else spec_dtype_map,
         auto_reset=False,
     )

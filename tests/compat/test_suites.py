@@ -185,6 +185,15 @@ def test_a_game_restarts_after_a_time_out(stock_atari, options):
 
 
 @pytest.mark.slow
+def test_a_games_wrappers_hear_of_its_time_out(stock_atari):
+    wrappers = (*suite_atari.DEFAULT_ATARI_GYM_WRAPPERS, gymnasium.wrappers.RecordEpisodeStatistics)
+    env = suite_atari.load("PongNoFrameskip-v4", max_episode_steps=3, gym_env_wrappers=wrappers)
+    for game in (1, 2):
+        assert [env.step(0).step_type for _ in range(4)] == [0, 1, 1, 2]
+        assert env.get_info()["episode"]["l"] == 3 and env.episode_count == game
+
+
+@pytest.mark.slow
 def test_pybullet_works_or_names_its_fix():
     if importlib.util.find_spec("pybullet_envs") is None:
         with pytest.raises(ImportError, match="pip install pybullet"):
