@@ -11,7 +11,7 @@ from tf_agents.environments import TFPyEnvironment
 
 from checking import check, check_with_tf, codes, quick
 from support import faulty, vectors
-from support.envs import Duck, founding_env
+from support.envs import Duck, Scripted, founding_env
 from support.native import Countdown
 
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
@@ -20,6 +20,16 @@ NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, Autores
 def test_legacy_envs():
     assert codes(check_with_tf(founding_env, steps=500)) == {("info-invalid", "warning")}
     assert codes(quick(partial(Duck, time_out=True)), notes=True) == set()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_crash_that_ends_an_async_envs_workers_is_one_finding():
+    def make():
+        return gymnasium.vector.AsyncVectorEnv([partial(Scripted, reward=lambda _: 1 / 0)] * 2)
+
+    report = check_with_tf(make, steps=8)
+    assert [(f.code, f.path) for f in report.findings] == [("crash", "step"), ("tf-failure", "")]
+    assert all("ZeroDivisionError" in finding.message for finding in report.findings)
 
 
 def test_our_own_wrapper_hides_nothing():

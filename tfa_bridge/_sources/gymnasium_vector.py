@@ -27,6 +27,7 @@ _STATELESS = (
 )
 # Kept by env and not by source, since the same env may be checked first and wrapped later.
 _HAS_PENDING_RESETS: weakref.WeakKeyDictionary[object, bool] = weakref.WeakKeyDictionary()
+_HAS_FAILED: weakref.WeakSet[object] = weakref.WeakSet()
 
 
 class GymnasiumVectorSource(CommonVectorSource):
@@ -34,7 +35,6 @@ class GymnasiumVectorSource(CommonVectorSource):
         super().__init__(env)
         self._is_async = inherits(self.base, "gymnasium", "AsyncVectorEnv")
         self._is_native = not (self._is_async or inherits(self.base, "gymnasium", "SyncVectorEnv"))
-        self._has_failed = False
         self._reads_mask: bool | None = None if self._is_native else True
         declared = declared_mode(env, self.base)
         mode = Autoreset.NEXT_STEP if declared is None else _read_mode(declared)
@@ -78,10 +78,16 @@ class GymnasiumVectorSource(CommonVectorSource):
         return self._is_async and not self._has_failed and _HAS_PENDING_RESETS.get(self.base, False)
 
     def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
-        self._has_failed = self._is_async
+        if not self._is_async:
+            return method(*arguments)
+        _HAS_FAILED.add(self.base)
         result = method(*arguments)
-        self._has_failed = False
+        _HAS_FAILED.discard(self.base)
         return result
+
+    @property
+    def _has_failed(self) -> bool:
+        return self._is_async and self.base in _HAS_FAILED
 
     def _restart_workers(self) -> None:
         """An exception ends an AsyncVectorEnv's worker, and Ctrl-C leaves its answers unread."""
@@ -94,7 +100,8 @@ class GymnasiumVectorSource(CommonVectorSource):
         names = inspect.signature(kind).parameters
         self.base.closed = False
         vars(kind)["__init__"](self.base, **{name: getattr(self.base, name) for name in names})
-        self._has_failed = _HAS_PENDING_RESETS[self.base] = False
+        _HAS_FAILED.discard(self.base)
+        _HAS_PENDING_RESETS[self.base] = False
         warn(f"{self.name}: the failure ended its workers, so its envs have been made anew.")
 
     def lane_reset_obstacle(self) -> str | None:
@@ -122,7 +129,7 @@ class GymnasiumVectorSource(CommonVectorSource):
             return super().lane_masks()
         # Calling a method that the lanes lack would end their workers.
         has_method = all(self.base.call("has_wrapper_attr", "action_masks"))
-        return self.base.call("action_masks") if has_method else None
+        return self._call(self.base.call, "action_masks") if has_method else None
 
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
         reset, step = super().replay_code(options)
