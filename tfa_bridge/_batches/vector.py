@@ -282,6 +282,9 @@ class VectorLanes(Lanes):
     def render(self, mode: str) -> Any:
         return self._source.render(mode, self._options.render_kwargs)
 
+    def masks_by_method(self) -> Any:
+        return self._source.lane_masks()
+
     def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
         raise NotImplementedError(
             f"{self._source.name} gives no access to single lanes. Reach the vector env itself as "

@@ -11,7 +11,7 @@ from tf_agents.trajectories.time_step import TimeStep
 
 from .._batches.base import Lanes
 from .._batches.vector import VectorLanes
-from .._sources.attributes import call_attribute, has_attribute, set_attribute
+from .._sources.attributes import call_attribute, has_attribute, mask_by_method, set_attribute
 from .._sources.infos import merge_infos
 from .._sources.layers import find_attribute
 from .._sources.rendering import stack_frames
@@ -72,6 +72,13 @@ class BatchEnvironment(BridgeEnvironment):
                 f"{show(values)}. To give every env one list, pass [value] * {lanes.env_count}."
             )
         lanes.visit(set_attribute, [(name, value) for value in each])
+
+    def _lane_masks(self) -> Any:
+        """For the checker: what each env's `action_masks()` gives."""
+        lanes = self._episodes.lanes
+        if isinstance(lanes, VectorLanes):
+            return lanes.masks_by_method()
+        return lanes.visit(mask_by_method, [None] * lanes.env_count)
 
     def _way_to_set(self, name: str) -> str | None:
         lanes = self._episodes.lanes

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .layers import inherits, layers
+from .layers import find_attribute, inherits, layers
 
 _ABSENT = object()
 
@@ -41,6 +41,12 @@ def call_attribute(env: object, call: tuple[str, Sequence[Any], Mapping[str, Any
         raise AttributeError(f"Neither {kind} nor any of its wrappers has {name!r}")
     value = getattr(layer, name)
     return value(*arguments, **keywords) if callable(value) else value
+
+
+def mask_by_method(env: object, _: object = None) -> Any:
+    """What sb3-contrib's `action_masks()` gives; None if the env has no such method."""
+    method = find_attribute(env, "action_masks", None)
+    return method() if callable(method) else None
 
 
 def set_attribute(env: object, change: tuple[str, object]) -> None:

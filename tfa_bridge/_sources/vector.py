@@ -13,6 +13,7 @@ import numpy as np
 from .._spaces import nest
 from .._spaces.errors import warn
 from . import rendering
+from .attributes import mask_by_method
 from .infos import final_observation, lane_info
 from .layers import find_attribute, inner_time_limits, innermost, shadowed, takes
 from .protocol import Autoreset, UnfitEnvError, VectorSource
@@ -98,11 +99,10 @@ class CommonVectorSource(VectorSource):
         return shadowed(self.base, "envs", [_GuardedLane(lane) for lane in self.base.envs])
 
     def lane_masks(self) -> Any:
-        lanes = self.base.envs if self.has_lane_envs else [self.base]
-        methods = [find_attribute(lane, "action_masks", None) for lane in lanes]
-        if not all(map(callable, methods)):
-            return None
-        return [method() for method in methods] if self.has_lane_envs else methods[0]()
+        if not self.has_lane_envs:
+            return mask_by_method(self.base)
+        masks = [mask_by_method(lane) for lane in self.base.envs]
+        return None if all(mask is None for mask in masks) else masks
 
     def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
         is_drawn_by_wrapper = not self.is_bare and self.env.render_mode == mode

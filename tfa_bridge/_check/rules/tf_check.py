@@ -23,6 +23,7 @@ from ..running.faults import Fault, brief, crash, describe_exception
 from ..running.plans import ActionSpace
 from ..running.rollouts import discard
 from ..running.subjects.base import Outcome, Subject
+from ..running.subjects.native import NativeSubject
 from ..running.subjects.signals import read_mask
 
 _VALIDATED_STEPS = 200
@@ -59,7 +60,7 @@ def check_with_tf(subject: Subject, options: EnvOptions, seed: int) -> Fault | N
                 env = assemble(env, options)
             with suppress(NotImplementedError, AttributeError):
                 env.seed(seed)
-            actions = _allowed_actions(subject, env, seed)
+            actions = _allowed_actions(env, seed)
             tf_env = env
             if not isinstance(env, TFEnvironment):
                 stage = "TF-Agents' validator"
@@ -84,7 +85,8 @@ def check_with_tf(subject: Subject, options: EnvOptions, seed: int) -> Fault | N
     return None
 
 
-def _allowed_actions(subject: Subject, env: Any, seed: int) -> Iterator[Any]:
+def _allowed_actions(env: Any, seed: int) -> Iterator[Any]:
+    subject = NativeSubject(env)  # the explorer's own knows only the masks of its last step
     structure = nest.describe_specs(env.action_spec(), "action")
     space, rng = ActionSpace(structure, subject.outer), np.random.default_rng(seed)
     for action in space.random(seed):

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ...._sources.attributes import mask_by_method
 from ...._sources.global_random import seed_globals
+from ...._sources.infos import lane_info
 from ...._sources.layers import declared_mask_form, inherits
 from ...._spaces import nest
 from ...._spaces.containers import codec_of_leaves
 from ...._spaces.described import describe_observation
 from ...._spaces.errors import SpaceError, show
 from ...._spaces.leaf import Leaf
-from ...._spaces.masks import Mask
+from ...._spaces.masks import MASK_KEY, Mask, find_mask
 from ..faults import Fault, Flag, from_error
 from ..reproducers import ReplayTemplate
 from .base import Outcome, Subject, api_fault
-from .signals import check_reward
+from .signals import FoundMask, MaskMethod, check_reward, mask_in_infos
 
 _FIRST, _MID, _LAST = range(3)
 _NAMES = ("FIRST", "MID", "LAST")
@@ -57,6 +59,7 @@ class NativeSubject(Subject):
         self.calls_between_episodes = int(not self.is_bandit)
         self.is_seedable = True  # until it refuses
         self._previous: Any = None
+        self._method = MaskMethod(self._call_mask_methods, self.mask, self.outer)
 
     def describe_again(self) -> tuple[Any, Any]:
         return (
@@ -184,6 +187,22 @@ class NativeSubject(Subject):
             message = f"expected FIRST on the step after LAST, found {found}"
             hint = "Pass handle_auto_reset=True to PyEnvironment.__init__, or reset in _step."
         flag(api_fault(call, message, hint))
+
+    def find_mask(self, outcome: Outcome) -> FoundMask | None:
+        info = outcome.info
+        found = find_mask(outcome.observation, None)
+        if found is None and self.outer and isinstance(info, Mapping) and f"_{MASK_KEY}" in info:
+            lanes = [lane_info(info, lane, *self.outer) for lane in range(*self.outer)]
+            found = mask_in_infos(self.mask, lanes)  # since some may have none
+        return found or find_mask(None, info) or self._method.find()
+
+    def _call_mask_methods(self) -> Any:
+        env = self.env.pyenv if hasattr(type(self.env), "pyenv") else self.env
+        if self.outer and hasattr(env, "_lane_masks"):
+            return env._lane_masks()
+        lanes = getattr(env, "envs", None) if self.outer else None
+        masks = [*map(mask_by_method, lanes)] if isinstance(lanes, (list, tuple)) else []
+        return masks if any(mask is not None for mask in masks) else mask_by_method(env)
 
     def _info(self) -> Any:
         try:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ import numpy as np
 from ...._spaces import nest
 from ...._spaces.errors import SpaceError, at_index, first_index, show
 from ...._spaces.leaf import Leaf
-from ...._spaces.masks import Allowed, Mask
+from ...._spaces.masks import MASK_KEY, Allowed, Mask
 from ...._spaces.rewards import FLOAT32_MAX, reward_array
 from ..faults import Fault, Flag, from_error
+
+METHOD_PATH = "action_masks()"
+FoundMask = tuple[str, Any]  # its path, and its value
 
 
 def check_reward(structure: Any, reward: Any, outer: tuple[int, ...], flag: Flag) -> None:
@@ -57,6 +61,36 @@ def stack_masks(mask: Mask, lanes: list[Any], path: str) -> Any:
         return np.stack([anything if x is None else mask.flatten(x, path) for x in lanes])
     except ValueError:
         return known  # `read_mask` then says what is wrong
+
+
+def mask_in_infos(mask: Mask | None, infos: list[dict[Any, Any]]) -> FoundMask | None:
+    lanes, path = [info.get(MASK_KEY) for info in infos], f"info/{MASK_KEY}"
+    if mask is None or all(lane is None for lane in lanes):
+        return None
+    return path, stack_masks(mask, lanes, path)
+
+
+class MaskMethod:
+    """The `action_masks()` of envs that lie under a batch or a wrapper of the bridge."""
+
+    def __init__(self, ask: Callable[[], Any], mask: Mask | None, outer: tuple[int, ...]) -> None:
+        """For a batch, `ask` gives a mask or None for each lane."""
+        self._ask, self._mask, self._outer = ask, mask, outer
+
+    def find(self) -> FoundMask | None:
+        if (mask := self._mask) is None:
+            return None
+        value = self._ask()
+        lanes = list(value) if self._outer and nest.is_sequence(value) else [value]
+        if any(lane is not None for lane in lanes):
+            # One that does not fit is for other actions, as under an action wrapper.
+            with suppress(SpaceError):
+                value = stack_masks(mask, lanes, METHOD_PATH) if self._outer else value
+                mask.allowed(value, METHOD_PATH, self._outer)
+                return METHOD_PATH, value
+        else:
+            self._mask = None  # asking may be a call to each worker
+        return None
 
 
 def read_mask(

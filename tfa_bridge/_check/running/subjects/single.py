@@ -14,7 +14,7 @@ from ...._spaces.describe import SpaceOptions
 from ...._spaces.errors import show
 from ..faults import Flag
 from .base import Outcome, SourceSubject, api_fault
-from .signals import check_info, check_reward
+from .signals import METHOD_PATH, check_info, check_reward
 
 _FIVE = "Return (observation, reward, terminated, truncated, info)."
 _PAIR = "Return (observation, info)."
@@ -90,5 +90,5 @@ class GymSubject(SourceSubject):
     def find_mask(self, outcome: Outcome) -> tuple[str, Any] | None:
         found = super().find_mask(outcome)
         if found is None and callable(self._mask_method):
-            return "action_masks()", self._mask_method()
+            return METHOD_PATH, self._mask_method()
         return found

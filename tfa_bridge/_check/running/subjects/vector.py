@@ -18,11 +18,11 @@ from ...._sources.protocol import Autoreset, VectorSource
 from ...._spaces import nest
 from ...._spaces.describe import SpaceOptions
 from ...._spaces.errors import BridgeWarning, SpaceError, show
-from ...._spaces.masks import MASK_KEY
+from ...._spaces.masks import MASK_KEY, find_mask
 from ..faults import Fault, Flag
 from .autoreset import AutoresetRule
 from .base import Outcome, SourceSubject
-from .signals import check_reward, stack_masks
+from .signals import MaskMethod, check_reward, mask_in_infos
 
 
 class VectorSubject(SourceSubject):
@@ -34,6 +34,8 @@ class VectorSubject(SourceSubject):
         self.calls_between_episodes = int(self._mode is Autoreset.NEXT_STEP)
         self._rule = AutoresetRule(source)
         self._reset_infos: dict[int, Any] = {}
+        self._after_reset: Any = None  # the observations, where we reset the lanes that ended
+        self._method = MaskMethod(source.lane_masks, self.mask, self.outer)
 
     def decode(self, arrays: Any) -> Any:
         return decode_for(self._source, self.codecs, arrays)
@@ -58,7 +60,7 @@ class VectorSubject(SourceSubject):
         return step, elements, self._source.reset_lanes(ended, None)
 
     def read_reset(self, result: Any, flag: Flag) -> Outcome | None:
-        self._reset_infos = {}
+        self._reset_infos, self._after_reset = {}, None
         observations, infos = read_reset(result, self.observations, self.outer)
         self._rule.after_reset(self._elements(observations))
         return Outcome(observations, info=self._source.reset_infos() if infos is None else infos)
@@ -76,8 +78,9 @@ class VectorSubject(SourceSubject):
         lanes = np.flatnonzero(ended).tolist()
         finals = [final_observation(lane_info(infos, lane, size)) for lane in lanes]
         self._rule.after_step(elements, rewards, ended, finals, flag)
-        self._reset_infos = {}
+        self._reset_infos, self._after_reset = {}, None
         if lane_reset is not None:
+            self._after_reset = lane_reset[0]
             self._rule.after_lane_reset(elements, self._elements(lane_reset[0]), ended, flag)
             self._reset_infos = {int(lane): lane_info(lane_reset[1], lane, size) for lane in lanes}
         elif (kept_apart := self._source.reset_infos()) is not None:
@@ -99,16 +102,14 @@ class VectorSubject(SourceSubject):
         return np.concatenate(rows, axis=1) if rows else None
 
     def find_mask(self, outcome: Outcome) -> tuple[str, Any] | None:
-        found, size = super().find_mask(outcome), self._size
-        if found is not None and found[0].startswith("observation"):
+        observations = outcome.observation if self._after_reset is None else self._after_reset
+        if (found := find_mask(observations, None)) is not None:
             return found
-        if found is None and isinstance(outcome.info, Mapping):
-            return None
-        infos = [self._reset_infos.get(i) or lane_info(outcome.info, i, size) for i in range(size)]
-        masks = [info.get(MASK_KEY) for info in infos]
-        if self.mask is None or all(mask is None for mask in masks):
-            return None
-        return f"info/{MASK_KEY}", stack_masks(self.mask, masks, f"info/{MASK_KEY}")
+        if not isinstance(outcome.info, Mapping) or MASK_KEY in outcome.info or self._reset_infos:
+            size, resets = self._size, self._reset_infos
+            infos = [resets.get(i) or lane_info(outcome.info, i, size) for i in range(size)]
+            found = mask_in_infos(self.mask, infos)
+        return found or self._method.find()
 
     def conclude(self, flag: Flag) -> None:
         self._rule.conclude(flag)
