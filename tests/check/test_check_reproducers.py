@@ -16,6 +16,7 @@ from tfa_bridge import wrap_env
 from checking import check, line_of, quick, replay
 from support import faulty
 from support.envs import Scripted
+from support.masked import Corridor  # noqa: F401
 from support.native import Countdown
 from support.unlearnable import Paid
 
@@ -192,6 +193,20 @@ def test_a_test_fails_while_the_fault_exists_and_passes_once_it_is_mended(code, 
     with pytest.raises(AssertionError):
         run_test(finding)
     put(mended)
+    run_test(finding)
+
+
+@pytest.mark.parametrize("form", ["{}", "batch({})"])
+@pytest.mark.parametrize(
+    ("code", "fault"),
+    [("not-deterministic", "chance"), ("state-leak", "leak"), ("state-shared", "shared")],
+)
+def test_a_mend_may_mask_the_actions_that_showed_the_fault(code, fault, form):
+    put(form.format(f"partial(Corridor, fault={fault!r})"))
+    finding = next(f for f in check("room.py:Env", steps=1000).findings if f.code == code)
+    with pytest.raises(AssertionError, match="differs at step"):
+        run_test(finding)
+    put(form.format("Corridor"))
     run_test(finding)
 
 

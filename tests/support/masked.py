@@ -5,7 +5,7 @@ from gymnasium import Env, spaces
 
 
 class Corridor(Env):
-    """Each step goes one cell left or right, and the walls are masked. The last cell is the goal."""
+    """A step goes one cell left or right, towards a goal in the last. The walls are masked."""
 
     action_space = spaces.Discrete(2)
     shared = {}

@@ -119,6 +119,13 @@ def _report(context: Context, verdict: Verdict, traces: list[Trace]) -> None:
     if entry := context.add(fault):
         entry.episode, entry.step = trace.episode, step
         entry.reproducer = _reproducer(context, verdict._replace(fault=fault), traces)
+        if _has_masks(context):  # a mend changes the episodes, and may mask the recorded actions
+            test = context.whole_check(fault, REPLAY_CODES)
+            entry.reproducer = replace(entry.reproducer, test=test)
+
+
+def _has_masks(context: Context) -> bool:
+    return context.main is not None and context.main.has_seen_mask
 
 
 def _reproducer(context: Context, verdict: Verdict, traces: list[Trace]) -> Reproducer:
@@ -143,15 +150,18 @@ def _reproducer(context: Context, verdict: Verdict, traces: list[Trace]) -> Repr
                 yield [run_of(other.seed, other.step)]
             yield [run_of(other.seed, other.step) for other in traces[:_OTHER_SEEDS]]
 
+    templates = [template]
+    if how == "beside" and _has_masks(context):  # under the same seed, the same actions are allowed
+        templates.append(replace(template, other_seed_offset=0))
+    if context.subject.is_native:
+        templates += [replace(each, plain_scalars=False) for each in templates]
     episode, first = run_of(trace.seed, step), None
     for earlier in histories():
         calls = sum(len(actions) + 1 for _, actions in (episode, *earlier))
         is_chance = fault.code == "not-deterministic"
         tries = tries_for(calls) if is_chance and not earlier else _TRIES
         tries = tries if how == "same" else min(tries, _MOST_NEW_ENVS)
-        for each in (template, replace(template, plain_scalars=False))[
-            : 1 + context.subject.is_native
-        ]:
+        for each in templates:
             written = each.compare(fault, episode, how, earlier, tries)
             if first is not None and not context.has_time(1):
                 return first

@@ -139,10 +139,17 @@ class Context:
     def through_checker(self, fault: Fault, runs: Sequence[Run], tries: int = 1) -> tuple[str, str]:
         """Code and a test that have `check_env` judge these runs."""
         assert self.main is not None
-        given = {"seed": self.settings.seed, "max_size": self.settings.max_size}
-        keywords = "".join(f", {name}={literal(value)}" for name, value in given.items() if value)
         episodes = [(seed, [*map(self.main.space.to_plain, actions)]) for seed, actions in runs]
-        return self.template.through_checker(fault, episodes, keywords, tries)
+        return self.template.through_checker(fault, episodes, self._keywords(), tries)
+
+    def whole_check(self, fault: Fault, codes: Sequence[str]) -> str:
+        """A test that runs this check again."""
+        keywords = self._keywords(steps=self.settings.steps)
+        return self.template.whole_check(fault, codes, keywords)
+
+    def _keywords(self, **more: object) -> str:
+        given = {"seed": self.settings.seed, "max_size": self.settings.max_size, **more}
+        return "".join(f", {name}={literal(value)}" for name, value in given.items() if value)
 
     def in_env_form(self, run: Run) -> Episode:
         return run[0], [self.subject.decode(arrays) for arrays in run[1]]

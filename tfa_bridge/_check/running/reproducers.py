@@ -51,6 +51,7 @@ class ReplayTemplate:
     making_seed: int | None = None  # for the global generators, if the constructor draws from them
     is_instance: bool = False
     plain_scalars: bool = True  # 3, and not np.array(3, np.int32)
+    other_seed_offset: int = 1  # of a second env that plays beside the first
 
     def replay(self, episode: Episode, earlier: Sequence[Episode] = (), tries: int = 1) -> str:
         """Prints the last result, unless the env raises first."""
@@ -82,13 +83,10 @@ class ReplayTemplate:
         self, fault: Fault, episodes: Sequence[Episode], keywords: str, tries: int
     ) -> tuple[str, str]:
         """Code and a test in which the checker judges the episodes, as `replay` takes them."""
-        env = "make_env()" if self.is_instance else "make_env"  # a factory's env would be closed
-        if self.reset_options is not None:
-            env = f"tfa_bridge.wrap_env(make_env(), reset_options={self.reset_options})"
         wanted = f"(f.code, f.path) == {fault.code, fault.path}"
         played = "episodes" if tries == 1 else f"episodes * {_TRIES_AN_ENV}"
-        check = f"report = tfa_bridge.check_env({env}, replay={played}{keywords})"
-        start = self._definitions(episodes)
+        check = f"report = tfa_bridge.check_env({self._target}, replay={played}{keywords})"
+        start = [f"episodes = {_pairs(episodes, True)}", "", "", *self._factory]
 
         def repeated(*lines: str) -> list[str]:
             envs = -(-tries // _TRIES_AN_ENV)
@@ -108,6 +106,17 @@ class ReplayTemplate:
             f"assert not any(f.path in {stopped} for f in stops), report",
         )
         return code, self._test(fault, start, repeated(check, *asserts))
+
+    def whole_check(self, fault: Fault, codes: Sequence[str], keywords: str) -> str:
+        """A test that checks the env anew, and fails on any of `codes`."""
+        body = (
+            f"report = tfa_bridge.check_env({self._target}, tf=False{keywords})",
+            f"codes = {tuple(codes)}",
+            "found = [f.message for f in report.findings if f.code in codes]",
+            "assert not found, found[0]",
+            "assert report.coverage.steps, report  # the env could be played",
+        )
+        return self._test(fault, self._factory, body)
 
     def in_a_process(
         self, fault: Fault, episode: Episode, earlier: Sequence[Episode], seconds: float | None
@@ -144,7 +153,8 @@ class ReplayTemplate:
             before, again = self._making(), [*self._making(), "second = play(env)"]
         elif how == "beside":
             head, again = "def play(env, disturbed=False):", ["second = play(env, disturbed=True)"]
-            other = [f"other = {self.make}", *map(_on_other, self._reset(seed + 1))]
+            reset = self._reset(seed + self.other_seed_offset)
+            other = [f"other = {self.make}", *map(_on_other, reset)]
             play = [*self._reset(seed), "if disturbed:", *indent(other)]
             play += [f"for action in {action_list(actions, self.plain_scalars)}:"]
             play += indent(["if disturbed:", *indent([*map(_on_other, self.step)]), *self.step])
@@ -182,12 +192,16 @@ class ReplayTemplate:
         pairs = _pairs(earlier, self.plain_scalars)
         return [f"for seed, actions in {pairs}:", *indent(play("seed", "actions")), *lines]
 
-    def _definitions(self, episodes: Sequence[Episode]) -> list[str]:
-        factory = ["def make_env():", f"    return {self.make}"]
+    @property
+    def _target(self) -> str:
+        if self.reset_options is not None:
+            return f"tfa_bridge.wrap_env(make_env(), reset_options={self.reset_options})"
+        return "make_env()" if self.is_instance else "make_env"  # a factory's env would be closed
+
+    @property
+    def _factory(self) -> list[str]:
         is_users = self.make.startswith("make_env(")  # which this one must not hide
-        if is_users:
-            factory = ["def make_env(make_env=make_env):", factory[1]]
-        return [f"episodes = {_pairs(episodes, True)}", "", "", *factory]
+        return [f"def make_env({'make_env=make_env' * is_users}):", f"    return {self.make}"]
 
     def _program(self, lines: Sequence[str]) -> str:
         body = "\n".join([*self.imports, *lines])
