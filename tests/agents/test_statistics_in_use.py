@@ -74,6 +74,15 @@ def test_evaluating_adds_nothing_in_a_worker_and_training_then_goes_on():
         assert (probe() != before).all()
 
 
+@pytest.mark.filterwarnings("error::tfa_bridge.BridgeWarning")
+def test_training_goes_on_after_a_warning_of_evaluate_was_raised():
+    env, probe = normalizing(0), np.ones(4, np.float32)
+    with pytest.raises(BridgeWarning, match="has seen no observation"):
+        evaluate(policy_for(env), env, 1)
+    env.reset()
+    assert env.to_agent_observation(probe).tolist() == [10] * 4
+
+
 def test_statistics_that_the_policy_was_not_trained_with_are_named():
     with pytest.warns(BridgeWarning, match="has seen no observation"):
         evaluate(policy_for(normalizing(0)), normalizing(0), 1)

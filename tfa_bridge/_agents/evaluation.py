@@ -84,12 +84,12 @@ def _as_arrays(env: PyEnvironment | TFEnvironment, time_step: TimeStep) -> TimeS
 @contextmanager
 def _fixed_statistics(env: PyEnvironment | TFEnvironment) -> Iterator[None]:
     """Judging a policy must not change what it sees, even on the env that it trains on."""
-    if _pause_statistics(env, True):
-        warn(
-            "evaluate: this env has normalize=True but has seen no observation, so the policy gets "
-            "plain values. Pass an env from the training env's for_evaluation()."
-        )
     try:
+        if _pause_statistics(env, True):
+            warn(
+                "evaluate: this env has normalize=True but has seen no observation, so the policy "
+                "gets plain values. Pass an env from the training env's for_evaluation()."
+            )
         yield
     finally:
         _pause_statistics(env, False)
