@@ -6,12 +6,12 @@ import numpy as np
 
 from .._spaces.errors import SpaceError, at_index, first_index
 from .._spaces.leaf import Leaf
+from .._spaces.rewards import FLOAT32_MAX
 from .ops import NUMPY, Array, Ops
 
 LIMIT = 10  # in standard deviations
 _LOW, _HIGH = np.array(-LIMIT, np.float32), np.array(LIMIT, np.float32)
 _LEAST_VARIANCE = 1e-8
-_LARGEST = np.finfo(np.float32).max
 
 Totals = tuple[int, np.ndarray, np.ndarray]  # the count, the mean, the sum of squared deviations
 
@@ -40,8 +40,8 @@ class Moments:
         rows = array.reshape(-1, self.leaf.size)
         if not len(rows):
             return self.totals
-        if not np.abs(rows).max() <= _LARGEST:
-            index = first_index(~(np.abs(array) <= _LARGEST))
+        if not np.abs(rows).max() <= FLOAT32_MAX:
+            index = first_index(~(np.abs(array) <= FLOAT32_MAX))
             cure = "It would spoil the running mean for good: keep it finite in the env."
             found = f"{array[index]!s}{at_index(index)}"
             raise SpaceError("bounds", self.leaf.path, "a finite float32 number", found, cure)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 import tensorflow as tf
 
 from .._spaces.leaf import Leaf
+from .._spaces.rewards import FLOAT32_MAX
 from .ops import Array, Ops, Shape
 
 
@@ -102,9 +103,9 @@ def _halves(array: Array) -> tuple[Array, Array]:
         return tf.cast(tf.bitcast(bits - bits % 2**count, tf.float64), tf.float32)
 
     # Of the 52 bits of its fraction, float32 has no room for 29. With none, a power of two is left.
-    largest = np.finfo(np.float32).max  # so that an infinity gives no NaN
-    last_place = tf.minimum(tf.maximum(without_low_bits(52), -largest), largest) * 2.0**-52
-    return without_low_bits(29), tf.cast(bits % 2**29, tf.float32) * last_place
+    power = without_low_bits(52)
+    power = tf.minimum(tf.maximum(power, -FLOAT32_MAX), FLOAT32_MAX)  # an infinity would give NaN
+    return without_low_bits(29), tf.cast(bits % 2**29, tf.float32) * (power * 2.0**-52)
 
 
 def _bits(values: np.ndarray) -> np.ndarray:
