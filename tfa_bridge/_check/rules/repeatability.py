@@ -153,15 +153,13 @@ def _reproducer(context: Context, verdict: Verdict, traces: list[Trace]) -> Repr
     templates = [template]
     if how == "beside" and _has_masks(context):  # under the same seed, the same actions are allowed
         templates.append(replace(template, other_seed_offset=0))
-    if context.subject.is_native:
-        templates += [replace(each, plain_scalars=False) for each in templates]
     episode, first = run_of(trace.seed, step), None
     for earlier in histories():
         calls = sum(len(actions) + 1 for _, actions in (episode, *earlier))
         is_chance = fault.code == "not-deterministic"
         tries = tries_for(calls) if is_chance and not earlier else _TRIES
         tries = tries if how == "same" else min(tries, _MOST_NEW_ENVS)
-        for each in templates:
+        for each in context.in_each_action_form(*templates):
             written = each.compare(fault, episode, how, earlier, tries)
             if first is not None and not context.has_time(1):
                 return first

@@ -128,6 +128,11 @@ class Context:
         seed = self.settings.seed % 2**32 if self.making_draws else None
         return replace(self.template, seeds_globals=draws, making_seed=seed)
 
+    def in_each_action_form(self, *templates: ReplayTemplate) -> list[ReplayTemplate]:
+        """A PyEnvironment is given arrays, and may not take plain numbers in their place."""
+        forms = (True, False) if self.subject.is_native else (True,)
+        return [replace(each, plain_scalars=form) for form in forms for each in templates]
+
     def first_reproducer(self, fault: Fault, run: Run) -> Reproducer:
         """One that has been neither shortened nor run, in case the check gets no further."""
         template, episode = self.seeded_template(certain=False), self.in_env_form(run)

@@ -131,8 +131,7 @@ def _plain_codes(
     *earlier, episode = map(context.in_env_form, [*shrunk.earlier, shrunk.run])
     template = context.seeded_template()
     differs: Callable[[Output], bool] = lambda output: output.shows_a_difference  # noqa: E731
-    # A PyEnvironment is given arrays, and may not take plain numbers in their place.
-    for each in (template, replace(template, plain_scalars=False))[: 1 + context.subject.is_native]:
+    for each in context.in_each_action_form(template):
         if fault.code == "crash" and fault.path in ("reset", "step"):
             yield each.replay(episode, earlier, tries), partial(_raises, context, fault)
         elif not shrunk.is_certain or fault.code in ("space-invalid", "crash"):
