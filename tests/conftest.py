@@ -1,5 +1,6 @@
 import os
 import signal
+from multiprocessing.pool import ThreadPool
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,3 +27,18 @@ settings.load_profile("seeded")
 def _leave_tf_agents_unpatched():
     yield
     tfa_bridge.unpatch()
+
+
+@pytest.fixture(autouse=True)
+def _close_thread_pools(monkeypatch):
+    """Stock's batches open one each. Left open, it warns in whichever later test collects it."""
+    pools, start = [], ThreadPool.__init__
+
+    def start_and_keep(pool, *arguments, **keywords):
+        start(pool, *arguments, **keywords)
+        pools.append(pool)
+
+    monkeypatch.setattr(ThreadPool, "__init__", start_and_keep)
+    yield
+    for pool in pools:
+        pool.close()
