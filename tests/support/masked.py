@@ -11,7 +11,7 @@ class Corridor(Env):
     shared = {}
 
     def __init__(self, place="info", fault=None):
-        self.place, self.fault, self.observation_space = place, fault, spaces.Discrete(4)
+        self.place, self.fault, self.observation_space = place, fault, spaces.Discrete(4000)
         self.at = self.shared if fault == "shared" else {}
         if place == "observation":
             self.observation_space = spaces.Dict(
@@ -24,7 +24,7 @@ class Corridor(Env):
         return np.int8([self.at["cell"] > 0, self.at["cell"] < 3])
 
     def _observe(self):
-        cell, mask = self.at["cell"], {"action_mask": self._mask()}
+        cell, mask = self.at["cell"] + 4 * self.colour, {"action_mask": self._mask()}
         observation = {"cell": cell, **mask} if self.place == "observation" else cell
         return observation, mask if self.place == "info" else {}
 
@@ -33,7 +33,7 @@ class Corridor(Env):
         dice = np.random.default_rng() if self.fault == "chance" else self.np_random
         if self.fault != "leak" or self.at.get("cell", 3) == 3:
             self.at["cell"] = int(dice.integers(2))
-        self.t = 0
+        self.t, self.colour = 0, int(dice.integers(1000))  # one coin could well fall alike
         return self._observe()
 
     def step(self, action):
