@@ -93,9 +93,9 @@ def wrap_env(
     """
     from ._envs.assembly import apply_wrappers, assemble
     from ._episodes.options import EnvOptions
+    from ._sources.apis import require_gym_env
     from ._sources.gym_wrappers import apply_gym_wrappers
     from ._sources.layers import is_tf_agents_env
-    from ._sources.opening import require_gym_env
 
     options, env = EnvOptions.of(locals()), gym_env
     if isinstance(env, (type, str)) or is_tf_agents_env(env):
@@ -227,7 +227,7 @@ def spec_from_gym_space(
         name: The name of the spec, and the start of its children's names.
         max_size: As in `wrap_env`.
     """
-    from ._envs.specs import specs_of
+    from ._envs.base import specs_of
     from ._spaces.describe import SpaceOptions, describe
 
     codec = describe(space, name or "", SpaceOptions(dtype_map, max_size))

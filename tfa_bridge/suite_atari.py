@@ -13,7 +13,7 @@ from . import suite_gym
 from ._compat.suites import stand_in
 from ._envs.atari import FrameStack4, GameLimit, preprocessing
 from ._envs.base import BridgeEnvironment
-from ._episodes.outcomes import NO_LIMIT
+from ._episodes.time_limit import NO_LIMIT
 from ._front import Wrappers
 from ._sources.registry import GYM_FIRST, find_recipe
 

@@ -13,15 +13,13 @@ from tf_agents.environments import PyEnvironment
 from tf_agents.trajectories import TimeStep
 
 from .._compat.patches import mend_categorical_projection, mend_normalizer
-from .._envs.base import Layer
-from .._envs.episodes import needs_reset, new_tuple
-from .._envs.specs import specs_of
+from .._envs.base import Layer, specs_of
 from .._envs.state import EnvState, open_state
+from .._envs.stepping import needs_reset, new_tuple
 from .._episodes.codecs import replace_ignored
 from .._sources.layers import declared_mask_form, inherits
 from .._spaces import nest
-from .._spaces.describe import signature
-from .._spaces.described import Description, describe_observation
+from .._spaces.describe import Description, describe_observation, signature
 from .._spaces.errors import show, warn
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY

@@ -9,7 +9,7 @@ import numpy as np
 from tf_agents.environments import PyEnvironment, TFEnvironment, wrappers
 
 from .._spaces import nest
-from .._spaces.described import describe_observation
+from .._spaces.describe import describe_observation
 from .._spaces.leaf import Leaf
 from .ops import Nest
 

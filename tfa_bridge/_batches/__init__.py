@@ -1,1 +1,58 @@
 """Many lanes behind one interface, each going FIRST, MID..., LAST, FIRST. No TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._episodes.codecs import Codecs
+from .._sources.registry import whole_seed
+from .._spaces import nest
+from .._spaces.errors import show
+
+# Outcomes, rewards, observations, and the envs' own discounts where they give any.
+Batch = tuple[np.ndarray, Any, Any, np.ndarray | None]
+Visitor = Callable[[Any, Any], Any]  # is given an env and an argument
+
+
+class Lanes(Protocol):
+    size: int
+    env_count: int  # less than `size` where an env has a lane for each agent
+    has_idle_lanes: bool = False
+    codecs: Codecs
+    gym: Any  # what the user's attributes are looked up on
+    reset_options: object
+
+    def reset(self) -> Batch:
+        """Starts a new episode in every lane."""
+
+    def decode(self, actions: Any) -> Any:
+        """What `step` takes. It moves no env, so an action that it refuses changes nothing."""
+
+    def step(self, decoded: Any) -> Batch: ...
+
+    def seed(self, seeds: list[int] | None) -> None: ...
+
+    def set_reset_options(self, options: object) -> None: ...
+
+    def get_info(self) -> Any: ...
+
+    def render(self, mode: str) -> Any: ...
+
+    def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
+        """Calls `visitor` with each env, in the process that has it."""
+
+    def close(self) -> None: ...
+
+
+def lane_seeds(seed: Any, size: int) -> list[int] | None:
+    """Lane i gets seed + i, as in Gymnasium."""
+    if seed is None:
+        return None
+    if not nest.is_sequence(seed):
+        return [whole_seed(seed) + lane for lane in range(size)]
+    if len(seed) != size:
+        raise ValueError(f"seed: expected one number, or {size} of them, found {show(seed)}.")
+    return [whole_seed(one) for one in seed]

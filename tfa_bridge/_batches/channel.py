@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import faulthandler
 import os
 import select
+import signal
 import socket
 import time
+from contextlib import suppress
 
 _HEADER = 8
 _SPIN_SECONDS = 0.002  # waking a process that sleeps costs more than a cheap step
@@ -57,3 +60,21 @@ class Channel:
                 raise EOFError
             done += count
         return data
+
+
+STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
+
+
+def dump_stacks_to(place: int | os.PathLike[str]) -> None:
+    """In the child: writes its stack there on a fatal error, and on `STACK_SIGNAL`."""
+    descriptor = place if isinstance(place, int) else os.open(place, os.O_WRONLY | os.O_CREAT)
+    faulthandler.enable(descriptor, all_threads=False)
+    if STACK_SIGNAL is not None:
+        faulthandler.register(STACK_SIGNAL, descriptor, all_threads=False)
+
+
+def describe_exit(code: int | None) -> str:
+    if code is not None and code < 0:
+        with suppress(ValueError):
+            return f"signal {signal.Signals(-code).name}"
+    return f"exit code {code}"

@@ -16,7 +16,7 @@ from typing import Any
 from .._episodes.options import EnvOptions
 from .._sources.registry import find_recipe
 from .._spaces.errors import show
-from .base import Lanes
+from . import Lanes
 from .plan import EnvPlan
 from .serial import SerialLanes
 

@@ -11,8 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from .._sources.child_processes import STACK_SIGNAL, describe_exit
-from .channel import Channel
+from .channel import STACK_SIGNAL, Channel, describe_exit
 from .worker import Reply, serve
 
 _EMPTY = Reply()

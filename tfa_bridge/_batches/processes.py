@@ -15,17 +15,22 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .._episodes.outcomes import TRUNCATED
-from .._sources.attributes import set_attribute
-from .._sources.copying import allow_legacy_pickling
-from .._sources.infos import merge_infos
+from .._sources.layers import set_attribute
 from .._sources.registry import Recipe
 from .._sources.rendering import stack_frames
+from .._sources.results import TRUNCATED, merge_infos
+from .._sources.snapshots import allow_legacy_pickling
 from .._spaces.arrays import ArrayCodec, DiscreteCodec
 from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, give_warning, warn
-from .base import Batch, Lanes, Visitor
-from .inheritance import Inheritance, portable_spec
-from .plan import EnvPlan, SharedInstanceError, UnequalLanesError, require_same_spaces
+from . import Batch, Lanes, Visitor
+from .plan import (
+    EnvPlan,
+    Inheritance,
+    SharedInstanceError,
+    UnequalLanesError,
+    portable_spec,
+    require_same_spaces,
+)
 from .pool import Worker, end_workers
 from .serial import unequal_agents
 from .shared import StepArrays, allocate

@@ -10,15 +10,15 @@ import numpy as np
 
 from .._episodes.game import Game
 from .._episodes.lane import Lane, TimeStepLane
-from .._episodes.options import warn_of_inner_limit
-from .._sources.infos import merge_infos
+from .._episodes.time_limit import warn_of_inner_limit
+from .._sources.apis import open_lane_source
+from .._sources.apis.petting_zoo import PettingZooSource
 from .._sources.layers import innermost
-from .._sources.opening import open_lane_source
-from .._sources.petting_zoo import PettingZooSource
 from .._sources.rendering import stack_frames
+from .._sources.results import merge_infos
 from .._spaces import nest
 from .._spaces.errors import SpaceError
-from .base import Batch, Lanes, Visitor
+from . import Batch, Lanes, Visitor
 from .plan import EnvPlan, UnequalLanesError, require_distinct, require_same_spaces
 
 

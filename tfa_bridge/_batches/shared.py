@@ -13,7 +13,7 @@ import numpy as np
 from .._episodes.codecs import Codecs
 from .._spaces import nest
 from .._spaces.leaf import Leaf
-from .base import Batch
+from . import Batch
 
 _ALIGNMENT = 64
 

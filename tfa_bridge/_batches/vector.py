@@ -14,26 +14,35 @@ from typing import Any
 import numpy as np
 
 from .._episodes.codecs import Codecs, replace_ignored
-from .._episodes.options import EnvOptions, warn_of_inner_limit
-from .._episodes.outcomes import (
+from .._episodes.options import EnvOptions
+from .._episodes.time_limit import NO_LIMIT, outcome_of, warn_of_inner_limit
+from .._sources import Autoreset, VectorSource
+from .._sources.results import (
     FIRST,
     MID,
-    NO_LIMIT,
     RAISING,
     TRUNCATED,
-    outcome_of,
+    final_observation,
+    lane_info,
+    merge_infos,
+    read_discount,
     read_reset,
     read_step,
 )
-from .._sources.infos import final_observation, lane_info, merge_infos, read_discount
-from .._sources.protocol import Autoreset, VectorSource
 from .._spaces import nest
 from .._spaces.arrays import ArrayCodec
 from .._spaces.errors import SpaceError, warn
 from .._spaces.masks import MASK_KEY
-from .base import Batch, Lanes, Visitor
-from .finals import LOST_FINAL, FinalObservations
-from .hidden_steps import PENDING_CURE, clear_pending_resets, decode_for, make_legal, shown_mask
+from . import Batch, Lanes, Visitor
+from .autoreset import (
+    LOST_FINAL,
+    PENDING_CURE,
+    FinalObservations,
+    clear_pending_resets,
+    decode_for,
+    make_legal,
+    shown_mask,
+)
 
 _USE_LOAD_BATCH = "Use tfa_bridge.load_batch, which does it in each lane."
 

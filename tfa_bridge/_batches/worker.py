@@ -17,11 +17,10 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from .._episodes.codecs import Codecs
-from .._sources.child_processes import dump_stacks_to
-from .._sources.copying import allow_legacy_pickling
+from .._sources.snapshots import allow_legacy_pickling
 from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, show
-from .base import Batch
-from .channel import Channel
+from . import Batch
+from .channel import Channel, dump_stacks_to
 from .plan import EnvPlan, require_distinct
 from .serial import SerialLanes
 from .shared import StepArrays

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from .._agents.rules import agent_fit
+from .._sources import Refusal
 from .._sources.global_random import borrowed_globals
-from .._sources.protocol import Refusal
 from .._spaces import nest
 from .._spaces.errors import SpaceError
 from .report import Report

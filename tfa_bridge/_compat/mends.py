@@ -185,7 +185,7 @@ def builtin_aliases() -> Iterator[Replacement]:
 
 @contextmanager
 def legacy_pickling() -> Iterator[None]:
-    from .._sources.copying import allow_legacy_pickling
+    from .._sources.snapshots import allow_legacy_pickling
 
     importlib.import_module("gym.utils.seeding")
     before = set(copyreg.dispatch_table)

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from tf_agents.environments import py_environment
 
 from .._sources import global_random
-from .._sources.infos import DISCOUNT_KEY, HAS_DISCOUNT
+from .._sources.results import DISCOUNT_KEY, HAS_DISCOUNT
 from .._spaces import nest
 from .._spaces.containers import codec_of_leaves
 from .._spaces.describe import SPEC_HINT, SpaceOptions, describe

@@ -12,10 +12,11 @@ from .._batches.plan import EnvPlan
 from .._batches.serial import SerialLanes
 from .._batches.vector import VectorLanes
 from .._episodes.lane import Lane
-from .._episodes.options import EnvOptions, warn_of_inner_limit
-from .._sources.opening import open_source
-from .._sources.petting_zoo import PettingZooSource
-from .._sources.single import SingleSource
+from .._episodes.options import EnvOptions
+from .._episodes.time_limit import warn_of_inner_limit
+from .._sources.apis import open_source
+from .._sources.apis.petting_zoo import PettingZooSource
+from .._sources.apis.single import SingleSource
 from .batch import BatchEnvironment
 from .single import GymWrapper, TimeLimit
 from .state import WrapperState

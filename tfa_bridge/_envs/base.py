@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tf_agents.environments import py_environment, wrappers
+from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._sources.copying import allow_legacy_pickling
 from .._sources.layers import find_attribute
-from .._spaces.described import Description
+from .._sources.snapshots import allow_legacy_pickling
+from .._spaces import nest
+from .._spaces.describe import Description
 from .._spaces.errors import warn
-from .episodes import Episodes
-from .specs import specs_of
+from .._spaces.leaf import Leaf
+from .stepping import Episodes
 
 
 class BridgeEnvironment(py_environment.PyEnvironment):
@@ -151,3 +155,18 @@ def warn_of_lost_attribute(env: object, name: str, ready_with: str) -> None:
 
 def with_inner_names(names: Any, inner: object) -> list[str]:
     return sorted({*names, *(name for name in dir(inner) if not name.startswith("_"))})
+
+
+def specs_of(structure: Any, *, simplify: bool = True) -> Any:
+    return nest.map_leaves(lambda leaf: _spec_of(leaf, simplify), structure)
+
+
+def _spec_of(leaf: Leaf, simplify: bool) -> ArraySpec:
+    name = leaf.path or None
+    if not leaf.bounded:
+        return ArraySpec(leaf.shape, leaf.dtype, name)
+    low, high = leaf.low, leaf.high
+    # Both or neither: TF-Agents' samplers crash when only one bound is an array.
+    if simplify and leaf.size and leaf.is_uniform:
+        low, high = np.asarray(low.flat[0]), np.asarray(high.flat[0])
+    return BoundedArraySpec(leaf.shape, leaf.dtype, low, high, name)

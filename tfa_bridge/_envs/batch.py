@@ -9,18 +9,23 @@ import numpy as np
 
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._batches.base import Lanes
+from .._batches import Lanes
 from .._batches.vector import VectorLanes
-from .._sources.attributes import call_attribute, has_attribute, mask_by_method, set_attribute
-from .._sources.infos import merge_infos
-from .._sources.layers import find_attribute
+from .._sources.layers import (
+    call_attribute,
+    find_attribute,
+    has_attribute,
+    mask_by_method,
+    set_attribute,
+)
 from .._sources.rendering import stack_frames
+from .._sources.results import merge_infos
 from .._spaces import nest
 from .._spaces.codec import batch_shape_error
 from .._spaces.errors import show
 from .base import BridgeEnvironment, Layer
-from .episodes import BatchEpisodes
 from .idle_lanes import count_each_end_once
+from .stepping import BatchEpisodes
 
 
 class BatchEnvironment(BridgeEnvironment):

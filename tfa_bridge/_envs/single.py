@@ -11,15 +11,14 @@ from tf_agents.trajectories.time_step import StepType
 
 from .._episodes.lane import Lane
 from .._episodes.options import EnvOptions
-from .._sources import copying, snapshots
-from .._sources.attributes import holder
-from .._sources.layers import find_attribute, layers
-from .._sources.opening import open_single_source
+from .._sources import snapshots
+from .._sources.apis import open_single_source
+from .._sources.layers import find_attribute, holder, layers
 from .._spaces.describe import MaxSize
 from .._spaces.errors import warn
 from .base import BridgeEnvironment
-from .episodes import DiscountedEpisodes, SingleEpisodes
 from .state import EnvState, open_state
+from .stepping import DiscountedEpisodes, SingleEpisodes
 
 
 class _SingleEnvironment(BridgeEnvironment):
@@ -110,7 +109,7 @@ class GymWrapper(_SingleEnvironment):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         lane = self._episodes.lanes
-        if self._current_time_step is not None and copying.copy_forgets_state(self._gym_env):
+        if self._current_time_step is not None and snapshots.copy_forgets_state(self._gym_env):
             self._current_time_step, lane.done = None, True
             warn(
                 f"copy: {lane.source.name} is rebuilt from its constructor's arguments when it is "

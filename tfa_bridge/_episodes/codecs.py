@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._sources.infos import declares_discount
+from .._sources import Source
 from .._sources.layers import declared_mask_form, holds_adapted
-from .._sources.protocol import Source
+from .._sources.results import declares_discount
 from .._spaces import nest
 from .._spaces.casting import as_numbers
 from .._spaces.describe import SpaceOptions, describe, signature

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .._sources.petting_zoo import AgentSource, PettingZooSource
-from .._sources.protocol import UnfitEnvError
+from .._sources import UnfitEnvError
+from .._sources.apis.petting_zoo import AgentSource, PettingZooSource
 from .._sources.registry import whole_seed
+from .._sources.results import TERMINATED
 from .._spaces import nest
 from .._spaces.describe import SpaceOptions
 from .._spaces.errors import warn
@@ -22,7 +23,7 @@ from .._spaces.masks import MASK_KEY
 from .codecs import Codecs, differing_path
 from .lane import Lane
 from .options import EnvOptions
-from .outcomes import NO_LIMIT, TERMINATED
+from .time_limit import NO_LIMIT
 
 
 class Game:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._sources.results import FIRST, TRUNCATED
 from .._spaces import nest
 from .._spaces.arrays import ArrayCodec
 from .._spaces.casting import as_numbers
@@ -17,7 +18,6 @@ from .._spaces.errors import SpaceError, show_some
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, Form, Mask, is_nested, join_masks
 from .options import EnvOptions
-from .outcomes import FIRST, TRUNCATED
 
 OBSERVATION_KEY = "observation"
 

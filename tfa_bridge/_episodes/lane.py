@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from .._sources.infos import read_discount
+from .._sources import Sink
+from .._sources.apis.single import SingleSource
+from .._sources.apis.time_steps import PyEnvironmentSource
 from .._sources.layers import find_attribute, understands_return_info
-from .._sources.protocol import Sink
 from .._sources.registry import whole_seed
-from .._sources.single import SingleSource
-from .._sources.time_steps import PyEnvironmentSource
+from .._sources.results import FIRST, MID, RAISING, TERMINATED, read_discount, read_reset, read_step
 from .._spaces.rewards import FLOAT32_MAX
 from .codecs import Codecs
 from .options import EnvOptions
-from .outcomes import FIRST, MID, NO_LIMIT, RAISING, TERMINATED, outcome_of, read_reset, read_step
-from .time_out import TimeOutRelay
+from .time_limit import NO_LIMIT, TimeOutRelay, outcome_of
 
 _LEAST = -FLOAT32_MAX
 _PLAIN_REWARDS = frozenset({float, int, np.float64, np.int64, np.int32})

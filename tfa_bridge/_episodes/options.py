@@ -6,11 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
-from .._sources.layers import has_twin_time_limit
-from .._sources.protocol import Source
 from .._sources.registry import step_limit
 from .._spaces.describe import MaxSize, SpaceOptions
-from .._spaces.errors import warn
 
 InfoKeys: TypeAlias = "str | Sequence[str] | Mapping[str, Any]"
 
@@ -39,19 +36,3 @@ class EnvOptions:
     @property
     def spaces(self) -> SpaceOptions:
         return SpaceOptions(self.spec_dtype_map, self.max_size, not self.match_obs_space_dtype)
-
-
-def warn_of_inner_limit(source: Source, limit: int) -> None:
-    if has_twin_time_limit(source.env):
-        warn(
-            f"{source.name}: Gym's TimeLimit lies over another of the same length, and so reports "
-            "the time-out as a termination. Take the wrapper out, and pass max_episode_steps."
-        )
-    limits = source.time_limits()
-    # A limit that is inside too is the registered one, which a wrapper may shorten on purpose.
-    if limit not in limits and (inner := min(limits, default=limit)) < limit:
-        warn(
-            f"max_episode_steps: {limit} is above the limit of {inner} that is already inside the "
-            f"env, so episodes still end after {inner} steps. tfa_bridge.load(id, "
-            f"max_episode_steps={limit}) replaces a registered limit."
-        )

@@ -1,1 +1,139 @@
 """One module for each foreign env API, behind one Protocol. No TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._spaces.errors import SpaceError
+from .layers import innermost
+
+
+class Refusal(Exception):
+    """An env that the bridge cannot take, with the parts that the checker reports."""
+
+    def __init__(self, problem: str, cure: str, lacks_space: bool = False) -> None:
+        super().__init__(problem, cure)
+        self.problem, self.cure, self.lacks_space = problem, cure, lacks_space
+
+    def __str__(self) -> str:
+        return f"{self.problem}. {self.cure}"
+
+
+class NotAnEnvError(Refusal, TypeError):
+    pass
+
+
+class UnfitEnvError(Refusal, ValueError):
+    pass
+
+
+class Autoreset(Enum):
+    """When a lane whose episode has ended starts the next one."""
+
+    NEXT_STEP = "nextstep"  # on the following call, which ignores the action
+    SAME_STEP = "samestep"  # within the call that ends it
+    DISABLED = "disabled"  # when it is asked to
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a source declares that it can do. Nothing above it guesses."""
+
+    takes_seed: bool = True
+    takes_options: bool = True
+    gives_discount: bool = False  # each step's own, in the info
+    restarts_itself: bool = False  # a single env that decides what the step after LAST does
+    autoreset: Autoreset = Autoreset.DISABLED
+    is_mode_guessed: bool = False
+    promises_final_observation: bool = True  # under SAME_STEP, in the info
+    may_spoil_final_observation: bool = False  # its reset may write over that observation
+    keeps_resets_pending: bool = False  # under NEXT_STEP, even across a reset
+    takes_action_list: bool = False  # one action for each lane, and not nested batches
+
+
+class Sink(Protocol):
+    """Is handed each fault in what an env returned. A wrapper's raises; the checker's collects."""
+
+    def fault(self, error: SpaceError) -> None: ...
+
+    def doubt(self, error: SpaceError) -> None:
+        """For what is wrong, but has a clear meaning."""
+
+
+class Source(Protocol):
+    """One env, or one vector env. Results are given just as the env returned them."""
+
+    env: Any
+    abilities: Abilities
+    outer: tuple[int, ...] = ()  # the number of lanes, for a vector env
+
+    def __init__(self, env: Any) -> None: ...
+
+    @staticmethod
+    def accepts(env: object) -> bool:
+        """Whether `env` follows this API."""
+
+    @property
+    def name(self) -> str:
+        return type(innermost(self.env)).__name__
+
+    def space(self, name: str) -> Any:
+        """One lane's "observation", "action" or "reward" space; the last may be None."""
+
+    def reset(self, seed: Any, options: object) -> Any:
+        """A vector env takes a list of seeds. None, for either, passes nothing."""
+
+    def step(self, action: Any) -> Any: ...
+
+    def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any: ...
+
+    def close(self) -> Any:
+        return self.env.close() if hasattr(self.env, "close") else None
+
+    def time_limits(self) -> list[int]:
+        """Those that are already inside the env."""
+
+    def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
+        """Python that resets `env` with `seed`, and that gives it `action`; both set `result`."""
+
+    def require_options(self, options: object) -> None:
+        if options is not None and not self.abilities.takes_options:
+            raise TypeError(
+                f"reset_options: {self.name}.reset, or a wrapper's, takes no options. Give it the "
+                "signature reset(self, *, seed=None, options=None)."
+            )
+
+
+class VectorSource(Source, Protocol):
+    """A source with lanes. What has a default here suits most vector envs."""
+
+    is_bare: bool  # no wrapper stands between us and the lanes
+
+    def lane_reset_obstacle(self) -> str | None:
+        """Why one lane cannot be reset alone, or None if it can."""
+        return "cannot reset one lane alone"
+
+    def reset_lanes(self, lanes: np.ndarray, options: Any) -> Any:
+        """The result has a row for every lane, or only for those that `lanes` marks."""
+        raise NotImplementedError
+
+    def require_seeds(self, seeds: list[int]) -> None:
+        """Raises if `reset` could not use these seeds."""
+        return
+
+    def has_pending_resets(self) -> bool:
+        """Whether the next step would reset a lane, even after a reset of its own."""
+        return False
+
+    def reset_infos(self) -> Any:
+        """The infos of the latest resets, where the source keeps them apart."""
+        return None
+
+    def lane_masks(self) -> Any:
+        """What each lane's `action_masks()` method gives; None if the lanes have none."""
+        return None

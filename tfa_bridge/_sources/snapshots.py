@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import inspect
 import io
 import pickle
@@ -17,8 +18,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from .copying import allow_legacy_pickling, copy_forgets_state
-from .layers import inherits, layers
+from .layers import inherits, innermost, layers
 
 
 @dataclass(frozen=True)
@@ -224,3 +224,17 @@ def _function_like(model: FunctionType, cells: Any, defaults: Any) -> FunctionTy
     function = FunctionType(model.__code__, model.__globals__, model.__name__, defaults, cells)
     function.__kwdefaults__ = model.__kwdefaults__
     return function
+
+
+def allow_legacy_pickling() -> None:
+    """gym 0.22 to 0.25 have a generator class that no current NumPy can copy or pickle."""
+    generator = getattr(sys.modules.get("gym.utils.seeding"), "RandomNumberGenerator", None)
+    if generator is not None and generator.__module__.startswith("gym."):
+        copyreg.pickle(generator, lambda rng: (type(rng), (rng.bit_generator,)))
+
+
+def copy_forgets_state(env: Any) -> bool:
+    """Whether a copy is built anew from the constructor's arguments, as simulators are."""
+    base = innermost(env)
+    uses_ez_pickle = any(inherits(base, library, "EzPickle") for library in ("gym", "gymnasium"))
+    return uses_ez_pickle and type(base).__getstate__.__qualname__.startswith("EzPickle.")

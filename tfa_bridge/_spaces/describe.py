@@ -9,19 +9,26 @@ import copy
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from . import nest
 from .arrays import ArrayCodec, DiscreteCodec, NarrowedBoxCodec
 from .codec import Codec
-from .containers import DictCodec, TupleCodec
+from .containers import DictCodec, NestCodec, Specified, TupleCodec
 from .custom import CONVERSIONS, CustomCodec
 from .errors import SpaceError, show
 from .leaf import Kind, Leaf, child_path, widest_bounds
-from .padded import GraphCodec, OneOfCodec, SequenceCodec, require_modest_size
-from .specified import NestCodec, Specified
-from .text import DEFAULT_STRING_BYTES, TextCodec, Utf8Codec
+from .padded import (
+    DEFAULT_STRING_BYTES,
+    GraphCodec,
+    OneOfCodec,
+    SequenceCodec,
+    TextCodec,
+    Utf8Codec,
+    require_modest_size,
+)
 
 MaxSize: TypeAlias = "int | tuple[int, int] | Mapping[str, int | tuple[int, int]] | None"
 
@@ -270,3 +277,29 @@ def signature(structure_leaves: list[Leaf]) -> list[tuple[Any, ...]]:
         else (leaf.path, leaf.shape, leaf.dtype)
         for leaf in structure_leaves
     ]
+
+
+class Description(NamedTuple):
+    """What the bridge's envs keep as `_description`, which TF-Agents' wrappers forward."""
+
+    observation: Any = ()  # the leaves, whose kinds came from their spaces
+    mask_form: object = None
+
+
+def describe_observation(env: Any) -> Description:
+    known = getattr(env, "_description", None)
+    if not isinstance(known, Description):
+        known = Description()
+    named = {leaf.path: leaf for leaf in nest.leaves(known.observation)}
+
+    def with_kind(leaf: Leaf, spec: Any) -> Leaf:
+        other = named.get(getattr(spec, "name", None))
+        if other is not None and signature([other])[0][1:] == signature([leaf])[0][1:]:
+            return replace(leaf, kind=other.kind)
+        is_index = leaf.bounded and leaf.is_discrete and not leaf.shape
+        return replace(leaf, kind="category") if is_index else leaf
+
+    specs = env.observation_spec()
+    structure = nest.describe_specs(specs, "observation")
+    leaves = map(with_kind, nest.leaves(structure), nest.leaves(specs))
+    return known._replace(observation=nest.pack(structure, leaves))

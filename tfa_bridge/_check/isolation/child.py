@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..._sources.child_processes import dump_stacks_to
+from ..._batches.channel import dump_stacks_to
 from ..report.machine import plain
 from ..report.model import Finding
 from ..rules.table import IMPORT_SECONDS

@@ -18,7 +18,7 @@ from pathlib import Path
 from traceback import FrameSummary
 from typing import IO, Any, Literal
 
-from ..._sources.child_processes import STACK_SIGNAL, describe_exit
+from ..._batches.channel import STACK_SIGNAL, describe_exit
 from ..report import Report
 from ..report.codes import entries_for
 from ..report.model import Coverage, Finding, by_severity

@@ -12,8 +12,8 @@ from traceback import FrameSummary
 from typing import Any, NamedTuple
 
 from ..._sources import global_random
-from ..._sources.copying import allow_legacy_pickling
 from ..._sources.layers import innermost
+from ..._sources.snapshots import allow_legacy_pickling
 from ..report.model import Reproducer, Severity
 from ..running.checksums import checksum
 from ..running.context import Context

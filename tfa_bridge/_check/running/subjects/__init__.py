@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ...._episodes.options import EnvOptions
+from ...._sources.apis import open_source
+from ...._sources.apis.petting_zoo import PettingZooSource
+from ...._sources.apis.single import SingleSource
 from ...._sources.layers import is_tf_agents_env
-from ...._sources.opening import open_source
-from ...._sources.petting_zoo import PettingZooSource
-from ...._sources.single import SingleSource
 from ...._spaces.describe import SpaceOptions
 from .base import Subject
 from .game import GameSubject

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._sources.protocol import Autoreset, VectorSource
+from ...._sources import Autoreset, VectorSource
 from ..faults import Fault, Flag
 
 _ENOUGH_ENDS = 5

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...._episodes.codecs import Codecs
 from ...._episodes.options import EnvOptions
-from ...._sources.protocol import Source
+from ...._sources import Source
 from ...._spaces import nest
 from ...._spaces.codec import Codec
 from ...._spaces.describe import SpaceOptions, signature

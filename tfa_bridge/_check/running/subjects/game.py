@@ -10,8 +10,8 @@ import numpy as np
 
 from ...._episodes.game import require_equal_agents
 from ...._episodes.options import EnvOptions
-from ...._episodes.outcomes import read_step
-from ...._sources.petting_zoo import AgentSource, PettingZooSource
+from ...._sources.apis.petting_zoo import AgentSource, PettingZooSource
+from ...._sources.results import read_step
 from ...._spaces import nest
 from ...._spaces.describe import SpaceOptions
 from ...._spaces.errors import BridgeWarning, SpaceError

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...._sources.attributes import mask_by_method
 from ...._sources.global_random import seed_globals
-from ...._sources.infos import lane_info
-from ...._sources.layers import declared_mask_form, inherits
+from ...._sources.layers import declared_mask_form, inherits, mask_by_method
+from ...._sources.results import lane_info
 from ...._spaces import nest
 from ...._spaces.containers import codec_of_leaves
-from ...._spaces.described import describe_observation
+from ...._spaces.describe import describe_observation
 from ...._spaces.errors import SpaceError, show
 from ...._spaces.leaf import Leaf
 from ...._spaces.masks import MASK_KEY, Mask, find_mask

@@ -6,10 +6,10 @@ from typing import Any
 
 from ...._episodes.lane import Episode
 from ...._episodes.options import EnvOptions
-from ...._episodes.outcomes import TERMINATED, TRUNCATED, is_pair
+from ...._sources.apis.single import SingleSource
 from ...._sources.global_random import seed_globals
 from ...._sources.layers import find_attribute, inherits, layers
-from ...._sources.single import SingleSource
+from ...._sources.results import TERMINATED, TRUNCATED, is_pair
 from ...._spaces.describe import SpaceOptions
 from ...._spaces.errors import show
 from ..faults import Flag

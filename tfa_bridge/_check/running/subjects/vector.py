@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ...._batches.hidden_steps import clear_pending_resets, decode_for
+from ...._batches.autoreset import clear_pending_resets, decode_for
 from ...._episodes.options import EnvOptions
-from ...._episodes.outcomes import read_reset, read_step
+from ...._sources import Autoreset, VectorSource
 from ...._sources.global_random import seed_globals
-from ...._sources.infos import final_observation, lane_info
-from ...._sources.protocol import Autoreset, VectorSource
+from ...._sources.results import final_observation, lane_info, read_reset, read_step
 from ...._spaces import nest
 from ...._spaces.describe import SpaceOptions
 from ...._spaces.errors import BridgeWarning, SpaceError, show

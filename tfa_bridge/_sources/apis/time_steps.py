@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .._spaces import nest
-from .._spaces.casting import as_numbers
-from .._spaces.described import describe_observation
-from .._spaces.errors import SpaceError, show, warn
-from .._spaces.leaf import Leaf
-from .._spaces.specified import Specified
-from .infos import DISCOUNT_KEY
-from .layers import inherits
-from .protocol import Abilities, UnfitEnvError
+from ..._spaces import nest
+from ..._spaces.casting import as_numbers
+from ..._spaces.containers import Specified
+from ..._spaces.describe import describe_observation
+from ..._spaces.errors import SpaceError, show, warn
+from ..._spaces.leaf import Leaf
+from .. import Abilities, UnfitEnvError
+from ..layers import inherits
+from ..results import DISCOUNT_KEY
 from .single import SingleSource
 
 _FIRST, _MID, _LAST = range(3)

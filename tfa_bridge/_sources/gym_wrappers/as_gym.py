@@ -6,9 +6,9 @@ from typing import Any
 
 import gym
 
-from . import rendering
-from .generations import Adapter, five_values, four_values
-from .layers import has_old_gym_api
+from .. import rendering
+from ..layers import has_old_gym_api
+from .adapters import Adapter, five_values, four_values
 
 _IS_OLD = has_old_gym_api(gym.Env)  # gym 0.26 differs from Gymnasium only in its spaces
 

@@ -7,10 +7,9 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._spaces.errors import warn
-from . import rendering
-from .layers import find_attribute, inherits, inner_time_limits, layers, takes
-from .protocol import Abilities, Source
+from ..._spaces.errors import warn
+from .. import Abilities, Source, rendering
+from ..layers import find_attribute, inherits, inner_time_limits, layers, takes
 
 
 class SingleSource(Source):

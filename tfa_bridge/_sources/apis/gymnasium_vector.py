@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .._spaces.errors import SpaceError, show, warn
-from .layers import inherits, layers
-from .protocol import Abilities, Autoreset
+from ..._spaces.errors import SpaceError, show, warn
+from .. import Abilities, Autoreset
+from ..layers import inherits, layers
 from .vector import CommonVectorSource, NoOptions
 
 _MASK_OPTION = "reset_mask"

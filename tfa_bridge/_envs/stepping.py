@@ -13,7 +13,7 @@ from numpy import array
 
 from tf_agents.trajectories.time_step import StepType, TimeStep
 
-from .._batches.base import Lanes, lane_seeds
+from .._batches import Lanes, lane_seeds
 from .._episodes.lane import Lane
 from .._spaces.errors import show
 

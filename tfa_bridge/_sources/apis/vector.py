@@ -10,13 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .._spaces import nest
-from .._spaces.errors import warn
-from . import rendering
-from .attributes import mask_by_method
-from .infos import final_observation, lane_info
-from .layers import find_attribute, inner_time_limits, innermost, shadowed, takes
-from .protocol import Autoreset, UnfitEnvError, VectorSource
+from ..._spaces import nest
+from ..._spaces.errors import warn
+from .. import Autoreset, UnfitEnvError, VectorSource, rendering
+from ..layers import find_attribute, inner_time_limits, innermost, mask_by_method, shadowed, takes
+from ..results import final_observation, lane_info
 
 
 class CommonVectorSource(VectorSource):

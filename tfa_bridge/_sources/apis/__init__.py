@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from .._spaces.errors import show
+from ..._spaces.errors import show
+from .. import NotAnEnvError, VectorSource
+from ..layers import inherits, is_tf_agents_env
 from .dm_env import DmEnvSource
 from .env_pool import EnvPoolSource
 from .gym_vector import GymVectorSource
 from .gymnasium_vector import GymnasiumVectorSource
-from .layers import inherits, is_tf_agents_env
 from .petting_zoo import PettingZooSource
-from .protocol import NotAnEnvError, VectorSource
 from .single import SingleSource
 from .time_steps import PyEnvironmentSource
 from .vec_env import VecEnvSource

@@ -6,10 +6,9 @@ import copy
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from .._spaces.errors import SpaceError, show
-from . import rendering
-from .layers import takes
-from .protocol import Abilities, Source, UnfitEnvError
+from ..._spaces.errors import SpaceError, show
+from .. import Abilities, Source, UnfitEnvError, rendering
+from ..layers import takes
 from .single import SingleSource
 
 

@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from . import rendering
-from .layers import layers, takes
-from .protocol import Abilities, Autoreset
+from .. import Abilities, Autoreset, rendering
+from ..layers import layers, takes
 from .vector import CommonVectorSource, is_consecutive
 
 

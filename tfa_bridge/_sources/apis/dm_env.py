@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from .layers import inherits
+from ..layers import inherits
 from .time_steps import PyEnvironmentSource
 
 

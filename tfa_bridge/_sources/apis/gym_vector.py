@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from .. import Abilities, Autoreset
+from ..layers import has_old_gym_api, inherits, innermost
+from ..rendering import stack_frames
 from .gymnasium_vector import GymnasiumVectorSource, declared_mode
-from .layers import has_old_gym_api, inherits, innermost
-from .protocol import Abilities, Autoreset
-from .rendering import stack_frames
 from .vector import CommonVectorSource
 
 

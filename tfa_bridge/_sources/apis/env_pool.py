@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._spaces.errors import warn
-from .layers import innermost
-from .protocol import Abilities, Autoreset, UnfitEnvError
+from ..._spaces.errors import warn
+from .. import Abilities, Autoreset, UnfitEnvError
+from ..layers import innermost
 from .vector import CommonVectorSource
 
 

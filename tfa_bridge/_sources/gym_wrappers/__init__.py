@@ -9,9 +9,9 @@ from itertools import takewhile
 from types import SimpleNamespace
 from typing import Any
 
-from .layers import descends, has_old_gym_api, inherits, layers
-from .opening import open_single_source
-from .protocol import NotAnEnvError
+from .. import NotAnEnvError
+from ..apis import open_single_source
+from ..layers import descends, has_old_gym_api, inherits, layers
 
 Wrapper = Callable[[Any], Any]
 
@@ -48,7 +48,7 @@ def _adapter(classes: Iterable[type], env: Any, *, has_refused: bool = False) ->
     cls = next((cls for cls in classes if has_refused or not _only_forwards(cls)), object)
     library = _library(cls)
     if library == "gymnasium" and not inherits(env, "gymnasium", "Env") and _is_single(env):
-        from .as_gymnasium import AsGymnasium
+        from .adapters import AsGymnasium
 
         return AsGymnasium
     if library == "gym" and (has_refused or not _takes_five_values(cls)):

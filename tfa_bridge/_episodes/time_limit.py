@@ -7,14 +7,47 @@ skips frames is not told, since it would stop early and give another reward and 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from .._sources.layers import TRUNCATED_KEY, layers, shadowed
+import numpy as np
 
+from .._sources import Source
+from .._sources.layers import TRUNCATED_KEY, has_twin_time_limit, layers, shadowed
+from .._sources.results import MID
+from .._spaces.errors import warn
+
+NO_LIMIT = sys.maxsize
+_Count = TypeVar("_Count", int, np.ndarray)
 _WATCHED_STEPS = 16  # before the last, to learn how many calls each layer gets in a step
+
+
+def outcome_of(terminated: Any, truncated: Any, steps: _Count, limit: int) -> _Count:
+    """The time limit, and its precedence: a termination on the last step is still one."""
+    ended = terminated | truncated
+    if limit != NO_LIMIT:
+        ended = ended | (steps >= limit)
+    outcome: _Count = ended + MID + terminated
+    return outcome
+
+
+def warn_of_inner_limit(source: Source, limit: int) -> None:
+    if has_twin_time_limit(source.env):
+        warn(
+            f"{source.name}: Gym's TimeLimit lies over another of the same length, and so reports "
+            "the time-out as a termination. Take the wrapper out, and pass max_episode_steps."
+        )
+    limits = source.time_limits()
+    # A limit that is inside too is the registered one, which a wrapper may shorten on purpose.
+    if limit not in limits and (inner := min(limits, default=limit)) < limit:
+        warn(
+            f"max_episode_steps: {limit} is above the limit of {inner} that is already inside the "
+            f"env, so episodes still end after {inner} steps. tfa_bridge.load(id, "
+            f"max_episode_steps={limit}) replaces a registered limit."
+        )
 
 
 class TimeOutRelay:
