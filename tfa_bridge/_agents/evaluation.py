@@ -103,7 +103,7 @@ def _pause_statistics(env: object, is_paused: bool) -> bool:
             stream.is_paused = is_paused
             is_blank |= any(not count for count, *_ in stream.totals)
         elif isinstance(inner, BatchEnvironment) and inner.gym is None and inner._holds_adapted:
-            lanes = inner._episodes.lanes
+            lanes = inner._stepper.lanes
             with suppress(RuntimeError):  # the workers have ended, and their statistics with them
                 is_blank |= any(lanes.visit(_pause_statistics, [is_paused] * lanes.env_count))
     return is_blank

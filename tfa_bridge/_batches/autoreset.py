@@ -19,7 +19,7 @@ from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, find_mask
 
 _MOST_ROUNDS = 20
-PENDING_CURE = "Make it with shared_memory=True, or use tfa_bridge.load_batch."
+PENDING_FIX = "Make it with shared_memory=True, or use tfa_bridge.load_batch."
 
 
 def decode_for(source: VectorSource, codecs: Codecs, actions: Any) -> Any:
@@ -78,7 +78,7 @@ def clear_pending_resets(
             return
     raise RuntimeError(
         f"{source.name}: it keeps a finished lane's reset pending across reset(), and its lanes "
-        f"keep ending on their first step. {PENDING_CURE}"
+        f"keep ending on their first step. {PENDING_FIX}"
     )
 
 

@@ -28,11 +28,11 @@ class EnvPlan:
     factory: Callable[[], Any]
     wrappers: Sequence[Callable[[Any], Any]]
     options: EnvOptions
-    inheritance: Inheritance | None = None  # for a worker
+    setup: ScriptSetup | None = None  # for a worker
 
     def make(self) -> tuple[Any, Any]:
         """The env, and the same env without the wrappers."""
-        with self.inheritance.applied(self.factory) if self.inheritance else nullcontext():
+        with self.setup.applied(self.factory) if self.setup else nullcontext():
             wrapped = self.factory()
             return apply_gym_wrappers(wrapped, self.wrappers), wrapped
 
@@ -61,7 +61,7 @@ def require_same_spaces(first: Codecs, other: Codecs, lane: int, first_lane: int
         )
 
 
-class Inheritance:
+class ScriptSetup:
     """Gin's bindings, registered envs and registered spaces.
 
     A worker takes only what concerns modules that it has loaded: another might import TensorFlow.

@@ -25,7 +25,7 @@ from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, give_warni
 from . import Batch, Lanes, Visitor
 from .plan import (
     EnvPlan,
-    Inheritance,
+    ScriptSetup,
     SharedInstanceError,
     UnequalLanesError,
     portable_spec,
@@ -119,7 +119,7 @@ class ProcessLanes(Lanes):
         allow_legacy_pickling()
         try:
             cloudpickle.dumps(self._plans)
-            inheritance = Inheritance()
+            setup = ScriptSetup()
         except Exception as error:
             raise TypeError(
                 f"load_batch: the factory and its options cannot be sent to a worker ({error}). "
@@ -131,7 +131,7 @@ class ProcessLanes(Lanes):
             if id(plan) not in sent:
                 if isinstance(factory := plan.factory, Recipe):
                     factory = replace(factory, spec=portable_spec(factory.spec))
-                sent[id(plan)] = replace(plan, factory=factory, inheritance=inheritance)
+                sent[id(plan)] = replace(plan, factory=factory, setup=setup)
         return [sent[id(plan)] for plan in self._plans]
 
     def _lay_out(self, layouts: list[Layout]) -> None:
@@ -253,12 +253,12 @@ class ProcessLanes(Lanes):
 
     def _exchange(self, command: str, arguments: Arguments, timeout: float | None) -> list[Any]:
         if not self._end.still_active():
-            cure = (
+            fix = (
                 "by close(). Call load_batch again"
                 if self._is_closed
                 else "after an error. Call reset()"
             )
-            raise RuntimeError(f"This batch's workers have ended, {cure}.")
+            raise RuntimeError(f"This batch's workers have ended, {fix}.")
         dumps = pickle.dumps if command == "step" and self._has_plain_actions else cloudpickle.dumps
         messages = [dumps((command, arguments(worker.envs))) for worker in self._workers]
         values: list[Any] = []

@@ -36,7 +36,7 @@ from .._spaces.masks import MASK_KEY
 from . import Batch, Lanes, Visitor
 from .autoreset import (
     LOST_FINAL,
-    PENDING_CURE,
+    PENDING_FIX,
     FinalObservations,
     clear_pending_resets,
     decode_for,
@@ -223,7 +223,7 @@ class VectorLanes(Lanes):
         if self._source.abilities.keeps_resets_pending:
             raise RuntimeError(
                 f"{self._source.name}: an episode ended on the hidden step after the time limit, "
-                f"and that lane's reset now stays pending. {PENDING_CURE}"
+                f"and that lane's reset now stays pending. {PENDING_FIX}"
             )
 
     def _require_others_unmoved(self, old: np.ndarray, new: np.ndarray, lanes: np.ndarray) -> None:

@@ -102,8 +102,8 @@ class _WorkerShare(Share):
                     try:
                         cloudpickle.dumps(value)
                     except Exception as error:
-                        cure = f"It cannot leave its worker ({error}): take it out of the info."
-                        fault = SpaceError("dtype", f"info/{key}", "plain data", show(value), cure)
+                        fix = f"It cannot leave its worker ({error}): take it out of the info."
+                        fault = SpaceError("dtype", f"info/{key}", "plain data", show(value), fix)
                         raise fault.in_lane(lane) from None
             raise
 

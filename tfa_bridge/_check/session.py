@@ -93,7 +93,7 @@ def _open(context: Context) -> bool:
         add(from_error("space-invalid", error))
     except Refusal as error:
         code = "space-invalid" if error.lacks_space else "api-invalid"
-        add(Fault(code, "error", "", error.problem, error.cure))
+        add(Fault(code, "error", "", error.problem, error.fix))
     except ENV_ERRORS as error:
         add(crash(_space_being_read(error), error, context.env))
     return False

@@ -140,8 +140,8 @@ def _space_of(structure: Any, *, is_action: bool) -> spaces.Space[Any]:
 
 def _leaf_space(leaf: Leaf, is_action: bool) -> spaces.Space[Any]:
     if leaf.dtype.kind not in "fiub":
-        cure = "Encode it as numbers in the PyEnvironment."
-        raise SpaceError("space", leaf.path, "a numeric spec", str(leaf.dtype), cure)
+        fix = "Encode it as numbers in the PyEnvironment."
+        raise SpaceError("space", leaf.path, "a numeric spec", str(leaf.dtype), fix)
     low, high = leaf.low.copy(), leaf.high.copy()
     if leaf.dtype.kind == "f":
         limit = largest_float(leaf.dtype)

@@ -16,7 +16,7 @@ from .._spaces import nest
 from .._spaces.describe import Description
 from .._spaces.errors import warn
 from .._spaces.leaf import Leaf
-from .stepping import Episodes
+from .stepping import Stepper
 
 
 class BridgeEnvironment(py_environment.PyEnvironment):
@@ -25,17 +25,17 @@ class BridgeEnvironment(py_environment.PyEnvironment):
     An attribute that it lacks is looked up on the Gym env, through all of its wrappers.
     """
 
-    def _open(self, episodes: Episodes, *, simplify: bool = True, direct: bool = True) -> None:
-        codecs = episodes.lanes.codecs
-        self._episodes = episodes
-        self._gym_env = episodes.lanes.gym
+    def _open(self, stepper: Stepper, *, simplify: bool = True, direct: bool = True) -> None:
+        codecs = stepper.lanes.codecs
+        self._stepper = stepper
+        self._gym_env = stepper.lanes.gym
         self._holds_adapted = codecs.holds_adapted  # known even of lanes in workers
         self._description = Description(codecs.observation_structure, codecs.mask_form)
         self._observation_spec = specs_of(codecs.observation_structure, simplify=simplify)
         self._action_spec = specs_of(codecs.actions.structure, simplify=simplify)
         self._reward_spec = specs_of(codecs.rewards.structure)
         if direct:  # PyEnvironment's own `step` does the same in three calls more
-            self.step = episodes.step
+            self.step = stepper.step
 
     @property
     def gym(self) -> Any:
@@ -53,46 +53,46 @@ class BridgeEnvironment(py_environment.PyEnvironment):
 
     def seed(self, seed: Any) -> Any:
         """Seeds the next reset. In a batch, lane i gets `seed + i`, or `seed[i]`."""
-        return self._episodes.seed(seed)
+        return self._stepper.seed(seed)
 
     def set_reset_options(self, options: object) -> object:
         """Sets the `options` of every later reset, and gives the earlier ones. None passes none."""
-        before = self._episodes.lanes.reset_options
-        self._episodes.lanes.set_reset_options(options)
+        before = self._stepper.lanes.reset_options
+        self._stepper.lanes.set_reset_options(options)
         return before
 
     def get_info(self) -> Any:
         """The info of the last step or reset."""
-        return None if self._current_time_step is None else self._episodes.lanes.get_info()
+        return None if self._current_time_step is None else self._stepper.lanes.get_info()
 
     def render(self, mode: str = "rgb_array") -> Any:
         """A frame, or one for each lane, whatever `render_mode` the env was made with."""
-        return self._episodes.lanes.render(mode)
+        return self._stepper.lanes.render(mode)
 
     def close(self) -> Any:
         """Closes every env, and ends any workers."""
-        return self._episodes.lanes.close()
+        return self._stepper.lanes.close()
 
     @property
     def _current_time_step(self) -> TimeStep | None:
-        return self._episodes.time_step
+        return self._stepper.time_step
 
     @_current_time_step.setter
     def _current_time_step(self, time_step: TimeStep | None) -> None:
-        if "_episodes" in vars(self):  # PyEnvironment's constructor runs before `_open`
-            self._episodes.time_step = time_step
+        if "_stepper" in vars(self):  # PyEnvironment's constructor runs before `_open`
+            self._stepper.time_step = time_step
 
     def _reset(self) -> TimeStep:
-        return self._episodes.reset()
+        return self._stepper.reset()
 
     def _step(self, action: Any) -> TimeStep:
-        return self._episodes.step(action)
+        return self._stepper.step(action)
 
     def __getattr__(self, name: str) -> Any:
         return find_attribute(inner_env(self, "_gym_env", name), name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        warn_of_lost_attribute(self, name, "_episodes")
+        warn_of_lost_attribute(self, name, "_stepper")
         super().__setattr__(name, value)
 
     def _way_to_set(self, name: str) -> str | None:

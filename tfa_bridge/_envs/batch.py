@@ -25,18 +25,18 @@ from .._spaces.codec import batch_shape_error
 from .._spaces.errors import show
 from .base import BridgeEnvironment, Layer
 from .idle_lanes import count_each_end_once
-from .stepping import BatchEpisodes
+from .stepping import BatchStepper
 
 
 class BatchEnvironment(BridgeEnvironment):
     """A batch whose lanes each go FIRST, MID..., LAST, FIRST, whatever the others do."""
 
-    _episodes: BatchEpisodes
+    _stepper: BatchStepper
 
     def __init__(self, lanes: Lanes, discount: float, gym_env: object = None) -> None:
         """`gym_env` stands as `gym` in place of the lanes' own list."""
         super().__init__(handle_auto_reset=False)
-        self._open(BatchEpisodes(lanes, discount))
+        self._open(BatchStepper(lanes, discount))
         self._gym_env = lanes.gym if gym_env is None else gym_env
         self._has_idle_lanes = lanes.has_idle_lanes
         if lanes.has_idle_lanes:
@@ -52,7 +52,7 @@ class BatchEnvironment(BridgeEnvironment):
 
     @property
     def batch_size(self) -> int:
-        return self._episodes.lanes.size
+        return self._stepper.lanes.size
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Calls a method of each env or its wrappers. Any other attribute gives its value."""
@@ -60,7 +60,7 @@ class BatchEnvironment(BridgeEnvironment):
             raise ValueError(
                 f"call: {name} would leave the batch behind. Use the batch's {name}()."
             )
-        lanes = self._episodes.lanes
+        lanes = self._stepper.lanes
         return tuple(lanes.visit(call_attribute, [(name, args, kwargs)] * lanes.env_count))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
@@ -69,7 +69,7 @@ class BatchEnvironment(BridgeEnvironment):
 
     def set_attr(self, name: str, values: object) -> None:
         """Sets an attribute of each env: a list or a tuple has a value for each."""
-        lanes = self._episodes.lanes
+        lanes = self._stepper.lanes
         each = values if isinstance(values, (list, tuple)) else [values] * lanes.env_count
         if len(each) != lanes.env_count:
             raise ValueError(
@@ -80,13 +80,13 @@ class BatchEnvironment(BridgeEnvironment):
 
     def _lane_masks(self) -> Any:
         """For the checker: what each env's `action_masks()` gives."""
-        lanes = self._episodes.lanes
+        lanes = self._stepper.lanes
         if isinstance(lanes, VectorLanes):
             return lanes.masks_by_method()
         return lanes.visit(mask_by_method, [None] * lanes.env_count)
 
     def _way_to_set(self, name: str) -> str | None:
-        lanes = self._episodes.lanes
+        lanes = self._stepper.lanes
         if isinstance(lanes, VectorLanes):
             return f"env.gym.unwrapped.{name} = value" if has_attribute(lanes.gym, name) else None
         with suppress(RuntimeError):  # the workers have ended

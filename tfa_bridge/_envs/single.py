@@ -18,21 +18,21 @@ from .._spaces.describe import MaxSize
 from .._spaces.errors import warn
 from .base import BridgeEnvironment
 from .state import EnvState, open_state
-from .stepping import DiscountedEpisodes, SingleEpisodes
+from .stepping import DiscountStepper, SingleStepper
 
 
 class _SingleEnvironment(BridgeEnvironment):
-    _episodes: SingleEpisodes
+    _stepper: SingleStepper
 
     @property
     def done(self) -> bool:
         """Whether the episode has ended, by the time limit too."""
-        return self._episodes.lanes.done
+        return self._stepper.lanes.done
 
     @property
     def _lane(self) -> Lane | None:
         """For the checker, which looks under our casts and copies, but not under a subclass."""
-        return self._episodes.lanes if type(self) in (GymWrapper, TimeLimit) else None
+        return self._stepper.lanes if type(self) in (GymWrapper, TimeLimit) else None
 
     def _way_to_set(self, name: str) -> str | None:
         layer = holder(self._gym_env, name) if self._lane is not None else None
@@ -44,17 +44,17 @@ class _SingleEnvironment(BridgeEnvironment):
 
     def get_state(self) -> Any:
         """The env's own `get_state()` if it has one, with all that `set_state` must put back."""
-        env, episodes = self._gym_env, self._episodes
+        env, stepper = self._gym_env, self._stepper
         owner = snapshots.state_owner(env)
         own = None if owner is None else _detached(owner.get_state())
-        progress = {name: getattr(episodes.lanes, name) for name in Lane.PROGRESS}
-        extra = progress, episodes.time_step, episodes.is_broken
+        progress = {name: getattr(stepper.lanes, name) for name in Lane.PROGRESS}
+        extra = progress, stepper.time_step, stepper.is_broken
         saved = snapshots.take(snapshots.layers_to_save(env), list(layers(env)), extra)
         return EnvState(own, {"env": saved})
 
     def set_state(self, state: Any) -> None:
         """Takes a state from `get_state`, or one that was built for the env's own `set_state`."""
-        env, episodes, lane = self._gym_env, self._episodes, self._episodes.lanes
+        env, stepper, lane = self._gym_env, self._stepper, self._stepper.lanes
         own, saved = open_state(state)
         if not saved or snapshots.state_owner(env) is not None:
             if (setter := find_attribute(env, "set_state", None)) is None:
@@ -65,10 +65,10 @@ class _SingleEnvironment(BridgeEnvironment):
             setter(_detached(own) if saved else own)
         if saved:
             extra = snapshots.restore(saved["env"], snapshots.layers_to_save(env), [*layers(env)])
-            progress, episodes.time_step, episodes.is_broken = extra
+            progress, stepper.time_step, stepper.is_broken = extra
             lane.resume(progress)
-        elif episodes.time_step is not None:  # or the next step would reset the state away
-            episodes.time_step = episodes.time_step._replace(step_type=StepType.MID)
+        elif stepper.time_step is not None:  # or the next step would reset the state away
+            stepper.time_step = stepper.time_step._replace(step_type=StepType.MID)
             lane.resume({"steps": 0 if lane.done else lane.steps, "done": False})
 
 
@@ -102,13 +102,13 @@ class GymWrapper(_SingleEnvironment):
         self._discount = discount
         # A subclass may change time steps in `_step`, so PyEnvironment decides on its resets.
         direct = type(self) is GymWrapper
-        kind = DiscountedEpisodes if lane.codecs.gives_discount else SingleEpisodes
-        episodes = kind(lane, discount, auto_reset and direct)
-        self._open(episodes, simplify=simplify_box_bounds, direct=direct)
+        kind = DiscountStepper if lane.codecs.gives_discount else SingleStepper
+        stepper = kind(lane, discount, auto_reset and direct)
+        self._open(stepper, simplify=simplify_box_bounds, direct=direct)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        lane = self._episodes.lanes
+        lane = self._stepper.lanes
         if self._current_time_step is not None and snapshots.copy_forgets_state(self._gym_env):
             self._current_time_step, lane.done = None, True
             warn(
@@ -125,16 +125,16 @@ class TimeLimit(_SingleEnvironment, wrappers.TimeLimit):
 
     def __init__(self, env: GymWrapper) -> None:
         wrappers.PyEnvironmentBaseWrapper.__init__(self, env, env._handle_auto_reset)
-        self._open(env._episodes)
+        self._open(env._stepper)
 
     @property
     def _duration(self) -> int:
-        return self._episodes.lanes.limit
+        return self._stepper.lanes.limit
 
     @_duration.setter
     def _duration(self, duration: int) -> None:
-        self._episodes.lanes.limit = duration
+        self._stepper.lanes.limit = duration
 
     @property
     def _num_steps(self) -> int:
-        return self._episodes.lanes.steps
+        return self._stepper.lanes.steps

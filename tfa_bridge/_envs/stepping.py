@@ -31,7 +31,7 @@ def needs_reset() -> RuntimeError:
     )
 
 
-class Episodes(ABC):
+class Stepper(ABC):
     def __init__(self, lanes: Lane | Lanes, discount: Any) -> None:
         self.lanes = lanes
         self.time_step: TimeStep | None = None
@@ -65,7 +65,7 @@ class Episodes(ABC):
     def seed(self, seed: Any) -> Any: ...
 
 
-class SingleEpisodes(Episodes):
+class SingleStepper(Stepper):
     lanes: Lane
 
     def __init__(self, lane: Lane, discount: Any, auto_reset: bool) -> None:
@@ -105,7 +105,7 @@ class SingleEpisodes(Episodes):
         return self.lanes.seed(seed, may_be_early=True)
 
 
-class DiscountedEpisodes(SingleEpisodes):
+class DiscountStepper(SingleStepper):
     """For an env that gives each step a discount of its own."""
 
     def step(self, action: Any) -> TimeStep:
@@ -116,7 +116,7 @@ class DiscountedEpisodes(SingleEpisodes):
         return time_step
 
 
-class BatchEpisodes(Episodes):
+class BatchStepper(Stepper):
     lanes: Lanes
     _seeds: list[int] | None = None
 

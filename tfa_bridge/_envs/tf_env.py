@@ -87,14 +87,14 @@ def _in_spec_dtype(leaf: Leaf, value: object, array: np.ndarray) -> np.ndarray:
         result, spoilt = cast(array, leaf.dtype)
         if spoilt is None:
             return result
-    cure = "Return the spec's dtype; validate_py_environment finds all such faults."
-    raise SpaceError("dtype", leaf.path, str(leaf.dtype), str(array.dtype), cure)
+    fix = "Return the spec's dtype; validate_py_environment finds all such faults."
+    raise SpaceError("dtype", leaf.path, str(leaf.dtype), str(array.dtype), fix)
 
 
 def _require_tensor_nests(env: Any) -> None:
     if not nest.leaves(env.observation_spec()):
-        cure = "TF-Agents reads the batch size from it. Give it a part, such as Discrete(1)."
-        raise SpaceError("space", "observation", "something to observe", "an empty space", cure)
+        fix = "TF-Agents reads the batch size from it. Give it a part, such as Discrete(1)."
+        raise SpaceError("space", "observation", "something to observe", "an empty space", fix)
     nest.require_sortable_keys(env.observation_spec(), "observation")
     nest.require_sortable_keys(env.reward_spec(), "reward")
     nest.require_sortable_keys(env.action_spec(), "action")

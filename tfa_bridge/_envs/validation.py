@@ -115,8 +115,8 @@ class _Validation:
 
     def check(self, time_step: Any) -> Any:
         if not hasattr(time_step, "step_type") or not isinstance(time_step, tuple):
-            cure = "Build it with ts.restart, ts.transition or ts.termination."
-            raise SpaceError("structure", "time_step", "a TimeStep", show(time_step), cure)
+            fix = "Build it with ts.restart, ts.transition or ts.termination."
+            raise SpaceError("structure", "time_step", "a TimeStep", show(time_step), fix)
         if self._is_tf:
             time_step = tf.nest.map_structure(_to_numpy, time_step)
         parts = time_step
@@ -131,13 +131,13 @@ class _Validation:
         allowed: np.ndarray = np.asarray(self._splitter(time_step.observation)[1]) != 0
         shape = (*self._outer, *self._mask.sizes)
         if allowed.shape != shape:
-            cure = "Give the mask one entry for each action."
+            fix = "Give the mask one entry for each action."
             raise SpaceError(
-                "shape", "action mask", f"shape {shape}", f"shape {allowed.shape}", cure
+                "shape", "action mask", f"shape {shape}", f"shape {allowed.shape}", fix
             )
         if (~allowed.any(axis=-1) & (time_step.step_type != 2)).any():
-            cure = "Allow an action, or end the episode."
-            raise SpaceError("bounds", "action mask", "an allowed action", "none", cure)
+            fix = "Allow an action, or end the episode."
+            raise SpaceError("bounds", "action mask", "an allowed action", "none", fix)
         return allowed
 
 
@@ -156,18 +156,18 @@ class _LeafCheck:
     def __call__(self, value: Any) -> None:
         if type(value) is not np.ndarray:
             if not isinstance(value, (np.ndarray, np.generic, Number)):
-                cure = f"Return np.array(value, dtype=np.{self._dtype})."
-                raise SpaceError("structure", self._leaf.path, "a NumPy array", show(value), cure)
+                fix = f"Return np.array(value, dtype=np.{self._dtype})."
+                raise SpaceError("structure", self._leaf.path, "a NumPy array", show(value), fix)
             value = np.asarray(value)
         if value.shape != self._shape:
             raise shape_error(self._leaf, self._shape, value.shape)
         if value.dtype != self._dtype and (self._leaf.is_numeric or value.dtype.kind not in "OSU"):
-            cure = f"Return np.array(value, dtype=np.{self._dtype}), or change the spec's dtype."
+            fix = f"Return np.array(value, dtype=np.{self._dtype}), or change the spec's dtype."
             raise SpaceError(
-                "dtype", self._leaf.path, f"dtype {self._dtype}", str(value.dtype), cure
+                "dtype", self._leaf.path, f"dtype {self._dtype}", str(value.dtype), fix
             )
         if self._compares and (outside := self._leaf.outside(value)) is not None:
-            cure = "Keep the value inside its bounds, or widen them."
-            error = self._leaf.bounds_error(value, outside, cure)
+            fix = "Keep the value inside its bounds, or widen them."
+            error = self._leaf.bounds_error(value, outside, fix)
             error.lane = first_index(outside)[0] if self._is_batched else None
             raise error

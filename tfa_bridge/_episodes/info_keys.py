@@ -90,8 +90,8 @@ class InfoObserver:
 
     def _infer_leaf(self, key: str, path: str, info: Any) -> Leaf:
         if key not in info:
-            cure = "Check the name. If only step gives it, pass its space: "
-            raise _missing(key, info, "reset", f"{cure}info_keys={{{key!r}: space}}.")
+            fix = "Check the name. If only step gives it, pass its space: "
+            raise _missing(key, info, "reset", f"{fix}info_keys={{{key!r}: space}}.")
         if key == MASK_KEY:
             array = self._flat_mask(info[key], path)
             if self._mask and is_nested(info[key]) and array.shape == (sum(self._mask.sizes),):
@@ -105,6 +105,6 @@ class InfoObserver:
         )
 
 
-def _missing(key: str, info: Any, call: str, cure: str) -> SpaceError:
+def _missing(key: str, info: Any, call: str, fix: str) -> SpaceError:
     found = f"only {show_some(info)}" if isinstance(info, Mapping) and info else "no entries"
-    return SpaceError("structure", f"info/{key}", f"the key {key!r} from {call}", found, cure)
+    return SpaceError("structure", f"info/{key}", f"the key {key!r} from {call}", found, fix)

@@ -22,7 +22,7 @@ _LEAST = -FLOAT32_MAX
 _PLAIN_REWARDS = frozenset({float, int, np.float64, np.int64, np.int32})
 
 
-class Episode:
+class RawLane:
     """Where an env stands: its seed, its steps and its lives. Values pass as the env gave them."""
 
     # All that changes as the env runs, and so belongs in its state.
@@ -103,16 +103,16 @@ class Episode:
         return int(emulator.lives())
 
 
-class Lane(Episode):
+class Lane(RawLane):
     """An episode in arrays that match the specs."""
 
     def __init__(self, source: SingleSource, options: EnvOptions, wrapped: object = None) -> None:
         """`wrapped` is the env under the `gym_env_wrappers`, which then hear of the time-out."""
         super().__init__(source, options)
         is_gym = type(source) is SingleSource  # whose `step` only passes the call on
-        self.gym, self._stepper = source.env, source.env if is_gym else source
+        self.gym, self._step_target = source.env, source.env if is_gym else source
         if is_gym and options.max_episode_steps and wrapped is not None and wrapped is not self.gym:
-            self._stepper = TimeOutRelay(source.env, wrapped, self._steps_left)
+            self._step_target = TimeOutRelay(source.env, wrapped, self._steps_left)
         self._has_lives = options.terminal_on_life_loss
         source.wants_info = bool(options.info_keys) or (
             self._has_lives
@@ -144,7 +144,7 @@ class Lane(Episode):
 
     def step(self, action: Any) -> tuple[int, Any, Any]:
         """Takes an action in the env's own form; gives the outcome, reward and observation."""
-        result = self._stepper.step(action)
+        result = self._step_target.step(action)
         steps = self.steps + 1
         size = len(result) if type(result) is tuple else 0
         if (  # nothing ends, as on most steps, so there is nothing to judge

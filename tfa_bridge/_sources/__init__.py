@@ -16,12 +16,12 @@ from .layers import innermost
 class Refusal(Exception):
     """An env that the bridge cannot take, with the parts that the checker reports."""
 
-    def __init__(self, problem: str, cure: str, lacks_space: bool = False) -> None:
-        super().__init__(problem, cure)
-        self.problem, self.cure, self.lacks_space = problem, cure, lacks_space
+    def __init__(self, problem: str, fix: str, lacks_space: bool = False) -> None:
+        super().__init__(problem, fix)
+        self.problem, self.fix, self.lacks_space = problem, fix, lacks_space
 
     def __str__(self) -> str:
-        return f"{self.problem}. {self.cure}"
+        return f"{self.problem}. {self.fix}"
 
 
 class NotAnEnvError(Refusal, TypeError):
@@ -61,7 +61,7 @@ class Sink(Protocol):
 
     def fault(self, error: SpaceError) -> None: ...
 
-    def doubt(self, error: SpaceError) -> None:
+    def warning(self, error: SpaceError) -> None:
         """For what is wrong, but has a clear meaning."""
 
 

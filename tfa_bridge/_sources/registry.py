@@ -170,12 +170,12 @@ def _unknown_message(name: str, known: list[str]) -> str:
     near = [other for other in known if stem(other).lower() == stem(name).lower()]
     near += [by_lower_case[o] for o in difflib.get_close_matches(name.lower(), by_lower_case, 5)]
     matches = f" Near matches: {', '.join(list(dict.fromkeys(near))[:5])}." if near else ""
-    cure = (
+    fix = (
         "If a package registers it, import that package first, or name it in the id: "
         f"'its_module:{name}'."
         + ("" if _import_atari() else " Atari games need: pip install ale-py")
     )
-    return f"No env {name!r} is registered in Gymnasium or Gym.{matches} {cure}"
+    return f"No env {name!r} is registered in Gymnasium or Gym.{matches} {fix}"
 
 
 _MUJOCO_PY_VERSIONS = range(4)

@@ -80,7 +80,7 @@ def _render_switched(env: Any, mode: str, keywords: Mapping[str, Any]) -> Any:
     name = type(base).__name__
     if modes is not None and mode not in modes:
         raise NotImplementedError(f"render: {name} has the modes {modes}, not {mode!r}.")
-    cure = (
+    fix = (
         f"render: {name} was made without render_mode={mode!r} and gave no frame. Make it with "
         f"that mode, for instance load(id, gym_kwargs={{'render_mode': {mode!r}}})."
     )
@@ -89,9 +89,9 @@ def _render_switched(env: Any, mode: str, keywords: Mapping[str, Any]) -> Any:
         with _render_mode(next(holders, base), mode):
             frame = env.render(**keywords)
     except (AttributeError, AssertionError) as error:
-        raise RuntimeError(cure) from error
+        raise RuntimeError(fix) from error
     if frame is None and mode != "human":
-        raise RuntimeError(cure)
+        raise RuntimeError(fix)
     return frame
 
 

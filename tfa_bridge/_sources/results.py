@@ -26,7 +26,7 @@ class _Raising:
     def fault(self, error: SpaceError) -> None:
         raise error
 
-    def doubt(self, error: SpaceError) -> None:
+    def warning(self, error: SpaceError) -> None:
         pass
 
 
@@ -37,8 +37,8 @@ def read_step(result: Any, sink: Sink, outer: tuple[int, ...] = ()) -> Step | No
     """A step's result in Gymnasium's form; None after a fault that leaves nothing to read."""
     if not isinstance(result, (tuple, list)) or len(result) not in (4, 5):
         expected = "five values, or old Gym's four"
-        cure = "Return (observation, reward, terminated, truncated, info)."
-        sink.fault(SpaceError("structure", "step", expected, show(result), cure))
+        fix = "Return (observation, reward, terminated, truncated, info)."
+        sink.fault(SpaceError("structure", "step", expected, show(result), fix))
         return None
     observation, reward, info = result[0], result[1], result[-1]
     if len(result) == 5:
@@ -74,12 +74,12 @@ def _read_flag(value: Any, name: str, outer: tuple[int, ...], sink: Sink) -> Any
     except SpaceError:
         array = np.array(np.nan)
     if array.size != flags.size or (array != (array != 0)).any():
-        cure = "Return True or False, and check the order of the values that step returns."
-        sink.fault(SpaceError("dtype", name, expected, show(value), cure))
+        fix = "Return True or False, and check the order of the values that step returns."
+        sink.fault(SpaceError("dtype", name, expected, show(value), fix))
     else:
         flags = array.astype(bool).reshape(outer)
         if not outer:
-            sink.doubt(SpaceError("dtype", name, expected, show(value), f"Return bool({name})."))
+            sink.warning(SpaceError("dtype", name, expected, show(value), f"Return bool({name})."))
     return flags if outer else bool(flags)
 
 
@@ -133,8 +133,8 @@ def read_discount(info: object) -> float:
     """1 for an info with none, as that of a reset."""
     value: Any = info.get(DISCOUNT_KEY, 1.0) if isinstance(info, Mapping) else 1.0
     if np.ndim(value) or not isinstance(value, (Real, np.ndarray)) or not 0 <= float(value) <= 1:
-        cure = "Give one discount a step, inside that range."
-        raise SpaceError("bounds", DISCOUNT_KEY, "a number from 0 to 1", show(value), cure)
+        fix = "Give one discount a step, inside that range."
+        raise SpaceError("bounds", DISCOUNT_KEY, "a number from 0 to 1", show(value), fix)
     return float(value)
 
 

@@ -93,18 +93,18 @@ class ArrayCodec(Codec):
             whole = "a whole number" if self._space_dtype.kind in "iub" else "a number"
             expected = f"{whole} that fits {self._space_dtype}"
             found = f"{array[index]!s}{at_index(index)}"
-            cure = "Give actions that match action_spec(); tfa_bridge.adapt fits an agent to it."
-            raise SpaceError("dtype", self.path, expected, found, cure)
+            fix = "Give actions that match action_spec(); tfa_bridge.adapt fits an agent to it."
+            raise SpaceError("dtype", self.path, expected, found, fix)
         return result
 
     def _action_shape_error(self, found: tuple[int, ...]) -> SpaceError:
-        cure = "Give an action of the shape in action_spec()."
+        fix = "Give an action of the shape in action_spec()."
         if found and found[1:] == self._shape:
-            cure = (
+            fix = (
                 f"It looks like a batch of {found[0]}, but this env is not batched: give one "
                 "action, or make a batch with tfa_bridge.load_batch."
             )
-        return SpaceError("shape", self.path, f"shape {self._shape}", f"shape {found}", cure)
+        return SpaceError("shape", self.path, f"shape {self._shape}", f"shape {found}", fix)
 
 
 class NarrowedBoxCodec(ArrayCodec):
@@ -165,14 +165,14 @@ _INTEGERS = _NUMPY_INTEGERS | {int}
 
 
 def shape_error(leaf: Leaf, expected: tuple[int, ...], found: tuple[int, ...]) -> SpaceError:
-    cure = "Return the declared shape, or declare the shape that is returned."
+    fix = "Return the declared shape, or declare the shape that is returned."
     if [size for size in found if size != 1] == [size for size in expected if size != 1]:
-        cure = f"Only axes of length 1 differ: reshape the value to {expected}."
+        fix = f"Only axes of length 1 differ: reshape the value to {expected}."
     elif leaf.kind == "category" and not leaf.shape and found[:-1] == expected:
-        cure = (
+        fix = (
             "Discrete holds one integer. Declare a mask or a one-hot vector as "
             f"MultiBinary({found[-1]})."
         )
     elif sorted(found) == sorted(expected):
-        cure = "The axes are in another order: transpose the value, or declare this order."
-    return SpaceError("shape", leaf.path, f"shape {expected}", f"shape {found}", cure)
+        fix = "The axes are in another order: transpose the value, or declare this order."
+    return SpaceError("shape", leaf.path, f"shape {expected}", f"shape {found}", fix)

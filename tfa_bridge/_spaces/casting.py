@@ -22,15 +22,15 @@ def as_numbers(value: object, path: str) -> np.ndarray:
     if type(value) is np.ndarray and value.dtype.kind in "fiub" and value.dtype.isnative:
         return value
     if _has_masked_element(value):
-        cure = "A masked element has no value: choose one with np.ma.filled(value, ...)."
-        raise SpaceError("dtype", path, "numbers", "a masked element", cure)
+        fix = "A masked element has no value: choose one with np.ma.filled(value, ...)."
+        raise SpaceError("dtype", path, "numbers", "a masked element", fix)
     try:
         array = np.asarray(value)
     except Exception as error:
         if isinstance(value, (tuple, list)) and isinstance(error, ValueError):
-            cure = "Give every row the same length, padding the short ones."
+            fix = "Give every row the same length, padding the short ones."
             found = f"{show(value)} that makes no array"
-            raise SpaceError("shape", path, "a rectangular array", found, cure) from error
+            raise SpaceError("shape", path, "a rectangular array", found, fix) from error
         found = f"{show(value)} whose conversion raised {error!r}"
         raise SpaceError("dtype", path, "numbers", found, "Return a NumPy array.") from error
     if array.dtype.kind == "f" and isinstance(value, (tuple, list)) and _is_past_exact(array).any():
@@ -46,10 +46,10 @@ def as_numbers(value: object, path: str) -> np.ndarray:
                 found = "an integer too large for any dtype"
                 raise SpaceError("dtype", path, "numbers", found, "Scale it down.") from None
         if odd[0] is None or isinstance(odd[0], dict):
-            cure = "Give a value of the declared space every time, on the last step too."
-            raise SpaceError("structure", path, "numbers", show(odd[0]), cure)
-    cure = "Turn it into numbers, or declare a space that holds such values."
-    raise SpaceError("dtype", path, "numbers", show(value), cure)
+            fix = "Give a value of the declared space every time, on the last step too."
+            raise SpaceError("structure", path, "numbers", show(odd[0]), fix)
+    fix = "Turn it into numbers, or declare a space that holds such values."
+    raise SpaceError("dtype", path, "numbers", show(value), fix)
 
 
 def _has_masked_element(value: object) -> bool:

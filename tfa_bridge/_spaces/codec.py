@@ -90,8 +90,8 @@ class Codec(ABC):
     def _require_batch(self, batch: Any, size: int | None) -> None:
         if not nest.is_sequence(batch) or size not in (None, len(batch)):
             expected = "a sequence of values" if size is None else f"a sequence of {size} values"
-            cure = "Give a tuple or an array with one entry for each."
-            raise SpaceError("structure", self.path, expected, show(batch), cure)
+            fix = "Give a tuple or an array with one entry for each."
+            raise SpaceError("structure", self.path, expected, show(batch), fix)
 
 
 class _ShapeVisitor:

@@ -67,8 +67,8 @@ class CustomCodec(Codec):
             converted = self._to_stand_in(value)
         except Exception as error:
             expected = f"a value of {type(self._space).__name__}"
-            cure = f"The registered encode function raised {error!r} on it."
-            raise SpaceError("structure", self.path, expected, show(value), cure) from error
+            fix = f"The registered encode function raised {error!r} on it."
+            raise SpaceError("structure", self.path, expected, show(value), fix) from error
         self._stand_in.walk(converted, visitor)
 
     def _to_stand_in(self, value: Any) -> Any:
@@ -78,6 +78,6 @@ class CustomCodec(Codec):
     def _conversion(self) -> Conversion:
         if self._registered_type not in CONVERSIONS:
             name = self._registered_type.__name__
-            cure = f"Call tfa_bridge.register_space({name}, ...) in this process too."
-            raise SpaceError("space", self.path, "a registered space", name, cure)
+            fix = f"Call tfa_bridge.register_space({name}, ...) in this process too."
+            raise SpaceError("space", self.path, "a registered space", name, fix)
         return CONVERSIONS[self._registered_type]

@@ -54,18 +54,18 @@ def describe(space: Any, path: str, options: SpaceOptions) -> Codec:
         if cls in CONVERSIONS:
             stand_in = CONVERSIONS[cls].as_space(space)
             if isinstance(stand_in, cls):
-                cure = f"Make the as_space registered for {cls.__name__} return a standard space."
-                raise SpaceError("space", path, "a standard space", show(stand_in), cure)
+                fix = f"Make the as_space registered for {cls.__name__} return a standard space."
+                raise SpaceError("space", path, "a standard space", show(stand_in), fix)
             return CustomCodec(space, cls, describe(stand_in, path, options))
         if name := _standard_name(cls):
             return _BUILDERS[name](space, path, options)
     if _holds_strings(space):
         by_path = options.max_size if isinstance(options.max_size, Mapping) else {}
         return Utf8Codec(path, _sizes(by_path.get(path, DEFAULT_STRING_BYTES), path)[0])
-    cure = "Use a space from gymnasium.spaces."
+    fix = "Use a space from gymnasium.spaces."
     if hasattr(space, "contains") or hasattr(space, "sample"):
-        cure = f"Describe it with tfa_bridge.register_space({type(space).__name__}, ...)."
-    raise SpaceError("space", path, "a known space", show(space), cure)
+        fix = f"Describe it with tfa_bridge.register_space({type(space).__name__}, ...)."
+    raise SpaceError("space", path, "a known space", show(space), fix)
 
 
 def _standard_name(cls: Any) -> str | None:
@@ -169,8 +169,8 @@ def _box_bounds(space: Any, path: str) -> tuple[np.ndarray, np.ndarray]:
         try:
             low, high = np.broadcast_to(low, space.shape), np.broadcast_to(high, space.shape)
         except ValueError:
-            cure = "Build a new Box instead of changing one."
-            raise SpaceError("space", path, f"shape {space.shape}", found, cure) from None
+            fix = "Build a new Box instead of changing one."
+            raise SpaceError("space", path, f"shape {space.shape}", found, fix) from None
     if not (low <= high).all():
         found = "a low that is above its high, or NaN"
         raise SpaceError("space", path, "low <= high", found, "Correct the Box's bounds.")
@@ -242,15 +242,15 @@ def _max_size(
     if options.guess_size is not None:
         options.guessed_paths.append(path)
         return _sizes(options.guess_size, path), True
-    cure = f"Specs have fixed shapes: pass max_size={{{path!r}: {example}}}, or one number for all."
-    raise SpaceError("space", path, f"a maximum size for this {name}", "none", cure)
+    fix = f"Specs have fixed shapes: pass max_size={{{path!r}: {example}}}, or one number for all."
+    raise SpaceError("space", path, f"a maximum size for this {name}", "none", fix)
 
 
 def _sizes(size: Any, path: str) -> tuple[int, int]:
     pair = tuple(size) if isinstance(size, (tuple, list)) else (size, size)
     if len(pair) != 2 or not all(isinstance(n, (int, np.integer)) and n > 0 for n in pair):
-        cure = "Pass a whole number as max_size, or (nodes, edges) for a Graph."
-        raise SpaceError("space", path, "a max_size of 1 or more", repr(size), cure)
+        fix = "Pass a whole number as max_size, or (nodes, edges) for a Graph."
+        raise SpaceError("space", path, "a max_size of 1 or more", repr(size), fix)
     require_modest_size(path, int(max(pair)), 1)
     return int(pair[0]), int(pair[1])
 

@@ -33,19 +33,18 @@ class SpaceError(ValueError):
     Attributes:
         fault: "shape", "structure", "dtype", "bounds" or "space".
         path: The place, such as "observation/position".
-        expected, found, cure: The parts of the message.
+        expected, found, fix: The parts of the message.
         lane: The lane of a batch, or None.
     """
 
     lane: int | None = None
 
-    def __init__(self, fault: Fault, path: str, expected: str, found: str, cure: str) -> None:
-        super().__init__(fault, path, expected, found, cure)
-        self.fault = fault
-        self.path = path
-        self.expected = expected
-        self.found = found
-        self.cure = cure
+    def __init__(
+        self, fault: Fault, path: str, expected: str, found: str, fix: str = "", *, cure: str = ""
+    ) -> None:
+        super().__init__(fault, path, expected, found, fix or cure)
+        self.fault, self.path, self.expected, self.found = fault, path, expected, found
+        self.fix = self.cure = fix or cure  # programs use either name
 
     @property
     def mismatch(self) -> str:
@@ -53,12 +52,12 @@ class SpaceError(ValueError):
 
     def in_lane(self, lane: int) -> SpaceError:
         path = f"lane {lane}, {self.path}"
-        error = SpaceError(self.fault, path, self.expected, self.found, self.cure)
+        error = SpaceError(self.fault, path, self.expected, self.found, self.fix)
         error.lane = lane
         return error
 
     def __str__(self) -> str:
-        return f"{self.path or 'the space'}: {self.mismatch}. {self.cure}"
+        return f"{self.path or 'the space'}: {self.mismatch}. {self.fix}"
 
 
 def warn(message: str, topic: object = None) -> None:

@@ -102,11 +102,11 @@ class Leaf:
         low, high = (bound.flat[:_FEW].tolist() for bound in (self.low, self.high))
         return (list(zip(low, high, strict=True)) * _FEW)[:_FEW]
 
-    def require_inside(self, array: np.ndarray, cure: str) -> None:
+    def require_inside(self, array: np.ndarray, fix: str) -> None:
         if (outside := self.outside(array)) is not None:
-            raise self.bounds_error(array, outside, cure)
+            raise self.bounds_error(array, outside, fix)
 
-    def bounds_error(self, array: np.ndarray, outside: Any, cure: str) -> SpaceError:
+    def bounds_error(self, array: np.ndarray, outside: Any, fix: str) -> SpaceError:
         """Describes the first element that `outside` marks; `array` may have outer axes."""
         index = first_index(outside)
         own = index[len(index) - len(self.shape) :]
@@ -114,7 +114,7 @@ class Leaf:
         others = f" (and {count - 1} more)" if count > 1 else ""
         expected = f"a value in [{self.low[own]!s}, {self.high[own]!s}]"
         found = f"{array[index]!s}{at_index(index)}{others}"
-        return SpaceError("bounds", self.path, expected, found, cure)
+        return SpaceError("bounds", self.path, expected, found, fix)
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:

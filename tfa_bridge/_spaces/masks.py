@@ -30,14 +30,14 @@ class Mask:
     def __init__(self, actions: Any, form: object = None, sizes: list[int] | None = None) -> None:
         """`form` is what the env declares. `sizes` stands in for the values of binned floats."""
         if form not in (None, "parts", "joint"):
-            cure = "Say which of the two the env's masks are."
+            fix = "Say which of the two the env's masks are."
             place = f"metadata/{MASK_KEY}"
-            raise SpaceError("space", place, "'parts' or 'joint'", show(form), cure)
+            raise SpaceError("space", place, "'parts' or 'joint'", show(form), fix)
         self.form = form
         self._actions = actions
         self._leaves: list[Leaf] = nest.leaves(actions)
-        self._has_doubted = False
-        self.on_doubt: Callable[[SpaceError], object] = _warn
+        self._has_warned = False
+        self.on_ambiguity: Callable[[SpaceError], object] = _warn
         if sizes is not None:
             self.sizes = sizes
 
@@ -71,7 +71,7 @@ class Mask:
         )
         if in_order:
             if as_declared:
-                self._doubt_order(path)
+                self._warn_of_order(path)
             return flat
         if as_declared:
             cuts = np.cumsum([sum(leaf.counts()) for leaf in self._declared])[:-1]
@@ -80,8 +80,8 @@ class Mask:
         widths = [piece.shape[-1] for piece in pieces]
         if widths == self.sizes[-1:] * math.prod(self.sizes[:-1]):  # the rows of a joint mask
             return flat
-        cure = "Give one mask for each part of the action, in the action's own dict or tuple."
-        raise SpaceError("shape", path, f"masks of sizes {self.sizes}", f"sizes {widths}", cure)
+        fix = "Give one mask for each part of the action, in the action's own dict or tuple."
+        raise SpaceError("shape", path, f"masks of sizes {self.sizes}", f"sizes {widths}", fix)
 
     def _is_rows(self, mask: Any) -> bool:
         """Whether a tuple of two masks for two parts is really a joint mask's two rows."""
@@ -93,14 +93,14 @@ class Mask:
             nest.require_keys(actions, mask, path)
             keys = nest.ordered_keys(actions)
         elif isinstance(mask, Mapping):
-            cure = "Give a dict of masks only where the action is a Dict."
-            raise SpaceError("structure", path, "an array or a tuple", show(mask), cure)
+            fix = "Give a dict of masks only where the action is a Dict."
+            raise SpaceError("structure", path, "an array or a tuple", show(mask), fix)
         else:
             keys = list(range(len(actions)))
         arrays = []
         for key in keys:
             part, place = Mask(actions[key], self.form), child_path(path, key)
-            part.on_doubt = lambda error: self._doubt(error.path, error.found, error.cure)
+            part.on_ambiguity = lambda error: self._warn_once(error.path, error.found, error.fix)
             shape = (sum(part.sizes),)
             array = np.ones(shape, np.int8) if mask[key] is None else part.flatten(mask[key], place)
             if array.shape[-1:] != shape:
@@ -109,7 +109,7 @@ class Mask:
         return arrays
 
     def is_joint(self, shape: tuple[int, ...], path: str, *, was_nested: bool = False) -> bool:
-        """What an array of this shape means. It warns once where that is open to doubt."""
+        """What an array of this shape means. It warns once where that is ambiguous."""
         by_part, combinations = (sum(self.sizes),), (math.prod(self.sizes),)
         could_be_joint = shape in (tuple(self.sizes), combinations)
         if could_be_joint and (shape != by_part or self.form == "joint"):
@@ -117,32 +117,34 @@ class Mask:
         if shape != by_part:
             raise _shape_error(path, by_part, shape)
         if not was_nested:
-            self._doubt_order(path)
+            self._warn_of_order(path)
             if could_be_joint and len(self.sizes) > 1:
                 found = f"{shape[0]} entries, for the parts {self.sizes} or for their combinations"
-                cure = "It is read as the parts, end to end. Say which is meant with "
-                self._doubt(path, found, f"{cure}metadata[{MASK_KEY!r}] = 'parts' or 'joint'.")
+                fix = "It is read as the parts, end to end. Say which is meant with "
+                self._warn_once(path, found, f"{fix}metadata[{MASK_KEY!r}] = 'parts' or 'joint'.")
         return False
 
-    def _doubt_order(self, path: str) -> None:
+    def _warn_of_order(self, path: str) -> None:
         if self._declared != self._leaves:
-            cure = (
+            fix = (
                 "It is read in sorted order. Give a dict with a mask for each key, or confirm "
                 f"that order with metadata[{MASK_KEY!r}] = 'parts'."
             )
-            self._doubt(path, "one that may follow the action's keys as declared, or sorted", cure)
+            self._warn_once(
+                path, "one that may follow the action's keys as declared, or sorted", fix
+            )
 
-    def _doubt(self, path: str, found: str, cure: str) -> None:
-        if self.form is None and not self._has_doubted:
-            self._has_doubted = True
-            self.on_doubt(SpaceError("structure", path, "a mask with one reading", found, cure))
+    def _warn_once(self, path: str, found: str, fix: str) -> None:
+        if self.form is None and not self._has_warned:
+            self._has_warned = True
+            self.on_ambiguity(SpaceError("structure", path, "a mask with one reading", found, fix))
 
     def allowed(self, mask: Any, path: str, outer: tuple[int, ...] = ()) -> Allowed:
         """Reads a mask of any form, under the outer axes of a batch."""
         array = self.flatten(mask, path)
         if array.shape[: len(outer)] != outer:
-            cure = "Give one mask for each lane."
-            raise SpaceError("shape", path, f"{outer[0]} masks", f"shape {array.shape}", cure)
+            fix = "Give one mask for each lane."
+            raise SpaceError("shape", path, f"{outer[0]} masks", f"shape {array.shape}", fix)
         is_joint = self.is_joint(array.shape[len(outer) :], path, was_nested=is_nested(mask))
         allowed = array.reshape(*outer, -1) != 0
         return [allowed] if is_joint else self.split(allowed)
@@ -215,5 +217,5 @@ def _pieces(mask: Any, path: str) -> list[np.ndarray]:
 
 
 def _shape_error(path: str, expected: tuple[int, ...], found: tuple[int, ...]) -> SpaceError:
-    cure = "Give one entry for each action: 1 where it is allowed, 0 where it is not."
-    return SpaceError("shape", path, f"shape {expected}", f"shape {found}", cure)
+    fix = "Give one entry for each action: 1 where it is allowed, 0 where it is not."
+    return SpaceError("shape", path, f"shape {expected}", f"shape {found}", fix)

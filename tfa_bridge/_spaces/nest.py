@@ -99,16 +99,16 @@ def key_errors(expected: Mapping[Any, Any], value: Any, path: str) -> list[Space
     for key in expected:
         if key not in value:
             found = f"only {show_some(value)}" if value else "an empty dict"
-            cure = "Give every declared key every time, or take this one out of the space."
+            fix = "Give every declared key every time, or take this one out of the space."
             errors.append(
-                SpaceError("structure", child_path(path, key), f"the key {key!r}", found, cure)
+                SpaceError("structure", child_path(path, key), f"the key {key!r}", found, fix)
             )
     extra = [key for key in value if key not in expected]
     if extra:
         wanted = f"only the keys {show_some(expected)}"
         found = f"the extra key {show_some(extra)}"
-        cure = "Declare the key in the space, or move it to the info."
-        errors.append(SpaceError("structure", child_path(path, extra[0]), wanted, found, cure))
+        fix = "Declare the key in the space, or move it to the info."
+        errors.append(SpaceError("structure", child_path(path, extra[0]), wanted, found, fix))
     return errors
 
 
@@ -124,8 +124,8 @@ def is_sequence(value: Any) -> bool:
 
 def require_length(length: int, value: Any, path: str) -> None:
     if not is_sequence(value) or len(value) != length:
-        cure = "Give one item for each part of the space."
-        raise SpaceError("structure", path, f"a tuple of {length}", show(value), cure)
+        fix = "Give one item for each part of the space."
+        raise SpaceError("structure", path, f"a tuple of {length}", show(value), fix)
 
 
 def require_same_containers(structure: Any, value: Any, path: str) -> None:
@@ -136,8 +136,8 @@ def require_same_containers(structure: Any, value: Any, path: str) -> None:
     elif isinstance(structure, (tuple, list)):
         name = type(structure).__name__
         if type(value).__name__ != name:
-            cure = "Use the same kind of container as the spec."
-            raise SpaceError("structure", path, f"a {name}", show(value), cure)
+            fix = "Use the same kind of container as the spec."
+            raise SpaceError("structure", path, f"a {name}", show(value), fix)
         for key, child, part in zip(_names(structure), structure, value, strict=True):
             require_same_containers(child, part, child_path(path, key))
 
@@ -147,9 +147,9 @@ def require_sortable_keys(structure: Any, path: str) -> None:
         try:
             children = [(key, structure[key]) for key in sorted(structure)]
         except TypeError:
-            cure = "TensorFlow orders a dict by its keys: make them all strings."
+            fix = "TensorFlow orders a dict by its keys: make them all strings."
             found = f"the keys {show_some(structure)}"
-            raise SpaceError("space", path, "keys that can be sorted", found, cure) from None
+            raise SpaceError("space", path, "keys that can be sorted", found, fix) from None
     elif isinstance(structure, (tuple, list)):
         children = list(zip(_names(structure), structure, strict=True))
     else:
@@ -167,6 +167,6 @@ def describe_specs(specs: Any, path: str) -> Any:
         named = zip(_names(specs), specs, strict=True)
         return rebuild(specs, [describe_specs(spec, child_path(path, key)) for key, spec in named])
     if not (hasattr(specs, "shape") and hasattr(specs, "dtype")):
-        cure = "Describe it with an ArraySpec or a BoundedArraySpec."
-        raise SpaceError("space", path, "a spec", show(specs), cure)
+        fix = "Describe it with an ArraySpec or a BoundedArraySpec."
+        raise SpaceError("space", path, "a spec", show(specs), fix)
     return Leaf.of_spec(path, specs)

@@ -24,8 +24,8 @@ MOST_PADDED_ELEMENTS = 2**26  # every step fills an array of the full size
 def require_modest_size(path: str, limit: int, item_size: int) -> None:
     if limit > (most := MOST_PADDED_ELEMENTS // max(item_size, 1)):
         expected = f"a max_size of at most {most:,}, or {MOST_PADDED_ELEMENTS:,} padded elements"
-        cure = "Pass the largest size that the env really gives."
-        raise SpaceError("space", path, expected, f"{limit:,}", cure)
+        fix = "Pass the largest size that the env really gives."
+        raise SpaceError("space", path, expected, f"{limit:,}", fix)
 
 
 class _Count(ArrayCodec):
@@ -52,9 +52,9 @@ class _Rows:
 
     def require_room(self, count: int) -> None:
         if count > self._limit:
-            cure = f"Nothing is cut: pass a larger max_size={{{self._owner!r}: ...}}."
+            fix = f"Nothing is cut: pass a larger max_size={{{self._owner!r}: ...}}."
             expected = f"at most {self._limit} {self._noun}"
-            raise SpaceError("bounds", self._owner, expected, str(count), cure)
+            raise SpaceError("bounds", self._owner, expected, str(count), fix)
 
     def pad(self, values: Any, count: int, *, stacked: bool = True) -> Any:
         self.require_room(count)
@@ -72,9 +72,9 @@ class _Rows:
         parts = [np.asarray(part) for part in nest.flatten(self.structure, arrays, self.item.path)]
         for leaf, part in zip(nest.leaves(self.structure), parts, strict=True):
             if part.shape != leaf.shape:
-                cure = "Give the whole padded array, as in action_spec()."
+                fix = "Give the whole padded array, as in action_spec()."
                 expected, found = f"shape {leaf.shape}", f"shape {part.shape}"
-                raise SpaceError("shape", leaf.path, expected, found, cure)
+                raise SpaceError("shape", leaf.path, expected, found, fix)
         return nest.pack(self.structure, [part[:count] for part in parts])
 
 
@@ -177,15 +177,15 @@ class GraphCodec(Codec):
 
     def _counts(self, value: Any) -> tuple[int, int]:
         if not isinstance(value, tuple) or len(value) != 3:
-            cure = "Return GraphInstance(nodes, edges, edge_links)."
-            raise SpaceError("structure", self.path, "a GraphInstance", show(value), cure)
+            fix = "Return GraphInstance(nodes, edges, edge_links)."
+            raise SpaceError("structure", self.path, "a GraphInstance", show(value), fix)
         nodes, edges, links = value
         node_count = self._nodes.item.batch_size(nodes)
         if edges is None and links is None:
             return node_count, 0
         if self._edges is None:
-            cure = "Give the Graph space an edge_space."
-            raise SpaceError("structure", self.path, "no edges", "edges", cure)
+            fix = "Give the Graph space an edge_space."
+            raise SpaceError("structure", self.path, "no edges", "edges", fix)
         edge_count = self._edges.item.batch_size(edges)
         path = self._links.item.path
         ends = as_numbers(links, path)
@@ -230,8 +230,8 @@ class OneOfCodec(Codec):
 
     def _chosen(self, value: Any) -> int:
         if not isinstance(value, (tuple, list)) or len(value) != 2:
-            cure = "Say which option the value belongs to."
-            raise SpaceError("structure", self.path, "a pair (index, value)", show(value), cure)
+            fix = "Say which option the value belongs to."
+            raise SpaceError("structure", self.path, "a pair (index, value)", show(value), fix)
         return self._index.read(value[0])
 
     def _walk_one(self, value: Any, visitor: Visitor) -> None:
@@ -253,11 +253,11 @@ class _PaddedString(Codec):
         if not isinstance(value, str):
             raise SpaceError("dtype", self.path, "a string", show(value), "Return a str.")
 
-    def _pad(self, codes: Any, unit: str, cure: str) -> np.ndarray:
+    def _pad(self, codes: Any, unit: str, fix: str) -> np.ndarray:
         array = np.zeros(self.structure.shape, self.structure.dtype)
         if len(codes) > len(array):
             expected = f"at most {len(array)} {unit}"
-            raise SpaceError("bounds", self.path, expected, str(len(codes)), cure)
+            raise SpaceError("bounds", self.path, expected, str(len(codes)), fix)
         array[: len(codes)] = codes
         return array
 
@@ -287,10 +287,8 @@ class TextCodec(_PaddedString):
             codes = [self._code_of[character] for character in value]
         except KeyError as error:
             found = f"{error.args[0]!r} in {show(value)}"
-            cure = "Add the character to the Text space's charset."
-            raise SpaceError(
-                "bounds", self.path, "characters of the charset", found, cure
-            ) from None
+            fix = "Add the character to the Text space's charset."
+            raise SpaceError("bounds", self.path, "characters of the charset", found, fix) from None
         return self._pad(codes, "characters", "Raise the Text space's max_length.")
 
     def decode(self, arrays: Any) -> str:
@@ -302,14 +300,14 @@ class Utf8Codec(_PaddedString):
 
     def __init__(self, path: str, limit: int) -> None:
         super().__init__(Leaf.of(path, (limit,), np.uint8, 0, 255, "character"))
-        self._cure = f"Pass a larger max_size={{{path!r}: ...}}."
+        self._fix = f"Pass a larger max_size={{{path!r}: ...}}."
 
     def encode(self, value: Any) -> np.ndarray:
         self._require_string(value)
         if "\0" in value:
-            cure = "Zeros pad the array: describe this space with tfa_bridge.register_space."
-            raise SpaceError("bounds", self.path, "no NUL character", show(value), cure)
-        return self._pad(np.frombuffer(value.encode(), np.uint8), "bytes of UTF-8", self._cure)
+            fix = "Zeros pad the array: describe this space with tfa_bridge.register_space."
+            raise SpaceError("bounds", self.path, "no NUL character", show(value), fix)
+        return self._pad(np.frombuffer(value.encode(), np.uint8), "bytes of UTF-8", self._fix)
 
     def decode(self, arrays: Any) -> str:
         return bytes(self._codes(arrays)).decode(errors="replace")

@@ -66,8 +66,8 @@ class Rewards:
         if not finite.all():
             if np.isnan(result).any():
                 found = f"NaN{at_index(first_index(np.isnan(result)))}"
-                cure = "Look for a 0/0 or the log of a negative number; check_env can replay it."
-                raise SpaceError("bounds", leaf.path, "a number", found, cure)
+                fix = "Look for a 0/0 or the log of a negative number; check_env can replay it."
+                raise SpaceError("bounds", leaf.path, "a number", found, fix)
             if not self._warned:
                 self._warned = True
                 warn(
@@ -85,10 +85,10 @@ def reward_array(leaf: Leaf, value: Any, outer: tuple[int, ...]) -> np.ndarray:
         return array
     if leaf.size == 1 and array.size == np.prod(outer) and array.shape[: len(outer)] == outer:
         return array.reshape(shape)
-    cure = "Return one number, or declare a vector reward by giving the env a reward_space."
+    fix = "Return one number, or declare a vector reward by giving the env a reward_space."
     if leaf.shape:
-        cure = (
+        fix = (
             "The shape comes from the env's reward_space. If a wrapper makes the reward a scalar, "
             "set reward_space = None on that wrapper."
         )
-    raise SpaceError("shape", leaf.path, f"shape {shape}", f"shape {array.shape}", cure)
+    raise SpaceError("shape", leaf.path, f"shape {shape}", f"shape {array.shape}", fix)

@@ -50,7 +50,7 @@ Flag = Callable[[Fault], object]
 
 
 def from_error(code: str, error: SpaceError, severity: Severity = "error") -> Fault:
-    return Fault(code, severity, error.path, error.mismatch, error.cure, error.fault)
+    return Fault(code, severity, error.path, error.mismatch, error.fix, error.fault)
 
 
 def brief(text: Any) -> str:

@@ -66,20 +66,20 @@ def _has_lanes(env: object, kind: str) -> NotAnEnvError:
 
 def require_gym_env(env: Any) -> None:
     """Raises a TypeError that says what to do, unless `env` can be wrapped."""
-    found, cure, lacks_space = show(env), "", False
+    found, fix, lacks_space = show(env), "", False
     if isinstance(env, type):
-        found, cure = f"the class {env.__name__}", f"Pass an instance: {env.__name__}()."
+        found, fix = f"the class {env.__name__}", f"Pass an instance: {env.__name__}()."
     elif isinstance(env, str):
-        cure = f"Make an env from its id with tfa_bridge.load({env!r})."
+        fix = f"Make an env from its id with tfa_bridge.load({env!r})."
     elif is_tf_agents_env(env):
         kind = "PyEnvironment" if inherits(env, "tf_agents", "PyEnvironment") else "TFEnvironment"
         found = f"{type(env).__name__}, which is already a TF-Agents {kind}"
-        cure = "Use it as it is, batch it with load_batch, or convert it with to_gymnasium."
+        fix = "Use it as it is, batch it with load_batch, or convert it with to_gymnasium."
     elif inspect.isroutine(env) or (callable(env) and not hasattr(env, "step")):
-        found, cure = "a function", "Call it, and pass the env that it returns."
+        found, fix = "a function", "Call it, and pass the env that it returns."
     elif not _is_vector_env(env) and _is_petting_zoo(env):
         found = f"{type(env).__name__}, a turn-based or incomplete PettingZoo env"
-        cure = (
+        fix = (
             "Make it with parallel_env(), or convert it with pettingzoo.utils.aec_to_parallel. If "
             "its agents must take turns, wrap it so that one agent acts and it plays the others."
         )
@@ -89,10 +89,10 @@ def require_gym_env(env: Any) -> None:
         needed = (f"{prefix}observation_space", f"{prefix}action_space", "reset", step)
         if missing := [name for name in needed if getattr(env, name, None) is None]:
             found = f"{found} with no {' and no '.join(missing)}"
-            cure = "An env sets its two spaces in __init__, and has reset and step methods."
+            fix = "An env sets its two spaces in __init__, and has reset and step methods."
             lacks_space = missing[0] in needed[:2]
-    if cure:
-        raise NotAnEnvError(f"Expected a Gym or Gymnasium env, found {found}", cure, lacks_space)
+    if fix:
+        raise NotAnEnvError(f"Expected a Gym or Gymnasium env, found {found}", fix, lacks_space)
 
 
 def _is_petting_zoo(env: Any) -> bool:

@@ -151,8 +151,8 @@ def _read_mode(mode: object) -> Autoreset:
     try:
         return Autoreset(str(getattr(mode, "value", mode)).lower().replace("_", ""))
     except ValueError:
-        cure = "Declare a gymnasium.vector.AutoresetMode."
-        raise SpaceError("space", "autoreset_mode", "a known mode", show(mode), cure) from None
+        fix = "Declare a gymnasium.vector.AutoresetMode."
+        raise SpaceError("space", "autoreset_mode", "a known mode", show(mode), fix) from None
 
 
 def _is_stateless(wrapper: Any) -> bool:

@@ -63,11 +63,11 @@ class PettingZooSource(Source):
     def _checked(self, call: str, result: Any, count: int) -> tuple[Any, ...]:
         is_right = isinstance(result, (tuple, list)) and len(result) == count
         if not is_right or not all(isinstance(part, Mapping) for part in result):
-            cure = "Follow PettingZoo's parallel API, of version 1.24 or later."
-            raise SpaceError("structure", call, f"{count} dicts by agent", show(result), cure)
+            fix = "Follow PettingZoo's parallel API, of version 1.24 or later."
+            raise SpaceError("structure", call, f"{count} dicts by agent", show(result), fix)
         if strangers := [agent for agent in self.env.agents if agent not in self.agents]:
-            cure = "List in possible_agents every agent that can ever join."
-            raise SpaceError("structure", "agents", "possible agents", repr(strangers[0]), cure)
+            fix = "List in possible_agents every agent that can ever join."
+            raise SpaceError("structure", "agents", "possible agents", repr(strangers[0]), fix)
         return tuple(result)
 
     def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
@@ -109,8 +109,8 @@ class AgentSource(SingleSource):
 
     def _part(self, index: int, name: str) -> Any:
         if self.agent not in self.game.results[index]:
-            cure = "Give every agent that acted its results, on the step on which it leaves too."
-            raise SpaceError("structure", name, f"an entry for {self.agent!r}", "none", cure)
+            fix = "Give every agent that acted its results, on the step on which it leaves too."
+            raise SpaceError("structure", name, f"an entry for {self.agent!r}", "none", fix)
         return self.game.results[index][self.agent]
 
     def time_limits(self) -> list[int]:

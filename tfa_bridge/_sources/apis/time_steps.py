@@ -110,13 +110,13 @@ class PyEnvironmentSource(SingleSource):
 
     def _step_type(self, time_step: Any, call: str, allowed: tuple[int, ...]) -> int:
         if not hasattr(time_step, "step_type"):
-            cure = "Build it with ts.restart, ts.transition or ts.termination."
-            raise SpaceError("structure", call, "a TimeStep", show(time_step), cure)
+            fix = "Build it with ts.restart, ts.transition or ts.termination."
+            raise SpaceError("structure", call, "a TimeStep", show(time_step), fix)
         if (step_type := int(time_step.step_type)) not in allowed:
             names = dict(enumerate(("FIRST", "MID", "LAST")))
             expected, found = " or ".join(map(names.__getitem__, allowed)), names.get(step_type)
-            cure = "End each episode with LAST, and start the next with FIRST (handle_auto_reset)."
-            raise SpaceError("bounds", f"{call}/step_type", expected, found or str(step_type), cure)
+            fix = "End each episode with LAST, and start the next with FIRST (handle_auto_reset)."
+            raise SpaceError("bounds", f"{call}/step_type", expected, found or str(step_type), fix)
         self.step_type = step_type
         return step_type
 

@@ -125,7 +125,7 @@ class SourceSubject(Subject):
         code = "api-invalid" if error.path == "step" else "flag-invalid"
         self._faults.append(from_error(code, error))
 
-    def doubt(self, error: SpaceError) -> None:
+    def warning(self, error: SpaceError) -> None:
         self._faults.append(from_error("flag-invalid", error, "warning"))
 
     def report(self, flag: Flag) -> None:

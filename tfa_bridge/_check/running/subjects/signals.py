@@ -97,7 +97,7 @@ def read_mask(
     mask: Mask, path: str, value: Any, outer: tuple[int, ...], ended: Any, flag: Flag
 ) -> Allowed | None:
     """What is allowed, or None if the mask cannot be read."""
-    mask.on_doubt = lambda error: flag(from_error("mask-invalid", error, "note"))
+    mask.on_ambiguity = lambda error: flag(from_error("mask-invalid", error, "note"))
     try:
         parts = mask.allowed(value, path, outer)
     except SpaceError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...._episodes.lane import Episode
+from ...._episodes.lane import RawLane
 from ...._episodes.options import EnvOptions
 from ...._sources.apis.single import SingleSource
 from ...._sources.global_random import seed_globals
@@ -26,7 +26,7 @@ class GymSubject(SourceSubject):
     def __init__(self, source: SingleSource, spaces: SpaceOptions, options: EnvOptions) -> None:
         super().__init__(source, spaces, options)
         source.wants_info = True
-        self._episode = Episode(source, options, sink=self)
+        self._episode = RawLane(source, options, sink=self)
         self._is_gymnasium = source.is_gymnasium
         self._mask_method = find_attribute(self.env, "action_masks", None)  # sb3-contrib's
         self._step_length: int | None = None
