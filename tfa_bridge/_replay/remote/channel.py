@@ -1,0 +1,97 @@
+"""The connection to one server, and what to do when it fails."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator
+
+import grpc
+
+from ..status import Code, StatusError
+from .schema import M, Message
+
+RETRY_SECONDS = 0.1
+_QUIET_SECONDS = 20.0  # the jobs of one run often start this far apart
+_SERVICE = "/deepmind.reverb.ReverbService/"
+_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.max_send_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.lb_policy_name", "round_robin"),  # as Reverb's client, for a name with many servers
+]
+_log = logging.getLogger("tfa_bridge")
+
+
+def status_of(error: grpc.RpcError) -> StatusError:
+    """Returns a gRPC error as a backend's. Every way of losing the server is UNAVAILABLE."""
+    code, details = Code[error.code().name], error.details() or ""
+    is_cut = code is Code.CANCELLED or (code is Code.UNKNOWN and "Stream removed" in details)
+    return StatusError(Code.UNAVAILABLE if is_cut else code, details)
+
+
+class Channel:
+    """A gRPC channel to a Reverb server. It connects when it is first used, and after a loss."""
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._channel = grpc.insecure_channel(address, _OPTIONS)
+        self._lost_at: float | None = None
+        self._has_warned = False
+
+    def call(self, method: str, request: Message, response: type[M], timeout: float | None) -> M:
+        """Makes one call, with no retry."""
+        send: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+        send = self._channel.unary_unary(_SERVICE + method)
+        try:
+            answer = send(request.SerializeToString(), timeout)
+        except grpc.RpcError as error:
+            raise status_of(error) from None
+        self.note_answer()
+        return response.FromString(answer)
+
+    def call_until_answered(
+        self, method: str, request: Message, response: type[M], timeout: float | None = None
+    ) -> M:
+        """Makes a call that is safe to repeat, and waits for a server that is down."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        reason = "It did not answer"
+        while deadline is None or (timeout := deadline - time.monotonic()) > 0:
+            try:
+                return self.call(method, request, response, timeout)
+            except StatusError as error:
+                if error.code is Code.DEADLINE_EXCEEDED:
+                    break
+                if error.code is not Code.UNAVAILABLE:
+                    raise
+                self.note_loss(error)
+                reason = error.message
+            time.sleep(RETRY_SECONDS)
+        raise StatusError(Code.DEADLINE_EXCEEDED, self.unreachable(reason))
+
+    def stream(self, method: str, requests: Iterator[bytes]) -> grpc._CallIterator[bytes]:
+        """Opens a stream. A thread of gRPC's takes the requests."""
+        start: grpc.StreamStreamMultiCallable[bytes, bytes]
+        start = self._channel.stream_stream(_SERVICE + method)
+        return start(requests)
+
+    def note_answer(self) -> None:
+        """Records that the server is up."""
+        self._lost_at, self._has_warned = None, False
+
+    def note_loss(self, error: StatusError) -> None:
+        """Records that the server is down, and logs a long outage once."""
+        now = time.monotonic()
+        self._lost_at = lost_at = self._lost_at or now
+        if now - lost_at >= _QUIET_SECONDS and not self._has_warned:
+            self._has_warned = True
+            _log.warning("Still waiting. %s", self.unreachable(error.message))
+
+    def unreachable(self, reason: str) -> str:
+        """Returns the message for a server that does not answer."""
+        return (
+            f"No Reverb server answers at {self.address!r} ({reason}). Check the address, and that "
+            "the server runs on real Reverb (Linux, Python 3.11 or older, pip install "
+            "dm-reverb==0.14.0): a server of tfa_bridge's embedded store opens no port."
+        )
