@@ -9,16 +9,45 @@ from collections.abc import Sequence
 
 from . import __version__
 from ._compat import runner
+from ._compat.patches import REPLAY_CHOICES
 
 __all__: list[str] = []
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command with these arguments, or with `sys.argv`, and returns its exit status."""
     argv = sys.argv[1:] if argv is None else list(argv)
     # Before all else: the arguments are the program's, and it may wish to set up NumPy itself.
-    if argv[:1] == ["run"] and (program := runner.parse(argv[1:])):
-        return runner.run(program)
-    return _own_command(argv)
+    return _run(argv[1:]) if argv[:1] == ["run"] else _own_command(argv)
+
+
+def _run(words: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="tfa-bridge run",
+        usage="%(prog)s [--replay STORE] [--fast | --no-fast] (SCRIPT | -m MODULE) [ARGS ...]",
+        description="Runs a program as Python would, with Keras 2 selected and under "
+        "tfa_bridge.patch(suites=True). The exit status is the program's.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("-m", nargs="?", metavar="MODULE", help="run a module, as python -m does")
+    parser.add_argument(
+        "--replay",
+        choices=REPLAY_CHOICES,
+        default="auto",
+        help="what `import reverb` gives; auto is Reverb where it is installed, else the "
+        "embedded store",
+    )
+    parser.add_argument(
+        "--fast",
+        action=argparse.BooleanOptionalAction,
+        help="--fast adds XLA and the embedded store, so rounding and random streams may differ; "
+        "--no-fast turns off even the speed-ups that keep every number",
+    )
+    own, program = runner.split(words)
+    options = parser.parse_args(own)
+    if program is None:
+        parser.error("expected a script, or -m and a module")
+    return runner.run(program, replay=options.replay, fast=options.fast)
 
 
 def _own_command(argv: Sequence[str]) -> int:
@@ -31,8 +60,6 @@ def _own_command(argv: Sequence[str]) -> int:
     try:
         if arguments.command == "check":
             return check_command.run(arguments)
-        if arguments.command == "run":
-            arguments.refuse("expected a script, or -m and a module")
         text, usable = diagnose()
         print(text)
         return 0 if usable else 1
@@ -48,16 +75,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("doctor", help="show versions, known conflicts and their cures")
-    run = commands.add_parser(
-        "run",
-        help="run a TF-Agents program unedited, with the repairs and the bridge's suites",
-        usage="%(prog)s (SCRIPT | -m MODULE) [ARGS ...]",
-        description="Runs a program as Python would, with Keras 2 selected and under "
-        "tfa_bridge.patch(suites=True). The exit status is the program's.",
+    commands.add_parser("doctor", help="show versions, known conflicts and their fixes")
+    commands.add_parser(
+        "run", help="run a TF-Agents program unedited, with the repairs and the bridge's suites"
     )
-    run.add_argument("-m", nargs="?", metavar="MODULE", help="run a module, as python -m does")
-    run.set_defaults(refuse=run.error)
     check = commands.add_parser(
         "check",
         help="run envs, print their specs and report their faults",

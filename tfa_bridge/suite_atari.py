@@ -31,7 +31,25 @@ _CHOICES = {
 def game(
     name: str = "Pong", obs_type: str = "image", mode: str = "NoFrameskip", version: str = "v0"
 ) -> str:
-    """Gives a game's id, such as "PongNoFrameskip-v0"."""
+    """Returns the id of an Atari game.
+
+    Args:
+        name: The game, such as "Breakout".
+        obs_type: "image" or "ram".
+        mode: "", "NoFrameskip" or "Deterministic".
+        version: "v0", which has sticky actions, or "v4".
+
+    Returns:
+        An id for `load`.
+
+    Raises:
+        ValueError: An argument is none of its choices.
+
+    Example:
+        >>> from tfa_bridge import suite_atari
+        >>> suite_atari.game("Breakout", version="v4")
+        'BreakoutNoFrameskip-v4'
+    """
     for (argument, choices), value in zip(_CHOICES.items(), (obs_type, mode, version), strict=True):
         if value not in choices:
             raise ValueError(f"{argument}: expected one of {choices}, found {value!r}.")
@@ -46,9 +64,29 @@ def load(
     env_wrappers: Wrappers = (),
     spec_dtype_map: Mapping[Any, Any] | None = None,
 ) -> BridgeEnvironment:
-    """Loads a game with TF-Agents' preprocessing, and every Box in uint8.
+    """Loads an Atari game with TF-Agents' preprocessing.
 
     It is reset when the game is over or at `max_episode_steps`, and not when a life is lost.
+
+    Args:
+        environment_name: The game's id; see `game`.
+        discount: The discount of every step but a termination.
+        max_episode_steps: The time limit. None is the registered one, and 0 is none.
+        gym_env_wrappers: Functions that wrap the Gym env, innermost first.
+        env_wrappers: Functions that wrap the PyEnvironment, innermost first.
+        spec_dtype_map: The dtype for each kind of space. None makes every Box uint8.
+
+    Returns:
+        A PyEnvironment.
+
+    Raises:
+        ValueError: The id is unknown or retired.
+        ModuleNotFoundError: OpenCV, which the preprocessing needs, is missing.
+
+    Example:
+        >>> from tfa_bridge import suite_atari
+        >>> suite_atari.load("PongNoFrameskip-v4").observation_spec().shape
+        (84, 84, 1)
     """
     recipe = find_recipe(
         environment_name, None, max_episode_steps, libraries=GYM_FIRST, keep_registered_limit=True

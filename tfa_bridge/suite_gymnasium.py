@@ -31,7 +31,29 @@ def load(
     gym_kwargs: Mapping[str, Any] | None = None,
     render_kwargs: Mapping[str, Any] | None = None,
 ) -> BridgeEnvironment:
-    """As `tfa_bridge.load`, but `render_kwargs` go to the env's constructor, as `gym_kwargs` do."""
+    """Loads an env by its id, from Gymnasium's registry or else from legacy Gym's.
+
+    Args:
+        environment_name: The id, such as "CartPole-v1".
+        discount: The discount of every step but a termination.
+        max_episode_steps: The time limit. None is the registered one, and 0 is none.
+        gym_env_wrappers: Functions that wrap the Gym env, innermost first.
+        env_wrappers: Functions that wrap the PyEnvironment, innermost first.
+        gym_kwargs: Arguments for the env's constructor.
+        render_kwargs: More arguments for the constructor, such as `render_mode`.
+
+    Returns:
+        A PyEnvironment, with the dtypes of this suite's `wrap_env`.
+
+    Raises:
+        ValueError: The id is unknown or retired.
+        SpaceError: One of the env's spaces has no spec.
+
+    Example:
+        >>> from tfa_bridge import suite_gymnasium
+        >>> suite_gymnasium.load("CartPole-v1").observation_spec().shape
+        (4,)
+    """
     return _front.load_with(
         wrap_env,
         GYMNASIUM_FIRST,
@@ -53,7 +75,29 @@ def wrap_env(
     env_wrappers: Wrappers = (),
     auto_reset: bool = True,
 ) -> BridgeEnvironment:
-    """As `tfa_bridge.wrap_env`, with MultiDiscrete in int64 and MultiBinary in int8."""
+    """Wraps a Gym env, with MultiDiscrete spaces in int64 and MultiBinary ones in int8.
+
+    Args:
+        gym_env: A Gymnasium or Gym env.
+        discount: The discount of every step but a termination.
+        max_episode_steps: The time limit. None or 0 adds none.
+        gym_env_wrappers: Functions that wrap the Gym env, innermost first.
+        time_limit_wrapper: What applies the time limit.
+        env_wrappers: Functions that wrap the PyEnvironment, innermost first.
+        auto_reset: Whether the step after an episode's last one resets the env.
+
+    Returns:
+        A PyEnvironment.
+
+    Raises:
+        SpaceError: One of the env's spaces has no spec.
+
+    Example:
+        >>> import gymnasium
+        >>> from tfa_bridge import suite_gymnasium
+        >>> suite_gymnasium.wrap_env(gymnasium.make("CartPole-v1")).action_spec().shape
+        ()
+    """
     return _front.wrap_env(**locals(), spec_dtype_map=_STOCK_DTYPES)
 
 

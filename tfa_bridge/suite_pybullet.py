@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from . import suite_gym
-from ._compat.missing import cures_in_import_errors
+from ._compat.loading import INSTALL_HINTS, missing
 from ._compat.suites import stand_in
 from ._envs.base import BridgeEnvironment
 
@@ -14,10 +14,28 @@ __all__ = ["load"]
 
 
 def _load(**arguments: Any) -> BridgeEnvironment:
-    with cures_in_import_errors():
+    try:
         importlib.import_module("pybullet_envs")
+    except ModuleNotFoundError as error:
+        raise missing(error.name) if error.name in INSTALL_HINTS else error from None
     return suite_gym.load(**arguments)
 
 
 load = stand_in(__name__, suite_gym.load, _load)
-load.__doc__ = "As `suite_gym.load`, with PyBullet's envs registered."
+load.__doc__ = """Registers PyBullet's envs, and loads one as `suite_gym.load` does.
+
+Args:
+    environment_name: The id, such as "HopperBulletEnv-v0". The other arguments are those of
+        `tfa_bridge.load`.
+
+Returns:
+    A PyEnvironment.
+
+Raises:
+    ValueError: The id is unknown or retired.
+    ModuleNotFoundError: PyBullet is missing.
+
+Example:
+    >>> from tfa_bridge import suite_pybullet
+    >>> env = suite_pybullet.load("HopperBulletEnv-v0")  # doctest: +SKIP
+"""

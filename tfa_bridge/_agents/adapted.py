@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_agents.environments import PyEnvironment
 from tf_agents.trajectories import TimeStep
 
-from .._compat.patches import mend_categorical_projection, mend_normalizer
+from .._compat.patches import repair_categorical_projection, repair_normalizer
 from .._envs.base import Layer, specs_of
 from .._envs.state import EnvState, open_state
 from .._envs.stepping import needs_reset, new_tuple
@@ -68,11 +68,12 @@ def adapt_env(
         )
     _warn_of_images(plan.observations)
     if name in POLICY_AGENTS and any(leaf.is_discrete for leaf in nest.leaves(leaves[1])):
-        mend_categorical_projection()
-    if name == "ppo" and not options.flatten:
-        mend_normalizer()
+        repair_categorical_projection()
     stream = Stream(plan.observations, plan.observations.new_moments(), learns=True)
-    return AdaptedEnvironment(env, name, plan, stream)
+    adapted = AdaptedEnvironment(env, name, plan, stream)
+    if name == "ppo" and not options.flatten:
+        repair_normalizer(adapted.observation_spec())
+    return adapted
 
 
 def _require_py_env(caller: str, env: object) -> None:

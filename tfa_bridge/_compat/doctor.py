@@ -1,4 +1,4 @@
-"""`tfa-bridge doctor`: versions, known conflicts and their cures. No TensorFlow."""
+"""`tfa-bridge doctor`: versions, known conflicts and their fixes. No TensorFlow."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from . import missing, wrapt_switch
+from . import reverb_alias, wrapt_switch
 from .keras_switch import keras_problem
-from .loading import install_command
+from .loading import INSTALL_HINTS
 from .repairs import REPAIRS
 from .versions import installed_version, is_installed, release
 
@@ -23,36 +23,48 @@ _IMPORT_SECONDS = 180
 
 
 class Conflict(NamedTuple):
+    """A known clash in the install, with its fix. A fatal one makes TF-Agents unusable."""
+
     is_fatal: bool
     text: str
 
 
 def diagnose() -> tuple[str, bool]:
-    """The report, and whether TF-Agents can be used."""
+    """Returns the report, and whether TF-Agents can be used."""
     lines = [f"{'python':<24}{platform.python_version()}"]
     lines += [f"{name:<24}{installed_version(name) or 'not installed'}" for name in _SHOWN]
     conflicts = list(known_conflicts())
     if is_installed("tf_agents") and (failure := _import_failure()):
-        cure = (
-            "Apply the cures above"
+        fix = (
+            "Apply the fixes above"
             if any(conflict.is_fatal for conflict in conflicts)
             else "Install tfa_bridge into a new virtualenv, as its README says"
         )
         conflicts.append(
-            Conflict(True, f"TensorFlow or TF-Agents cannot be imported: {failure}. {cure}.")
+            Conflict(True, f"TensorFlow or TF-Agents cannot be imported: {failure}. {fix}.")
         )
     usable = not any(conflict.is_fatal for conflict in conflicts)
     lines.append("")
     lines += [f"{'problem' if fatal else 'note'}: {text}" for fatal, text in conflicts]
-    lines.append("note: tfa_bridge.patch() and `tfa-bridge run` mend these faults of this install:")
-    lines += [f"  - {each.fault}" for each in REPAIRS if not each.option and each.is_needed()]
+    lines.append(f"note: under `tfa-bridge run`, `import reverb` gives {_replay_store()}")
+    lines.append(
+        "note: tfa_bridge.patch() and `tfa-bridge run` repair these faults of this install:"
+    )
+    lines += [f"  - {row.fault}" for row in REPAIRS if row.option == "repairs" and row.is_needed()]
     lines.append("TF-Agents is ready to use." if usable else "TF-Agents is not ready to use.")
     return "\n".join(lines), usable
 
 
+def _replay_store() -> str:
+    if reverb_alias.is_real_installed():
+        return "Reverb itself. With --replay embedded or --fast, it gives the embedded store."
+    return "the embedded store, since Reverb is not installed."
+
+
 def known_conflicts() -> Iterator[Conflict]:
+    """Yields the conflicts that the installed versions show, without importing them."""
     if not is_installed("tf_agents"):
-        yield Conflict(True, f"tf-agents is not installed. Run: {install_command()}")
+        yield Conflict(True, f"tf-agents is not installed. {INSTALL_HINTS['tf_agents']}")
     if not is_installed("tensorflow"):
         yield Conflict(
             True, "TensorFlow is not installed. Run `pip install .` in tfa_bridge's folder."
@@ -87,7 +99,7 @@ def known_conflicts() -> Iterator[Conflict]:
         yield Conflict(
             False,
             f"{wrapt_switch.HARM} Importing tfa_bridge prevents that, but is too late once "
-            f"TensorFlow is imported. {wrapt_switch.CURE}",
+            f"TensorFlow is imported. {wrapt_switch.FIX}",
         )
     if installed_version("pygame") and installed_version("pygame-ce"):
         yield Conflict(
@@ -95,8 +107,6 @@ def known_conflicts() -> Iterator[Conflict]:
             "pygame and pygame-ce overwrite each other's files. If rendering fails, run: "
             "pip uninstall -y pygame pygame-ce && pip install pygame-ce",
         )
-    if not missing.HAS_REVERB_BUILD and not is_installed("reverb"):
-        yield Conflict(False, missing.NO_REVERB)
 
 
 def _import_failure() -> str | None:

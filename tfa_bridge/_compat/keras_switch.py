@@ -13,14 +13,17 @@ HARM = "Under Keras 3, DQN and SAC crash, and REINFORCE runs without learning."
 
 
 def keras_3_is_default() -> bool:
+    """Whether the installed Keras is 3 or later."""
     return release("keras") >= (3,)
 
 
 def legacy_is_asked_for() -> bool:
+    """Whether the environment variable asks TensorFlow for Keras 2."""
     return os.environ.get(VARIABLE) in ("1", "true", "True")
 
 
 def select_legacy_keras() -> None:
+    """Asks for Keras 2 where Keras 3 is the default, and warns if it is too late."""
     if not keras_3_is_default():
         return
     tensorflow = sys.modules.get("tensorflow")
@@ -38,13 +41,13 @@ def select_legacy_keras() -> None:
 
 
 def drop_harmful_request() -> None:
-    """TF-Agents' tutorials set the variable whatever the stack."""
+    """Unsets the variable where it breaks TensorFlow, since the tutorials always set it."""
     if not keras_3_is_default() and not installed_version("tf-keras"):
         os.environ.pop(VARIABLE, None)
 
 
 def keras_problem() -> str | None:
-    """Why TensorFlow, if imported now, would get the wrong Keras, and the cure."""
+    """Returns why TensorFlow, if imported now, would get the wrong Keras, and the fix."""
     if not installed_version("tf-keras"):
         if keras_3_is_default():
             return (

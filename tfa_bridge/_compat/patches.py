@@ -1,118 +1,223 @@
-"""Applying the table of repairs, and taking it out again."""
+"""`patch` and `unpatch`: which rows of the tables are in force, here and in child processes."""
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import reduce
-from typing import Any
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack
+from itertools import dropwhile
+from multiprocessing import spawn
+from typing import Any, Literal, NamedTuple
 
-import gin
-
+from . import fixes, reverb_alias
+from .changes import Change, Repair, replaced
+from .imports import ImportWatcher, import_hook
 from .loading import require_tf_agents
-from .repairs import CATEGORICAL_PROJECTION, NORMALIZER, REPAIRS, Repair
+from .repairs import CATEGORICAL_PROJECTION, NORMALIZER, REPAIRS
 
-_ABSENT = object()
+REPLAY_CHOICES = ("auto", "embedded")
+
+
+class Options(NamedTuple):
+    """What has been asked for. Each row of the tables names the field that switches it on."""
+
+    repairs: bool = False
+    suites: bool = False
+    truncation: bool = False
+    embedded: bool = False  # `import reverb` gives the embedded store
+    fast: bool | None = None
+    singles: frozenset[Repair] = frozenset()  # rows that were asked for one by one
+    is_deferred: bool = False  # the rows that need TF-Agents wait until the program imports it
+
+    @property
+    def exact(self) -> bool:
+        """Whether the speed-ups that keep every number are on."""
+        return self.suites if self.fast is None else self.fast
+
+
+_options = Options()
 _applied: dict[Repair, ExitStack] = {}  # in order, each with what undoes it
 
 
-def patch(*, suites: bool = False, truncation: bool = False) -> AbstractContextManager[None]:
-    """Puts correct samplers into TF-Agents, and mends what newer libraries broke in it and in Gym.
+def patch(
+    *,
+    suites: bool = False,
+    truncation: bool = False,
+    replay: Literal["auto", "embedded"] = "auto",
+    fast: bool | None = None,
+) -> AbstractContextManager[None]:
+    """Repairs TF-Agents and Gym in place, and optionally swaps their suites and speeds them up.
 
-    It takes effect at once and may be repeated. As a `with` block, it restores on exit the state
-    that it found.
+    It takes effect at once, and in the children that `multiprocessing` starts afterwards. A later
+    call adds its options to those in force.
 
     Args:
-        suites: Also makes TF-Agents' `suite_gym`, `suite_atari`, `suite_mujoco` and
-            `suite_pybullet` call the bridge's, and adds `suite_gymnasium`.
-        truncation: Also makes PPO, REINFORCE and n-step DQN and C51 bootstrap at a time-out.
+        suites: Makes TF-Agents' `suite_gym`, `suite_atari`, `suite_mujoco` and `suite_pybullet`
+            call the bridge's, and adds `suite_gymnasium`. It also turns on the exact speed-ups,
+            and makes `import reverb` give the embedded store where Reverb is not installed.
+        truncation: Makes PPO, REINFORCE and n-step DQN and C51 bootstrap at a time-out.
+        replay: "embedded" makes `import reverb` give the embedded store, whose tables live in
+            this process, even where Reverb is installed.
+        fast: True adds XLA and the embedded store to the exact speed-ups, so rounding and random
+            streams may differ from stock's. False turns every speed-up off.
+
+    Returns:
+        A context manager. As a `with` block, it restores on exit the state that it found.
+
+    Raises:
+        ValueError: `replay` or `fast` is none of its choices.
+        RuntimeError: `replay` is "embedded", but Reverb itself has already been imported.
+        ImportError: TF-Agents is missing or cannot be imported.
+
+    Example:
+        >>> import tfa_bridge
+        >>> with tfa_bridge.patch(suites=True):
+        ...     from tf_agents.environments import suite_gym
+        ...     env = suite_gym.load("CartPole-v1")
+        >>> isinstance(env, tfa_bridge.BridgeEnvironment)
+        True
     """
-    chosen = {None, *(option for option, is_on in locals().items() if is_on)}
+    options = with_choices(suites=suites, truncation=truncation, replay=replay, fast=fast)
     require_tf_agents()
-    restore = _Restore(set(_applied))
+    restore = _Restore(_options)
     with ExitStack() as on_failure:
         on_failure.push(restore)
-        _apply(repair for repair in REPAIRS if repair.option in chosen)
-        _apply([_WORKERS])
+        _switch_to(options)
         on_failure.pop_all()
     return restore
 
 
 def unpatch() -> None:
-    """Takes every repair out of TF-Agents, and gives it back its own suites."""
-    _remove(keep=set())
+    """Undoes everything that `patch`, `adapt` and `tfa-bridge run` changed in other libraries.
+
+    It takes no arguments, returns nothing and raises nothing. Envs and replay tables that were
+    built meanwhile keep working.
+
+    Example:
+        >>> import tfa_bridge
+        >>> _ = tfa_bridge.patch(suites=True)
+        >>> tfa_bridge.unpatch()
+        >>> from tf_agents.environments import suite_gym
+        >>> isinstance(suite_gym.load("CartPole-v1"), tfa_bridge.BridgeEnvironment)
+        False
+    """
+    _switch_to(Options())
 
 
-def mend_categorical_projection() -> None:
-    """The one repair without which PPO and REINFORCE cannot be built on NumPy 2.4 and later."""
-    _apply([CATEGORICAL_PROJECTION])
+def with_choices(*, suites: bool, truncation: bool, replay: str, fast: bool | None) -> Options:
+    """Returns the options in force, with the arguments of a call of `patch` added."""
+    if replay not in REPLAY_CHOICES:
+        raise ValueError(f"replay: expected one of {REPLAY_CHOICES}, found {replay!r}.")
+    if fast not in (True, False, None):
+        raise ValueError(f"fast: expected True, False or None, found {fast!r}.")
+    embedded = replay == "embedded" or bool(fast)
+    if embedded and reverb_alias.is_real_imported():
+        text = (
+            "Reverb itself is already imported, so `import reverb` cannot give the embedded store. "
+            "Call patch() before importing Reverb; in a notebook, restart the kernel first."
+        )
+        if replay == "embedded":
+            raise RuntimeError(f"replay='embedded': {text}")
+        warnings.warn(f"fast=True: {text}", UserWarning, stacklevel=3)
+        embedded = False
+    return _options._replace(
+        repairs=True,
+        suites=_options.suites or bool(suites),
+        truncation=_options.truncation or bool(truncation),
+        embedded=_options.embedded or embedded or (suites and not reverb_alias.is_real_installed()),
+        fast=_options.fast if fast is None else bool(fast),
+    )
 
 
-def mend_normalizer() -> None:
-    """For PPO on leaves that stay integers."""
-    _apply([NORMALIZER])
+def patch_on_import(options: Options) -> None:
+    """Applies the options as soon as TF-Agents is imported, without importing it."""
+    _switch_to(options._replace(is_deferred=True))
+
+
+def apply_repair(repair: Repair) -> None:
+    """Applies one row of the table by itself, until `unpatch`."""
+    if repair not in _options.singles:
+        _switch_to(_options._replace(singles=_options.singles | {repair}))
+
+
+def remove_repair(repair: Repair) -> None:
+    """Takes back `apply_repair`. The row stays in force if `patch` has asked for it too."""
+    _switch_to(_options._replace(singles=_options.singles - {repair}))
+
+
+def is_applied(repair: Repair) -> bool:
+    """Whether a row is in force."""
+    return repair in _applied
+
+
+def repair_categorical_projection() -> None:
+    """Applies the one repair without which NumPy 2.4 builds no PPO or REINFORCE agent."""
+    apply_repair(CATEGORICAL_PROJECTION)
+
+
+def repair_normalizer(observation_spec: Any) -> None:
+    """Makes PPO's normaliser pass on the integer leaves of this adapted spec, and of no other."""
+    if leaves := fixes.integer_leaves(observation_spec):
+        fixes.ADAPTED_LEAVES.update(leaves)
+        apply_repair(NORMALIZER)
 
 
 class _Restore(AbstractContextManager[None]):
-    def __init__(self, keep: set[Repair]) -> None:
-        self._keep = keep
-
-    def __enter__(self) -> None:
-        return None
+    def __init__(self, options: Options) -> None:
+        self._options = options
 
     def __exit__(self, *exception: object) -> None:
-        _remove(self._keep)
+        _switch_to(self._options)
 
     def __repr__(self) -> str:
         return "<TF-Agents is patched>"
 
 
-def _apply(repairs: Iterable[Repair]) -> None:
-    for repair in repairs:
-        if repair not in _applied and repair.is_needed():
-            # A module that is imported here may register with gin.
-            with ExitStack() as undo, gin.unlock_config():
-                for change in repair.changes():
-                    if isinstance(change, tuple):
-                        change = _replaced(f"{repair.package}.{change[0]}", change[1], change[2])
-                    undo.enter_context(change)
-                _applied[repair] = undo.pop_all()
+def _switch_to(options: Options) -> None:
+    global _options
+    _options, is_loaded = options, hasattr(sys.modules.get("tf_agents"), "__version__")
+    rows = [row for row in (*_OWN_ROWS, *REPAIRS) if row.option and getattr(options, row.option)]
+    wanted = [row for row in (*rows, *options.singles) if is_loaded or row.is_early]
+    # A row may wrap what an earlier one set, so they come out in the reverse of their order.
+    for row in reversed(list(dropwhile(wanted.__contains__, _applied))):
+        _applied.pop(row).close()
+    for row in wanted:
+        if row not in _applied and row.is_needed():
+            _applied[row] = row.apply()
 
 
-def _remove(keep: set[Repair]) -> None:
-    for repair in reversed([repair for repair in _applied if repair not in keep]):
-        _applied.pop(repair).close()
+class _CallOnUnpickling:
+    def __init__(self, function: object, *arguments: object) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
 
 
-@contextmanager
-def _replaced(module: str, dotted_name: str, replacement: object) -> Iterator[None]:
-    *path, name = dotted_name.split(".")
-    owner = reduce(getattr, path, importlib.import_module(module))
-    original = vars(owner).get(name, _ABSENT)  # not an inherited one, which must stay inherited
-    setattr(owner, name, replacement)
-    try:
-        yield
-    finally:
-        if original is _ABSENT:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, original)
+def _pass_to_children() -> Iterator[Change]:
+    """A spawned child unpickles this data first of all, before it imports the main module."""
+    stock = spawn.get_preparation_data
+    package_folder = os.path.abspath(os.path.join(__file__, "../../.."))
+
+    def get_preparation_data(name: str) -> dict[str, Any]:
+        data = stock(name)
+        if name == "ignore":  # the fork server, which would import the main module unpatched
+            data.pop("init_main_from_path", None)
+        path = {"sys_path": [*data["sys_path"], package_folder]}
+        patching = _CallOnUnpickling(patch_on_import, _options._replace(singles=frozenset()))
+        return {**data, "tfa_bridge": [_CallOnUnpickling(spawn.prepare, path), patching]}
+
+    yield replaced(spawn, "get_preparation_data", get_preparation_data)
 
 
-def _reduce_target(target: object) -> tuple[Any, ...]:
-    options = {repair.option: True for repair in _applied if repair.option}
-    return _patched_target, (type(target), options), vars(target)
-
-
-def _patched_target(cls: type, options: dict[str, bool]) -> object:
-    patch(**options)
-    return object.__new__(cls)
-
-
-_WORKERS = Repair(
-    "A worker that is spawned, and not forked, starts without the repairs.",
-    lambda: [
-        ("system.system_multiprocessing", "_WrappedTargetWithState.__reduce__", _reduce_target)
-    ],
+_OWN_ROWS = (
+    Repair(
+        "The program has yet to import TF-Agents.",
+        lambda: [import_hook(ImportWatcher(lambda: _switch_to(_options)))],
+        option="is_deferred",
+        is_early=True,
+    ),
+    Repair("A spawned child starts without the repairs.", _pass_to_children, is_early=True),
 )

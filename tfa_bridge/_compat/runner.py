@@ -6,53 +6,50 @@ Nothing heavy is imported beforehand, so the variables that a program sets for T
 from __future__ import annotations
 
 import builtins
-import importlib.util
 import os
 import pkgutil
 import runpy
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from .keras_switch import drop_harmful_request
-from .missing import cures_in_import_errors
+from .patches import patch_on_import, with_choices
 
 _kept: list[object] = []  # what must live as long as the program does
 
 
 class Program(NamedTuple):
+    """A script or a module, and the arguments that it gets."""
+
     name: str
     is_module: bool
     arguments: Sequence[str]
 
 
-def parse(words: Sequence[str]) -> Program | None:
-    """None if the words name no program. All that follows its name is its own."""
-    match words:
-        case ["-m", name, *arguments]:
-            return Program(name, True, arguments)
-        case ["--", name, *arguments]:
-            return Program(name, False, arguments)
-        case [name, *arguments] if name.startswith("-m") and name != "-m":
-            return Program(name[2:], True, arguments)
-        case [name, *arguments] if not name.startswith("-"):
-            return Program(name, False, arguments)
-    return None
+def split(words: Sequence[str]) -> tuple[Sequence[str], Program | None]:
+    """Splits the words after `run` into its own options and the program, if they name one."""
+    for place in range(len(words)):
+        match words[place:]:
+            case ["-m", name, *arguments]:
+                return words[:place], Program(name, True, arguments)
+            case ["--", name, *arguments]:
+                return words[:place], Program(name, False, arguments)
+            case [name, *arguments] if name.startswith("-m") and name != "-m":
+                return words[:place], Program(name[2:], True, arguments)
+            case [name, *arguments] if name[:1] != "-" and "--replay" not in words[:place][-1:]:
+                return words[:place], Program(name, False, arguments)
+    return words, None
 
 
-def run(program: Program) -> int:
+def run(program: Program, *, replay: str = "auto", fast: bool | None = None) -> int:
+    """Runs the program under `patch(suites=True)` with these options, and returns its status."""
     if not program.is_module and not os.path.exists(program.name):
         print(f"tfa-bridge run: can't open file {program.name!r}: no such file", file=sys.stderr)
         return 2
-    cures = cures_in_import_errors()  # programs import Reverb before TF-Agents
-    cures.__enter__()
-    _kept.extend([cures, sys.modules["__main__"]])
-    if sys.modules.get("tf_agents") is None:
-        sys.meta_path.insert(0, _ImportWatcher())
-    else:
-        _patch()
+    _kept.append(sys.modules["__main__"])
+    patch_on_import(with_choices(suites=True, truncation=False, replay=replay, fast=fast))
     try:
         _execute(program)
     except Exception as error:
@@ -90,42 +87,8 @@ def _execute(program: Program) -> None:
 
 
 def _search_first(folder: str, *, always: bool = False) -> None:
-    """In place of the folder that Python put there for this command."""
+    """Puts a folder first on `sys.path`, in place of the one that Python put there."""
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
         sys.path[0] = folder
     elif always:
         sys.path.insert(0, folder)
-
-
-def _patch() -> None:
-    from .patches import patch
-
-    patch(suites=True)
-
-
-class _ImportWatcher:
-    """Finds nothing of its own. It acts just before TensorFlow loads, and just after TF-Agents."""
-
-    _is_searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name == "tensorflow":
-            drop_harmful_request()
-        if name != "tf_agents" or self._is_searching:
-            return None
-        self._is_searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._is_searching = False
-        if spec is not None and spec.loader is not None:
-            load = spec.loader.exec_module
-
-            def load_and_patch(module: ModuleType) -> None:
-                drop_harmful_request()
-                load(module)
-                if module.__name__ == name:  # a zip file's loader serves all of its modules
-                    _patch()
-
-            spec.loader.exec_module = load_and_patch  # type: ignore[method-assign]
-        return spec

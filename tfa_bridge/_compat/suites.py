@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import gin
 
-from .mends import swapped
+from .changes import replaced
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _STOCK = "tf_agents.environments"
@@ -28,7 +28,7 @@ _REPLACED = {
 
 
 def stock_suite(name: str) -> ModuleType | None:
-    """None if this TF-Agents has no such suite, or if a package that it imports is missing."""
+    """Imports one of TF-Agents' suites, or returns None if it or a package it needs is missing."""
     try:
         with gin.unlock_config():
             module = importlib.import_module(f"{_STOCK}.{name}")
@@ -38,7 +38,10 @@ def stock_suite(name: str) -> ModuleType | None:
 
 
 def stand_in(home: str, like: _Function, call: Callable[..., Any] | None = None) -> _Function:
-    """A function for our suite `home` that looks like `like`, and takes stock's bindings."""
+    """Returns a function for the suite module `home` that takes the gin bindings of stock's suite.
+
+    It has the name and signature of `like`, and calls `call`, or else `like`.
+    """
     suite, name = home.rpartition(".")[2], like.__name__
     signature = inspect.signature(like)
     # Stock's `load` passes its own arguments to `wrap_env`, given or not. Ours need not be.
@@ -66,13 +69,14 @@ def stand_in(home: str, like: _Function, call: Callable[..., Any] | None = None)
 
 
 def replace_suites() -> Iterator[AbstractContextManager[None]]:
+    """Makes the functions of TF-Agents' suites call the bridge's."""
     for suite, names in _REPLACED.items():
         if (module := stock_suite(suite)) is not None:
             yield from (_redirected(getattr(module, name), suite, name) for name in names)
         elif suite == "suite_gymnasium":
             yield _added(suite)
     if (mujoco := stock_suite("suite_mujoco")) is not None:
-        yield swapped(mujoco, "is_available", _ours_later("suite_mujoco", "is_available"))
+        yield replaced(mujoco, "is_available", _ours_later("suite_mujoco", "is_available"))
 
 
 def _ours(suite: str) -> ModuleType:
@@ -80,7 +84,7 @@ def _ours(suite: str) -> ModuleType:
 
 
 def _ours_later(suite: str, name: str) -> Callable[..., Any]:
-    """Looked up at each call, since importing our suite may be what set off the patch."""
+    """Looks our function up at each call, since importing its suite may have set off the patch."""
     return lambda *args, **kwargs: getattr(_ours(suite), name)(*args, **kwargs)
 
 
@@ -90,7 +94,7 @@ def _redirected(configurable: Any, suite: str, name: str) -> AbstractContextMana
     Imports, default arguments and gin references then follow, whenever they were made.
     """
     cells = dict(zip(configurable.__code__.co_freevars, configurable.__closure__, strict=True))
-    return swapped(cells["fn"], "cell_contents", _ours_later(suite, name))
+    return replaced(cells["fn"], "cell_contents", _ours_later(suite, name))
 
 
 @contextmanager

@@ -23,6 +23,7 @@ _OTHER_NAMES = {
 
 @cache
 def installed_version(distribution: str) -> str | None:
+    """Returns the version of a distribution or of its nightly or CPU twin, or None."""
     for name in (distribution, *_OTHER_NAMES.get(distribution, ())):
         with suppress(metadata.PackageNotFoundError):
             return metadata.version(name)
@@ -30,11 +31,12 @@ def installed_version(distribution: str) -> str | None:
 
 
 def release(distribution: str) -> tuple[int, ...]:
-    """The major and minor version, or () if it is not installed."""
+    """Returns the major and minor version, or () if it is not installed."""
     return tuple(map(int, re.findall(r"\d+", installed_version(distribution) or "")[:2]))
 
 
 def is_installed(module: str) -> bool:
+    """Whether a module can be found."""
     try:
         return importlib.util.find_spec(module) is not None
     except (ImportError, ValueError):

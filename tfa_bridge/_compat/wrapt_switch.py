@@ -17,23 +17,26 @@ HARM = (
     "With TensorFlow 2.15 and typing-extensions 4.6 or later, PolicySaver and recurrent agents "
     "raise a TypeError about _DictWrapper."
 )
-CURE = (
+FIX = (
     f"Import tfa_bridge before TensorFlow, call tfa_bridge.patch(), or set {VARIABLE}=1 before "
     "Python starts."
 )
 
 
 def versions_clash() -> bool:
+    """Whether TensorFlow 2.15 is installed beside typing-extensions 4.6 or later."""
     return (0,) < release("tensorflow") < (2, 16) and release("typing-extensions") >= (4, 6)
 
 
 def is_too_late() -> bool:
+    """Whether the versions clash and wrapt's C extension is already loaded."""
     return "wrapt._wrappers" in sys.modules and versions_clash()
 
 
 def select_python_wrapt() -> None:
+    """Switches wrapt's C extension off where the versions clash, and warns if it is too late."""
     if is_too_late():
-        text = f"TensorFlow or wrapt was imported before tfa_bridge. {HARM} {CURE}"
+        text = f"TensorFlow or wrapt was imported before tfa_bridge. {HARM} {FIX}"
         warnings.warn(text, UserWarning, stacklevel=3)
     if versions_clash() and not os.environ.get(VARIABLE):
         os.environ[VARIABLE] = "1"  # even when it is too late here, it serves child processes

@@ -9,7 +9,7 @@ import gin
 
 from tf_agents.environments import atari_wrappers
 
-from .._compat.missing import missing
+from .._compat.loading import missing
 from .._compat.versions import is_installed
 from .._sources.layers import find_attribute
 from .base import Layer

@@ -8,33 +8,24 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
-Replacement: TypeAlias = tuple[str, str, object]  # module, attribute, replacement
+from .changes import Replacement, replaced
 
-
-class _With:
-    """A library as one module of its users sees it, with names that it has lost."""
-
-    def __init__(self, library: str, **names: object) -> None:
-        self._library: ModuleType = importlib.import_module(library)
-        vars(self).update(names)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_library"), name)
+# The name, dtype and shape of each integer leaf that `adapt` has prepared for PPO.
+ADAPTED_LEAVES: set[tuple[str | None, str, tuple[int, ...]]] = set()
 
 
-@contextmanager
-def swapped(owner: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
+class _NumPyWith(ModuleType):
+    """NumPy as one module of its users sees it, with some names added or replaced."""
+
+    def __init__(self, **names: object) -> None:
+        super().__init__("numpy")
+        vars(self).update(vars(importlib.import_module("numpy")), **names)
 
 
 def samplers() -> Iterator[Replacement]:
+    """Puts the bridge's samplers in place of TF-Agents'."""
     from tf_agents.specs import tensor_spec
 
     from .._sampling import arrays, tensors
@@ -48,47 +39,76 @@ def samplers() -> Iterator[Replacement]:
 
 
 def truncation() -> Iterator[Replacement]:
+    """Carries a time-out's bootstrap to the stock learners."""
     from .truncation import truncation_repairs
 
     return truncation_repairs()
 
 
+def integer_leaves(spec: Any) -> list[tuple[str | None, str, tuple[int, ...]]]:
+    """Returns the entries of `ADAPTED_LEAVES` for a nest of array specs."""
+    import tensorflow as tf
+
+    leaves = tf.nest.flatten(spec)
+    return [(leaf.name, leaf.dtype.name, leaf.shape) for leaf in leaves if leaf.dtype.kind != "f"]
+
+
 def normalizer() -> Iterator[Replacement]:
+    """Leaves an adapted env's integer leaves, such as pixels and masks, as they are."""
     import tensorflow as tf
     from tf_agents.utils.tensor_normalizer import TensorNormalizer
 
     stock = TensorNormalizer.normalize
 
+    def is_adapted(spec: tf.TensorSpec) -> bool:
+        # A wrapper such as HistoryWrapper adds axes in front.
+        shapes = (tuple(spec.shape[start:]) for start in range(len(spec.shape) + 1))
+        return any((spec.name, spec.dtype.name, shape) in ADAPTED_LEAVES for shape in shapes)
+
     @wraps(stock)
-    def normalize(self: object, tensor: object, *arguments: Any, **keywords: Any) -> Any:
+    def normalize(self: Any, tensor: object, *arguments: Any, **keywords: Any) -> Any:
         result = stock(self, tensor, *arguments, **keywords)
-        pairs = zip(tf.nest.flatten(tensor), tf.nest.flatten(result), strict=True)
-        kept = [new if new.dtype.is_floating else tf.convert_to_tensor(old) for old, new in pairs]
+        leaves = zip(*map(tf.nest.flatten, (self._tensor_spec, tensor, result)), strict=True)
+        kept = [tf.convert_to_tensor(old) if is_adapted(spec) else new for spec, old, new in leaves]
         return tf.nest.pack_sequence_as(result, kept)
 
     replacement = tf.autograph.experimental.do_not_convert(normalize)
     yield "utils.tensor_normalizer", "TensorNormalizer.normalize", replacement
 
 
+def n_step_filler() -> Iterator[Replacement]:
+    """Fills a transition's unused fields with 0, not NaN, while TensorFlow checks for NaN."""
+    from tensorflow.python.debug.lib.check_numerics_callback import _state
+
+    class NumPy(_NumPyWith):
+        @property
+        def nan(self) -> float:
+            return 0.0 if hasattr(_state, "check_numerics_callback") else float("nan")
+
+    yield "trajectories.trajectory", "np", NumPy()
+
+
 def categorical_projection() -> Iterator[Replacement]:
+    """Lets the projection network read its number of actions from an array of one element."""
     import numpy as np
 
-    # That module calls `int` once, on an array of one element; this shadows the builtin there.
+    # That module calls `int` once, on that array; this shadows the builtin there.
     yield "networks.categorical_projection_network", "int", lambda n: int(np.asarray(n).item())
 
 
 def reshape() -> Iterator[Replacement]:
+    """Gives `np.reshape` its `newshape` keyword back, in the modules that use it."""
     import numpy as np
 
-    def with_newshape(array: Any, newshape: Any, order: Any = "C") -> Any:
-        return np.reshape(array, newshape, order=order)
+    def with_newshape(a: Any, newshape: Any, order: Any = "C") -> Any:
+        return np.reshape(a, newshape, order=order)
 
     for module in ("environments.wrappers", "bandits.environments.ranking_environment"):
-        yield module, "np", _With("numpy", reshape=with_newshape)
+        yield module, "np", _NumPyWith(reshape=with_newshape)
 
 
 def example_encoding() -> Iterator[Replacement]:
-    """The encoder asks a NumPy scalar for `newbyteorder`, which only dtypes have kept."""
+    """Encodes raw bytes without a scalar's `newbyteorder`, which NumPy 2 has only on dtypes."""
     import numpy as np
 
     import tensorflow as tf
@@ -115,6 +135,7 @@ def example_encoding() -> Iterator[Replacement]:
 
 
 def summary_steps() -> Iterator[Replacement]:
+    """Casts a summary's step to int64."""
     import tensorflow as tf
     from tensorflow.python.ops import summary_ops_v2
 
@@ -135,7 +156,7 @@ def summary_steps() -> Iterator[Replacement]:
 
 
 def protocol_checks() -> Iterator[AbstractContextManager[None]]:
-    """See `wrapt_switch`. A proxy is judged by its class and by what it stands for."""
+    """Lets `isinstance` test a wrapt proxy against TensorFlow's Protocol; see `wrapt_switch`."""
     import wrapt
 
     from tensorflow.python.types import trace
@@ -154,16 +175,18 @@ def protocol_checks() -> Iterator[AbstractContextManager[None]]:
                 hasattr(instance, name) for name in cls.__protocol_attrs__
             )
 
-    yield swapped(metaclass, "__instancecheck__", check)
+    yield replaced(metaclass, "__instancecheck__", check)
 
 
 def acrobot() -> Iterator[Replacement]:
+    """Gives Acrobot the `np.float_` that NumPy 2 removed."""
     import numpy as np
 
-    yield "envs.classic_control.acrobot", "np", _With("numpy", float_=np.float64)
+    yield "envs.classic_control.acrobot", "np", _NumPyWith(float_=np.float64)
 
 
 def pendulum_frames() -> Iterator[Replacement]:
+    """Hands pygame the pendulum's torque as a Python float."""
     from gym.envs.classic_control.pendulum import PendulumEnv
 
     stock = PendulumEnv.render
@@ -177,14 +200,16 @@ def pendulum_frames() -> Iterator[Replacement]:
 
 
 def builtin_aliases() -> Iterator[Replacement]:
+    """Gives two modules of Gym the `np.bool` and `np.float` that NumPy 1.24 removed."""
     import numpy as np
 
-    yield "envs.toy_text.cliffwalking", "np", _With("numpy", bool=np.bool_)
-    yield "wrappers.pixel_observation", "np", _With("numpy", float=np.floating)
+    yield "envs.toy_text.cliffwalking", "np", _NumPyWith(bool=np.bool_)
+    yield "wrappers.pixel_observation", "np", _NumPyWith(float=np.floating)
 
 
 @contextmanager
 def legacy_pickling() -> Iterator[None]:
+    """Registers a way to pickle Gym's random generator, for the block."""
     from .._sources.snapshots import allow_legacy_pickling
 
     importlib.import_module("gym.utils.seeding")

@@ -1,0 +1,58 @@
+"""A row of the tables of repairs and speed-ups, and the undoable changes that it is made of."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeAlias
+
+import gin
+
+Replacement: TypeAlias = tuple[str, str, object]  # module, attribute, replacement
+Change: TypeAlias = Replacement | AbstractContextManager[None]
+
+_ABSENT = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Repair:
+    """One fault or slowness of another library, and the changes that remove it.
+
+    A change is (module in `package`, attribute name that may be dotted, replacement), or a context
+    manager that holds while the repair is applied.
+    """
+
+    fault: str
+    changes: Callable[[], Iterable[Change]]
+    is_needed: Callable[[], bool] = lambda: True
+    package: str = "tf_agents"
+    option: str | None = "repairs"  # the field of `patches.Options` that switches it on, if any
+    is_early: bool = False  # it is applied before TF-Agents is imported, and imports nothing heavy
+
+    def apply(self) -> ExitStack:
+        """Makes all of the changes or none, and returns what undoes them."""
+        # A module that is imported here may register with gin.
+        with ExitStack() as undo, gin.unlock_config():
+            for change in self.changes():
+                if isinstance(change, tuple):
+                    *path, name = change[1].split(".")
+                    module = importlib.import_module(f"{self.package}.{change[0]}")
+                    change = replaced(reduce(getattr, path, module), name, change[2])
+                undo.enter_context(change)
+            return undo.pop_all()
+
+
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Sets an attribute for the block. One that was inherited is inherited again afterwards."""
+    original = (
+        vars(owner).get(name, _ABSENT) if hasattr(owner, "__dict__") else getattr(owner, name)
+    )
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        delattr(owner, name) if original is _ABSENT else setattr(owner, name, original)
