@@ -1,3 +1,4 @@
+import attr
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -184,3 +185,28 @@ def test_patch_mends_what_numpy_2_broke():
         env = wrappers.ActionDiscretizeWrapper(tfa_bridge.load("Pendulum-v1"), 3)
         env.reset()
         assert env.step(np.zeros(env.action_spec().shape, np.int32)).is_mid()
+
+
+def test_the_patched_samplers_take_the_nests_and_specs_that_stocks_take():
+    pair = attr.make_class("Pair", ["left", "right"])
+    leaf = BoundedArraySpec((2,), np.int32, 0, 5)
+    nested = {"pair": pair(leaf, [pair(leaf, ())]), "empty": {}}
+    tensors = {
+        "pair": tensor_spec.from_spec(nested["pair"]),
+        "sparse": tf.SparseTensorSpec((3, 4), tf.float32),
+        "words": tf.SparseTensorSpec((3, 4), tf.string),
+    }
+    outer = tf.TensorShape([3])
+    expected = array_spec.sample_spec_nest(nested, np.random.RandomState(0), outer)
+    patch()
+    found = array_spec.sample_spec_nest(nested, np.random.RandomState(0), outer)
+    tf.nest.map_structure(assert_same, found, expected)
+    assert array_spec.sample_spec_nest(nested["pair"], np.random).left.shape == (2,)
+    found = tensor_spec.sample_spec_nest(tensors, outer_dims=outer, maximum=2)
+    assert found["pair"].right[0].left.shape == (3, 2) and np.max(found["pair"].left) <= 2
+    assert found["sparse"].shape == found["words"].shape == (3, 3, 4)
+    wide = [BoundedArraySpec((2,), np.int64, [0, 9], [1, 9]), ArraySpec((), np.float32)]
+    compiled = tf.function(
+        lambda: tensor_spec.sample_spec_nest(tensor_spec.from_spec(wide)), jit_compile=True
+    )
+    assert compiled()[0][1] == 9

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -15,22 +16,66 @@ Rng: TypeAlias = "np.random.RandomState | np.random.Generator"
 
 
 def sample_bounded_spec(spec: Any, rng: Rng) -> np.ndarray:
-    """Samples an array that matches `spec`, with independent elements and inclusive bounds.
+    """Samples an array that matches a spec, with independent elements and inclusive bounds.
 
     Bounded elements are uniform. A float element that is unbounded is normal, and one that is
     bounded on one side is exponential, as in Gymnasium.
+
+    Args:
+        spec: An array spec or a tensor spec, with or without bounds.
+        rng: A NumPy `Generator` or `RandomState`.
+
+    Returns:
+        An array of the spec's shape and dtype.
+
+    Raises:
+        AttributeError: `spec` has no shape or dtype.
+
+    Example:
+        >>> import numpy as np
+        >>> import tfa_bridge
+        >>> from tf_agents.specs import BoundedArraySpec
+        >>> spec = BoundedArraySpec((2,), np.uint8, [0, 255], [0, 255])
+        >>> tfa_bridge.sample_bounded_spec(spec, np.random.default_rng(0)).tolist()
+        [0, 255]
     """
     return _sample_spec(spec, rng, ())
 
 
 def sample_spec_nest(structure: Any, rng: Rng, outer_dims: Sequence[int] = ()) -> Any:
-    """Samples every spec in `structure` as `sample_bounded_spec` does, with `outer_dims` first."""
+    """Samples every spec of a nest, as `sample_bounded_spec` does.
+
+    Args:
+        structure: Specs in any nest that `tf.nest` knows: dicts, tuples, lists or attrs classes.
+        rng: A NumPy `Generator` or `RandomState`.
+        outer_dims: The sizes of axes to put in front of each array, such as a batch's.
+
+    Returns:
+        Arrays in the same nest.
+
+    Raises:
+        AttributeError: A leaf of `structure` has no shape or dtype.
+
+    Example:
+        >>> import numpy as np
+        >>> import tfa_bridge
+        >>> specs = {"seen": tfa_bridge.load("CartPole-v1").observation_spec()}
+        >>> tfa_bridge.sample_spec_nest(specs, np.random.default_rng(0), [5])["seen"].shape
+        (5, 4)
+    """
     outer = tuple(int(size) for size in outer_dims)
-    return nest.map_leaves(lambda spec: _sample_spec(spec, rng, outer), structure)
+
+    def sample(part: Any) -> Any:
+        # The bridge's own nests are dicts and tuples. Whoever made another has loaded TensorFlow.
+        if not hasattr(part, "dtype") and (tf := sys.modules.get("tensorflow")):
+            return tf.nest.map_structure(lambda spec: _sample_spec(spec, rng, outer), part)
+        return _sample_spec(part, rng, outer)
+
+    return nest.map_leaves(sample, structure)
 
 
 def random_stream(structure: Any, rng: Rng, outer: tuple[int, ...]) -> Iterator[Any]:
-    """Endless samples for a nest of leaves, drawn in blocks to spread NumPy's cost per call."""
+    """Yields samples for a nest of leaves, drawn in blocks to spread NumPy's cost per call."""
     leaves: list[Leaf] = nest.leaves(structure)
     elements = math.prod(outer) * sum(leaf.size for leaf in leaves)
     rows = (max(4096 // max(elements, 64), 1), *outer)
@@ -80,7 +125,7 @@ def _integers(
 
 
 def open_ends(dtype: np.dtype[Any], low: Any, high: Any) -> tuple[Any, Any]:
-    """Masks of the unbounded ends. TF-Agents stores an infinite bound as the dtype's limit."""
+    """Marks the unbounded low and high ends. TF-Agents stores those as the dtype's limits."""
     limit = largest_float(dtype)
     return low <= -limit, high >= limit
 

@@ -20,7 +20,7 @@ from .arrays import open_ends
 
 @tf.autograph.experimental.do_not_convert
 def sample_bounded_spec(spec: Any, seed: Any = None, outer_dims: Any = None) -> Any:
-    """Stands in for `tensor_spec.sample_bounded_spec`."""
+    """Samples a tensor inside a spec's bounds, in place of `tensor_spec.sample_bounded_spec`."""
     dtype = tf.as_dtype(spec.dtype)
     outer = tf.convert_to_tensor([] if outer_dims is None else outer_dims, tf.int32)
     shape = tf.concat([outer, tf.convert_to_tensor(spec.shape, tf.int32)], axis=0)
@@ -77,7 +77,10 @@ def _floats(shape: Any, dtype: Any, low: np.ndarray, high: np.ndarray, seed: Any
 
 
 def with_elementwise_limits(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Stock applies `minimum` and `maximum` with Python's min and max, which refuse arrays."""
+    """Returns stock's `sample_spec_nest`, with `minimum` and `maximum` applied to each element.
+
+    Stock applies them with Python's min and max, which refuse arrays.
+    """
 
     @wraps(stock)
     def sample_spec_nest(
@@ -91,16 +94,9 @@ def with_elementwise_limits(stock: Callable[..., Any]) -> Callable[..., Any]:
             if not isinstance(spec, tf.TensorSpec) or spec.dtype in (tf.string, tf.bool):
                 return spec
             spec = BoundedTensorSpec.from_spec(spec)
-            low = (
-                spec.minimum
-                if minimum is None
-                else np.where(spec.minimum < minimum, minimum, spec.minimum)
-            )
-            high = (
-                spec.maximum
-                if maximum is None
-                else np.where(spec.maximum > maximum, maximum, spec.maximum)
-            )
+            low, high = spec.minimum, spec.maximum
+            low = low if minimum is None else np.where(low < minimum, minimum, low)
+            high = high if maximum is None else np.where(high > maximum, maximum, high)
             return BoundedTensorSpec(spec.shape, spec.dtype, low, high)
 
         if minimum is not None or maximum is not None:
