@@ -24,8 +24,8 @@ if _typing.TYPE_CHECKING:
     from . import suite_atari, suite_gym, suite_gymnasium, suite_mujoco, suite_pybullet
     from ._agents.adapted import AdaptedEnvironment
     from ._agents.networks import with_preprocessing
+    from ._agents.observations import mask_splitter
     from ._agents.results import Evaluation
-    from ._agents.splitter import mask_splitter
     from ._check.api import check_env
     from ._check.report import Finding, Report
     from ._compat.patches import patch, unpatch
@@ -92,7 +92,7 @@ _HOMES = {
     "SpaceError": "_spaces.errors",
     "TimeLimit": "_envs.single",
     "check_env": "_check.api",
-    "mask_splitter": "_agents.splitter",
+    "mask_splitter": "_agents.observations",
     "patch": "_compat.patches",
     "register_space": "_spaces.custom",
     "sample_bounded_spec": "_sampling.arrays",

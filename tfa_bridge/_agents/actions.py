@@ -9,32 +9,34 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from .._spaces import nest
 from .._spaces.leaf import Leaf
-from .ops import NUMPY, Array, Ops, Shape, outer_shape
+from .ops import NUMPY, Array, Nest, Ops, Shape
+
+_FROM_AGENT = "Give actions that match action_spec()."
+_FROM_ENV = "Give an action that the env's spec contains."
 
 
 class ActionMap(ABC):
-    """Between some of the env's leaves (`inner`) and some of the agent's (`outer`)."""
+    """A map between some of the env's leaves (`inner`) and some of the agent's (`outer`)."""
 
     inner: list[Leaf]
     outer: list[Leaf]
 
     @abstractmethod
-    def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]: ...
+    def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]:
+        """Turns the arrays of the `outer` leaves into those of the `inner` ones."""
 
     @abstractmethod
-    def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]: ...
+    def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        """Turns the arrays of the `inner` leaves into those of the `outer` ones."""
 
     def _join(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         pairs = zip(self.inner, arrays, strict=True)
-        return np.concatenate(
-            [a.reshape(*outer_shape(leaf, a), leaf.size) for leaf, a in pairs], -1
-        )
+        return np.concatenate([a.reshape(*NUMPY.outer(x, a), x.size) for x, a in pairs], -1)
 
     def _cut(self, elements: Array, outer: Shape = (), ops: Ops = NUMPY) -> list[Array]:
         parts, start = [], 0
@@ -67,9 +69,9 @@ class _Levels(ActionMap):
     def _levels(self, arrays: list[np.ndarray]) -> np.ndarray:
         levels = []
         for leaf, array, steps in zip(self.inner, arrays, self._steps, strict=True):
-            outer_shape(leaf, array)
+            NUMPY.outer(leaf, array)
             if leaf.is_discrete:
-                leaf.require_inside(array, "Give an action that the env's spec contains.")
+                leaf.require_inside(array, _FROM_ENV)
                 level = np.subtract(array.astype(np.int64), leaf.low.astype(np.int64))
             else:
                 width = leaf.high.astype(np.float64) - leaf.low
@@ -80,7 +82,7 @@ class _Levels(ActionMap):
 
 
 class Joined(_Levels):
-    """One scalar for all combinations; the last element counts fastest."""
+    """Gives the agent one scalar for all combinations. The last element counts fastest."""
 
     def __init__(self, inner: list[Leaf], sizes: list[int]) -> None:
         super().__init__(inner, sizes)
@@ -91,7 +93,7 @@ class Joined(_Levels):
         self._tables = self._values(levels, (count,))
 
     def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]:
-        ops.require_index(self.outer[0], arrays[0])
+        ops.require_inside(self.outer[0], arrays[0], _FROM_AGENT)
         return [ops.look_up(table, arrays[0]) for table in self._tables]
 
     def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
@@ -99,7 +101,7 @@ class Joined(_Levels):
 
 
 class Split(_Levels):
-    """One scalar for each element."""
+    """Gives the agent one zero-based scalar for each element."""
 
     def __init__(self, inner: list[Leaf], sizes: list[int]) -> None:
         super().__init__(inner, sizes)
@@ -116,7 +118,7 @@ class Split(_Levels):
 
     def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]:
         levels = ops.concat([array[..., None] for array in arrays])
-        ops.require_index(self._all, levels)
+        ops.require_inside(self._all, levels, _FROM_AGENT)
         return self._values(ops.cast(levels, np.int64), ops.outer(self._all, levels), ops)
 
     def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
@@ -125,14 +127,14 @@ class Split(_Levels):
 
 
 class Unchanged(ActionMap):
-    """For zero-based scalars, which every agent with discrete actions takes."""
+    """Passes on zero-based scalars, which every agent with discrete actions takes."""
 
     def __init__(self, inner: list[Leaf]) -> None:
         self.inner = self.outer = inner
 
     def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]:
         for leaf, array in zip(self.inner, arrays, strict=True):
-            ops.require_index(leaf, array)
+            ops.require_inside(leaf, array, _FROM_AGENT)
         return [ops.cast(array, x.dtype) for x, array in zip(self.inner, arrays, strict=True)]
 
     def to_agent(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
@@ -140,7 +142,10 @@ class Unchanged(ActionMap):
 
 
 class Vector(ActionMap):
-    """One float32 vector, clipped. Fixed elements are left out: they make SAC's loss NaN."""
+    """Gives the agent one clipped float32 vector, without the elements whose bounds are equal.
+
+    Those would make SAC's loss NaN.
+    """
 
     def __init__(self, inner: list[Leaf]) -> None:
         self.inner = inner
@@ -158,8 +163,8 @@ class Vector(ActionMap):
 
     def to_env(self, arrays: list[Array], ops: Ops) -> list[Array]:
         elements, outer = arrays[0], ops.outer(self.outer[0], arrays[0])
-        cure = "The policy has diverged: look for a NaN in its loss or its observations."
-        ops.refuse_nan(self.outer[0], elements, cure)
+        fix = "The policy has diverged: look for a NaN in its loss or its observations."
+        ops.refuse_nan(self.outer[0], elements, fix)
         if self.fixed_count:
             elements = ops.columns(elements, self._sources)
         parts = zip(self._cut(elements, outer, ops), self.inner, self._highs, strict=True)
@@ -172,7 +177,7 @@ class Vector(ActionMap):
 class ActionPlan:
     """The maps for a whole action, and the nest that the agent sees."""
 
-    def __init__(self, inner: Any, maps: Sequence[ActionMap], changes: list[str]) -> None:
+    def __init__(self, inner: Nest, maps: Sequence[ActionMap], changes: list[str]) -> None:
         self.inner = inner
         self.maps = maps
         self.changes = changes
@@ -182,27 +187,24 @@ class ActionPlan:
             self.outer = inner
         self._inner_leaves = nest.leaves(inner)
         self._outer_leaves = outer
-        self._places = [[self._inner_leaves.index(leaf) for leaf in part.inner] for part in maps]
 
-    def to_env(self, action: Any, ops: Ops = NUMPY) -> Any:
-        arrays = _arrays(self.outer, self._outer_leaves, action, ops)
-        values: list[Any] = [None] * len(self._inner_leaves)
-        for part, places in zip(self.maps, self._places, strict=True):
-            count = len(part.outer)
-            for place, value in zip(places, part.to_env(arrays[:count], ops), strict=True):
-                values[place] = value
-            arrays = arrays[count:]
-        return nest.pack(self.inner, values)
+    def to_env(self, action: Nest, ops: Ops = NUMPY) -> Nest:
+        """Returns the env's action for the agent's."""
+        arrays = _by_leaf(self.outer, self._outer_leaves, action, ops)
+        for part in self.maps:
+            values = part.to_env([arrays[leaf] for leaf in part.outer], ops)
+            arrays.update(zip(part.inner, values, strict=True))
+        return nest.pack(self.inner, [arrays[leaf] for leaf in self._inner_leaves])
 
-    def to_agent(self, action: Any) -> Any:
-        arrays = _arrays(self.inner, self._inner_leaves, action, NUMPY)
-        for leaf, array in zip(self._inner_leaves, arrays, strict=True):
-            NUMPY.refuse_nan(leaf, array, "Give an action that the env's spec contains.")
-        parts = zip(self.maps, self._places, strict=True)
-        flat = [a for part, places in parts for a in part.to_agent([arrays[i] for i in places])]
+    def to_agent(self, action: Nest) -> Nest:
+        """Returns the agent's action for the env's."""
+        arrays = _by_leaf(self.inner, self._inner_leaves, action, NUMPY)
+        for leaf, array in arrays.items():
+            NUMPY.refuse_nan(leaf, array, _FROM_ENV)
+        flat = [a for part in self.maps for a in part.to_agent([arrays[x] for x in part.inner])]
         return nest.pack(self.outer, flat)
 
 
-def _arrays(structure: Any, leaves: list[Leaf], action: Any, ops: Ops) -> list[Array]:
+def _by_leaf(structure: Nest, leaves: list[Leaf], action: Nest, ops: Ops) -> dict[Leaf, Array]:
     parts = nest.flatten(structure, action, "action")
-    return [ops.read(part, leaf.path) for leaf, part in zip(leaves, parts, strict=True)]
+    return {leaf: ops.read(part, leaf.path) for leaf, part in zip(leaves, parts, strict=True)}

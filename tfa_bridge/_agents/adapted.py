@@ -1,18 +1,22 @@
-"""The PyEnvironment that `adapt` returns."""
+"""`adapt`, and the PyEnvironment that it returns."""
 
 from __future__ import annotations
 
 import copy
-from numbers import Integral
+import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import tensorflow as tf
-from tf_agents.environments import PyEnvironment
+from tf_agents.environments import PyEnvironment, TFEnvironment, wrappers
+from tf_agents.specs import ArraySpec
 from tf_agents.trajectories import TimeStep
 
-from .._compat.patches import repair_categorical_projection, repair_normalizer
+from .._compat.fixes import UnnormalizedName
+from .._compat.patches import apply_repair
+from .._compat.repairs import CATEGORICAL_PROJECTION, NORMALIZER
 from .._envs.base import Layer, specs_of
 from .._envs.state import EnvState, open_state
 from .._envs.stepping import needs_reset, new_tuple
@@ -23,27 +27,27 @@ from .._spaces.describe import Description, describe_observation, signature
 from .._spaces.errors import show, warn
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY
-from .checkpoints import SavedMoments
-from .history import describe_through_history, env_layers
+from .memory import Moments, Stream
 from .networks import network_inputs
 from .observations import DEFAULTS, ObservationOptions, ObservationPlan
-from .ops import Nest
-from .policies import outline
-from .rules import AGENTS, POLICY_AGENTS, WITH_BINS, Misfit, Plan, agent_fit, make_plan
-from .stream import Stream
+from .ops import Array, Nest
+from .policies import outline, require_whole
+from .rules import AGENTS, POLICY_AGENTS, WITH_BINS, Bins, Misfit, Plan, agent_fit, make_plan
 
 _STATE_KEY = "adapt"
 
 
 def adapt_env(
-    env: Any, agent: Any, bins: Any, options: ObservationOptions = DEFAULTS
+    env: PyEnvironment, agent: str, bins: Bins, options: ObservationOptions = DEFAULTS
 ) -> AdaptedEnvironment:
-    _require_py_env("adapt", env)
-    _require_options(options)
-    if options != DEFAULTS:  # programs may rely on a second call with the defaults
-        _require_unadapted("adapt", env)
-    name = agent.lower() if isinstance(agent, str) else None
-    if name is None or name not in AGENTS:
+    """Checks the arguments of `adapt`, and returns the adapted env."""
+    for name, value in (("flatten", options.flatten), ("normalize", options.normalize)):
+        if not isinstance(value, (bool, np.bool_)):
+            raise ValueError(f"adapt: expected True or False as {name}, found {show(value)}.")
+    require_whole("adapt", "stack", options.stack, 1)
+    # Programs may rely on a second call with the defaults.
+    _require_py_env("adapt", env, may_be_adapted=options == DEFAULTS)
+    if not isinstance(agent, str) or (name := agent.lower()) not in AGENTS:
         raise ValueError(
             f"adapt: expected one of the agents {', '.join(AGENTS)}, found {show(agent)}."
         )
@@ -61,74 +65,92 @@ def adapt_env(
             f"Agents that fit: {', '.join(fitting)}." if fitting else "Until then no agent fits."
         )
         raise ValueError(f"adapt cannot fit this env to {name}. {misfit} {others}") from None
-    if plan.observations.skips_mask:
-        warn(
-            f"observation/{MASK_KEY}: a dict or tuple of masks is taken for features, so it masks "
-            f"nothing. Set metadata[{MASK_KEY!r}] = 'parts' on the env to use it as the mask."
-        )
-    _warn_of_images(plan.observations)
-    if name in POLICY_AGENTS and any(leaf.is_discrete for leaf in nest.leaves(leaves[1])):
-        repair_categorical_projection()
+    _warn_of_unused_parts(plan.observations)
     stream = Stream(plan.observations, plan.observations.new_moments(), learns=True)
     adapted = AdaptedEnvironment(env, name, plan, stream)
-    if name == "ppo" and not options.flatten:
-        repair_normalizer(adapted.observation_spec())
+    # Neither repair changes a result outside an adapted env: stock raises without the first, and
+    # the second touches only the specs that `_with_unnormalized_name` marks.
+    if name in POLICY_AGENTS and any(leaf.is_discrete for leaf in nest.leaves(leaves[1])):
+        apply_repair(CATEGORICAL_PROJECTION)
+    if any(isinstance(x.name, UnnormalizedName) for x in nest.leaves(adapted.observation_spec())):
+        apply_repair(NORMALIZER)
     return adapted
 
 
-def _require_py_env(caller: str, env: object) -> None:
+def _require_py_env(caller: str, env: object, may_be_adapted: bool) -> None:
     if not inherits(env, "tf_agents", "PyEnvironment"):
         raise TypeError(
             f"{caller}: expected a PyEnvironment, found {show(env)}. Pass what wrap_env, load or "
             "load_batch returned, and call to_tf_env last."
         )
-
-
-def _require_unadapted(caller: str, env: PyEnvironment) -> None:
-    if any(isinstance(layer, AdaptedEnvironment) for layer in env_layers(env)):
+    if not may_be_adapted and any(isinstance(x, AdaptedEnvironment) for x in env_layers(env)):
         raise ValueError(f"{caller}: this env is adapted already. Pass the one inside it.")
 
 
-def _require_options(options: ObservationOptions) -> None:
-    for name in ("flatten", "normalize"):
-        if not isinstance(value := getattr(options, name), (bool, np.bool_)):
-            raise ValueError(f"adapt: expected True or False as {name}, found {show(value)}.")
-    depth: object = options.stack
-    if not isinstance(depth, Integral) or isinstance(depth, bool) or int(depth) < 1:
-        raise ValueError(
-            f"adapt: expected a whole number from 1 up as stack, found {show(depth)}. It is how "
-            "many observations the agent sees at once."
-        )
+def env_layers(env: PyEnvironment | TFEnvironment) -> Iterator[PyEnvironment | TFEnvironment]:
+    """The env and those that it wraps, outermost first."""
+    while isinstance(env, (PyEnvironment, TFEnvironment)):
+        yield env
+        env = vars(env).get("_env")
 
 
 def _describe(env: PyEnvironment, options: ObservationOptions) -> tuple[Nest, Nest, Nest]:
     # Trained policies rely on a flattened history of categories being plain numbers.
-    flat = options.flatten
     return (
-        describe_observation(env).observation if flat else describe_through_history(env),
+        describe_observation(env).observation
+        if options.flatten
+        else _describe_through_history(env),
         nest.describe_specs(env.action_spec(), "action"),
         nest.describe_specs(env.time_step_spec().reward, "reward"),
     )
 
 
-def _warn_of_images(plan: ObservationPlan) -> None:
-    cure = "and build the networks with **env.network_inputs()."
+def _describe_through_history(env: PyEnvironment) -> Nest:
+    """Returns the observation's leaves. A category under a `HistoryWrapper` is still one."""
+    observation = describe_observation(env).observation
+    history = next((x for x in env_layers(env) if isinstance(x, wrappers.HistoryWrapper)), None)
+    if history is None:
+        return observation
+    sources = nest.leaves(_describe_through_history(history.wrapped_env()))
+    if history._include_actions:  # their key sorts first
+        sources = nest.leaves(nest.describe_specs(history.action_spec(), "action")) + sources
+    leaves = nest.leaves(observation)
+    if [(x.shape[1:], x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in sources]:
+        return observation  # a wrapper further out has changed them again
+    return nest.pack(observation, map(_with_kind_of, leaves, sources))
+
+
+def _with_kind_of(history: Leaf, source: Leaf) -> Leaf:
+    if source.kind != "category" and not (source.path.startswith("action") and source.is_discrete):
+        return history
+    # The wrapper pads with zeros whatever the bounds are, so zero is one of the values.
+    low, high = np.minimum(history.low, 0), np.maximum(history.high, 0)
+    return Leaf.of(history.path, history.shape, history.dtype, low, high, "category")
+
+
+def _warn_of_unused_parts(plan: ObservationPlan) -> None:
+    if plan.skips_mask:
+        warn(
+            f"observation/{MASK_KEY}: a dict or tuple of masks is taken for features, so it masks "
+            f"nothing. Set metadata[{MASK_KEY!r}] = 'parts' on the env to use it as the mask."
+        )
+    fix = "and build the networks with **env.network_inputs()."
     for leaf, channels in plan.images.items():
         if plan.flattens:
             warn(
                 f"{leaf.path}: this image of shape {leaf.shape} is flattened into {leaf.size:,} "
-                f"floats, so no convolution can read it. Pass flatten=False, {cure}"
+                f"floats, so no convolution can read it. Pass flatten=False, {fix}"
             )
         elif channels == "first" and plan.options.flatten:
             warn(
                 f"{leaf.path}: this image of shape {leaf.shape} has its channels first, and a "
                 f"stock network's conv_layer_params would take its width for {leaf.shape[-1]} "
-                f"channels. Pass flatten=False, {cure}"
+                f"channels. Pass flatten=False, {fix}"
             )
 
 
 def _warn_of_stale_ending(env: PyEnvironment, restored: TimeStep | None) -> None:
-    """PyEnvironment resets itself by its own last time step, which `set_state` may leave out."""
+    """Warns if `set_state` left out the time step by which a PyEnvironment resets itself."""
     current = env._current_time_step
     if restored is None or current is None or not env._handle_auto_reset:
         return
@@ -139,7 +161,7 @@ def _warn_of_stale_ending(env: PyEnvironment, restored: TimeStep | None) -> None
         )
 
 
-def _spec_of(leaf: Leaf) -> Any:
+def _spec_of(leaf: Leaf) -> ArraySpec:
     spec = specs_of(leaf)
     if not leaf.size:  # stock's sampler fails on empty bounds
         return spec.replace(minimum=0, maximum=1)
@@ -149,14 +171,62 @@ def _spec_of(leaf: Leaf) -> Any:
     return spec.replace(minimum=spec.minimum.reshape(1), maximum=spec.maximum.reshape(1))
 
 
-class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
-    """What `adapt` returns. Print it to see what changed.
+def _with_unnormalized_name(spec: ArraySpec) -> ArraySpec:
+    """Marks an integer spec, such as that of pixels or a mask, for PPO's repaired normaliser."""
+    return spec if spec.dtype.kind == "f" else spec.replace(name=UnnormalizedName(spec.name or ""))
 
-    It also has whatever the env inside it has, such as `gym` and `set_reset_options`. Given to a
-    `Checkpointer`, it saves and restores the statistics of `normalize=True`.
+
+class _SavedMoments(tf.train.experimental.PythonState):
+    """The statistics in a checkpoint. They are read as it is written, not at each step."""
+
+    def __init__(self, moments: dict[int, Moments]) -> None:
+        self._moments = {each.leaf.path: each for each in moments.values()}
+
+    def serialize(self) -> str:
+        totals = {path: moments.totals for path, moments in self._moments.items()}
+        return json.dumps(totals, default=np.ndarray.tolist)  # JSON keeps a float64 exactly
+
+    def _serialize_to_tensors(self) -> dict[str, Array]:
+        tensors: dict[str, Array] = super()._serialize_to_tensors()
+        if not tf.inside_function():
+            return tensors
+        # TensorFlow would keep the values of the time of tracing. A loop is ordered only by the
+        # variables that it shares, so this waits for all that the function has done so far.
+        done = [
+            x for x in tf.compat.v1.get_default_graph().get_operations() if x.op_def.is_stateful
+        ]
+        with tf.control_dependencies(done):
+            text = tf.numpy_function(self.serialize, [], tf.string)
+        return dict.fromkeys(tensors, tf.reshape(text, []))
+
+    def deserialize(self, string_value: str) -> None:
+        saved = json.loads(string_value)
+        expected = {path: moments.leaf.size for path, moments in self._moments.items()}
+        found = {path: len(mean) for path, (_, mean, _) in saved.items()}
+        if found != expected:
+            raise ValueError(
+                f"checkpoint: expected statistics of the sizes {expected}, found {found}. Restore "
+                "it into an env with the observation space that it was saved from."
+            )
+        for path, (count, mean, squares) in saved.items():
+            self._moments[path].set((count, np.array(mean), np.array(squares)))
+
+
+class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
+    """An env whose observations and actions fit one stock agent. `adapt` returns it.
+
+    Print it to see what changed. It also has whatever the env inside it has, such as `gym` and
+    `set_reset_options`. Given to a `Checkpointer`, it saves and restores the statistics of
+    `normalize=True`.
+
+    Example:
+        >>> import tfa_bridge
+        >>> tfa_bridge.adapt(tfa_bridge.load("FrozenLake-v1"), "dqn")
+        <env adapted for dqn:
+          observation: one-hot, 16 wide>
     """
 
-    def __init__(self, env: Any, agent: str, plan: Plan, stream: Stream) -> None:
+    def __init__(self, env: PyEnvironment, agent: str, plan: Plan, stream: Stream) -> None:
         super().__init__(env)
         self._agent = agent
         self._plan = plan
@@ -167,55 +237,135 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
         self._observation_spec = env.observation_spec()
         if self._maps_observations:
             self._observation_spec = nest.map_leaves(_spec_of, plan.observations.outer)
+        if agent == "ppo" and not plan.observations.options.flatten:
+            self._observation_spec = nest.map_leaves(
+                _with_unnormalized_name, self._observation_spec
+            )
         self._action_spec = specs_of(plan.actions.outer)
         if stream.moments:
-            self._track_trackable(SavedMoments(stream.moments), "statistics")
+            self._track_trackable(_SavedMoments(stream.moments), "statistics")
 
-    def network_inputs(self) -> dict[str, Any]:
-        """New `preprocessing_layers` and `preprocessing_combiner` keywords for a stock network.
+    def network_inputs(self) -> dict[str, Nest]:
+        """Makes the layers through which a stock network reads this env's observation.
 
         Each image gets convolutions that fit it. A mask gets no layer: build the network on the
         spec that `mask_splitter` leaves.
+
+        Returns:
+            The keywords `preprocessing_layers` and `preprocessing_combiner`, new at each call.
+
+        Example:
+            >>> import tfa_bridge
+            >>> from tf_agents.networks.q_network import QNetwork
+            >>> env = tfa_bridge.adapt(tfa_bridge.load("Blackjack-v1"), "dqn", flatten=False)
+            >>> tf_env = tfa_bridge.to_tf_env(env)
+            >>> specs = tf_env.observation_spec(), tf_env.action_spec()
+            >>> QNetwork(*specs, **env.network_inputs()).create_variables().shape
+            TensorShape([2])
         """
         return network_inputs(self._plan.observations)
 
     def for_evaluation(self, other_env: PyEnvironment) -> AdaptedEnvironment:
-        """Adapts another env in the same way. It follows our statistics, and never adds to them."""
-        _require_py_env("for_evaluation", other_env)
-        _require_unadapted("for_evaluation", other_env)
+        """Adapts another env in the same way, so that a policy of this env can be judged on it.
+
+        Args:
+            other_env: A PyEnvironment, batched or not, with the spaces of the env inside this one.
+
+        Returns:
+            An adapted env that reads this one's statistics as they change, and never adds to them.
+
+        Raises:
+            TypeError: `other_env` is no PyEnvironment.
+            ValueError: It has other spaces, or is adapted already.
+
+        Example:
+            >>> import tfa_bridge
+            >>> env = tfa_bridge.adapt(tfa_bridge.load("CartPole-v1"), "dqn", normalize=True)
+            >>> env.for_evaluation(tfa_bridge.load_batch("CartPole-v1", 5)).batch_size
+            5
+        """
+        _require_py_env("for_evaluation", other_env, may_be_adapted=False)
         plan = self._plan
         ours = nest.leaves((plan.observations.inner, plan.actions.inner))
         theirs = nest.leaves(_describe(other_env, plan.observations.options)[:2])
-        cure = "Make both envs with the same spaces and options."
+        fix = "Make both envs with the same spaces and options."
         if (paths := [leaf.path for leaf in ours]) != (found := [leaf.path for leaf in theirs]):
-            raise ValueError(f"for_evaluation: expected the leaves {paths}, found {found}. {cure}")
+            raise ValueError(f"for_evaluation: expected the leaves {paths}, found {found}. {fix}")
         for leaf, other in zip(ours, theirs, strict=True):
             if signature([leaf]) != signature([other]):
                 raise ValueError(
                     f"for_evaluation: expected {leaf.path} to be {outline(leaf)}, found "
-                    f"{outline(other)}. {cure}"
+                    f"{outline(other)}. {fix}"
                 )
         stream = Stream(plan.observations, self._stream.moments, learns=False)
         return AdaptedEnvironment(other_env, self._agent, plan, stream)
 
-    def observation_spec(self) -> Any:
+    def observation_spec(self) -> Nest:
+        """Returns the specs of the observation that the agent sees."""
         return self._observation_spec
 
-    def action_spec(self) -> Any:
+    def action_spec(self) -> Nest:
+        """Returns the specs of the action that the agent gives."""
         return self._action_spec
 
-    def to_env_action(self, action: Any) -> Any:
-        """The original env's action for the agent's, under any outer axes."""
+    def to_env_action(self, action: Nest) -> Nest:
+        """Converts the agent's action to the original env's.
+
+        Args:
+            action: An action that matches `action_spec()`, under any outer axes.
+
+        Returns:
+            The action that the original env would be given, with floats clipped to its bounds.
+
+        Raises:
+            SpaceError: The action has another shape, an index out of range, or a NaN.
+
+        Example:
+            >>> import tfa_bridge
+            >>> env = tfa_bridge.adapt(tfa_bridge.load("Pendulum-v1"), "dqn", bins=5)
+            >>> env.to_env_action(3).tolist()
+            [1.0]
+        """
         return self._plan.actions.to_env(action)
 
-    def to_agent_action(self, action: Any) -> Any:
-        """The agent's action for the original env's; with bins, the nearest."""
+    def to_agent_action(self, action: Nest) -> Nest:
+        """Converts the original env's action to the agent's, as for a demonstration.
+
+        Args:
+            action: An action of the original env, under any outer axes.
+
+        Returns:
+            The agent's action. With `bins`, it is the nearest.
+
+        Raises:
+            SpaceError: The action has another shape, a discrete value out of range, or a NaN.
+
+        Example:
+            >>> import tfa_bridge
+            >>> env = tfa_bridge.adapt(tfa_bridge.load("Pendulum-v1"), "dqn", bins=5)
+            >>> int(env.to_agent_action([0.9]))
+            3
+        """
         return self._plan.actions.to_agent(action)
 
-    def to_agent_observation(self, observation: Any) -> Any:
-        """The agent's observation for the original env's, under any outer axes.
+    def to_agent_observation(self, observation: Nest) -> Nest:
+        """Converts the original env's observation to the agent's, and adds to no statistics.
 
-        It uses the statistics as they are, and does not add to them.
+        Args:
+            observation: An observation of the original env, under any outer axes.
+
+        Returns:
+            The observation that the agent would see.
+
+        Raises:
+            SpaceError: The observation has another shape, or a category out of range.
+            ValueError: The env has a `stack`, so the agent also sees earlier observations.
+
+        Example:
+            >>> import tfa_bridge
+            >>> env = tfa_bridge.adapt(tfa_bridge.load("FrozenLake-v1"), "dqn")
+            >>> env.to_agent_observation(2)[:4].tolist()
+            [0.0, 0.0, 1.0, 0.0]
         """
         plan = self._plan.observations
         if plan.stacks:
@@ -227,12 +377,12 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
             plan.arrange(plan.encode(observation), self._stream.moments), observation
         )
 
-    def _reset(self) -> Any:
+    def _reset(self) -> TimeStep:
         time_step = self._env.reset()
         self._stream.past = None
         return self._convert(time_step)
 
-    def _step(self, action: Any) -> Any:
+    def _step(self, action: Nest) -> TimeStep:
         if self._is_broken:
             raise needs_reset()
         actions = self._plan.actions
@@ -245,7 +395,7 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
             inner = actions.to_env(replace_ignored(actions.outer, action, last))
         return self._convert(self._env.step(inner))
 
-    def _convert(self, time_step: Any, learn: bool = True) -> Any:
+    def _convert(self, time_step: TimeStep, learn: bool = True) -> TimeStep:
         if not self._maps_observations:
             return time_step
         self._is_broken = True  # the env has moved, so a failure here loses a time step
@@ -253,8 +403,8 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
         self._is_broken = False
         return new_tuple(type(time_step), (*time_step[:3], observation))
 
-    def get_state(self) -> Any:
-        """The state of the env inside, with the stacked observations and the statistics."""
+    def get_state(self) -> object:
+        """Returns the state of the env inside, with the stacked observations and statistics."""
         state, stream = self._env.get_state(), self._stream
         if not stream.has_memory:
             return state
@@ -263,7 +413,8 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
         ours: Any = state, stream.plan.options, memory
         return EnvState(own, {**saved, _STATE_KEY: ours})
 
-    def set_state(self, state: Any) -> None:
+    def set_state(self, state: object) -> None:
+        """Puts back a state from `get_state`, or raises ValueError if its options differ."""
         stream = self._stream
         ours: Any = open_state(state)[1].get(_STATE_KEY) if stream.has_memory else None
         if ours is None:  # the state holds no past, so a stack starts afresh

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from numbers import Integral
 
 import numpy as np
 
@@ -18,12 +17,12 @@ from .._envs.batch import BatchEnvironment
 from .._envs.tf_env import is_tf_env
 from .._envs.validation import seed_env
 from .._sources.global_random import borrowed_globals
-from .._sources.layers import envs_inside, is_tf_agents_env
-from .._spaces.errors import show, warn
+from .._sources.layers import envs_inside
+from .._spaces.errors import warn
 from .adapted import AdaptedEnvironment
 from .ops import Nest
-from .policies import Policy, actor_for
-from .results import Evaluation, Film
+from .policies import Policy, actor_for, require_whole
+from .results import Evaluation, VideoRecorder
 
 QUIET_SECONDS = 5.0  # a run shows its progress once it has taken this long
 _REDRAW_SECONDS = 1.0
@@ -37,24 +36,19 @@ def evaluate(
     video: bool,
     max_steps: int,
 ) -> Evaluation:
-    if not is_tf_agents_env(env):
-        raise TypeError(
-            f"evaluate: expected a PyEnvironment or TFEnvironment, found {show(env)}. The policy "
-            "comes first; wrap a Gym env with tfa_bridge.wrap_env."
-        )
-    for name, value, least in (("episodes", episodes, 1), ("max_steps", max_steps, 1)):
-        _require_whole(name, value, least)
-    if seed is not None:
-        _require_whole("seed", seed, 0)
+    """Checks the arguments of `tfa_bridge.evaluate`, and plays the episodes."""
+    require_whole("evaluate", "episodes", episodes, 1)
+    require_whole("evaluate", "max_steps", max_steps, 1)
+    require_whole("evaluate", "seed", 0 if seed is None else seed, 0)
     seeded = nullcontext() if seed is None else borrowed_globals(seed)
-    with seeded, _fixed_statistics(env), _Progress(episodes) as progress:
+    with seeded, _fixed_statistics(env), _progress_line() as show_progress:
         act = actor_for(policy, env, seed)
         if seed is not None:
             seed_env(env, seed)
         time_step = _as_arrays(env, env.reset())
         tally = _Tally(time_step, env.batch_size if env.batched else 1, episodes, max_steps)
-        film = Film(env) if video else None
-        while tally.is_open:
+        recorder = VideoRecorder(env) if video else None
+        while tally.shares.any():
             if tally.was_last.tolist() == [True]:  # a single env may be made not to reset itself
                 time_step = _as_arrays(env, env.reset())
             elif is_tf_env(env):
@@ -62,19 +56,12 @@ def evaluate(
                 time_step = _as_arrays(env, env.step(action))
             else:
                 time_step = env.step(act(time_step))
-            is_filmed = not tally.finished[0]
+            is_recorded = not tally.finished[0]
             tally.add(time_step)
-            if film and is_filmed:
-                film.add(is_final=bool(tally.finished[0]))
-            progress.show(tally)
-    return Evaluation(*tally.results(), film)
-
-
-def _require_whole(name: str, value: object, least: int) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(
-            f"evaluate: expected a whole number from {least} up as {name}, found {show(value)}."
-        )
+            if recorder and is_recorded:
+                recorder.add(is_final=bool(tally.finished[0]))
+            show_progress(tally)
+    return Evaluation(*tally.results(), recorder)
 
 
 def _as_arrays(env: PyEnvironment | TFEnvironment, time_step: TimeStep) -> TimeStep:
@@ -83,7 +70,7 @@ def _as_arrays(env: PyEnvironment | TFEnvironment, time_step: TimeStep) -> TimeS
 
 @contextmanager
 def _fixed_statistics(env: PyEnvironment | TFEnvironment) -> Iterator[None]:
-    """Judging a policy must not change what it sees, even on the env that it trains on."""
+    """Keeps the env's statistics as they are for the block, even if it is the training env."""
     try:
         if _pause_statistics(env, True):
             warn(
@@ -96,12 +83,12 @@ def _fixed_statistics(env: PyEnvironment | TFEnvironment) -> Iterator[None]:
 
 
 def _pause_statistics(env: object, is_paused: bool) -> bool:
-    """Of all the adapted envs inside. It gives whether any of them has none yet."""
+    """Pauses or resumes each adapted env inside. Returns whether one has no statistics yet."""
     is_blank = False
     for inner in envs_inside(env):
         if isinstance(inner, AdaptedEnvironment) and (stream := inner._stream).learns:
             stream.is_paused = is_paused
-            is_blank |= any(not count for count, *_ in stream.totals)
+            is_blank |= stream.is_blank
         elif isinstance(inner, BatchEnvironment) and inner.gym is None and inner._holds_adapted:
             lanes = inner._stepper.lanes
             with suppress(RuntimeError):  # the workers have ended, and their statistics with them
@@ -116,20 +103,24 @@ class _Tally:
         self._like = first.reward
         self._rank = np.ndim(first.step_type)
         self._max_steps = max_steps
-        self._shares = episodes // lanes + (np.arange(lanes) < episodes % lanes)
+        self.shares = episodes // lanes + (np.arange(lanes) < episodes % lanes)  # still to play
         self._sums = [np.zeros(part.shape) for part in self._rewards(first)]
         self._lengths = np.zeros(lanes, np.int64)
         self._began_at = np.zeros(lanes, np.int64)
         self.was_last = np.ravel(first.step_type) == StepType.LAST
         self.finished: list[list[tuple[int, list[np.ndarray]]]] = [[] for _ in range(lanes)]
         self.steps = 0
-        self.is_open = True
+
+    def __str__(self) -> str:
+        done = sum(map(len, self.finished))
+        return f"evaluate: {done} of {done + self.shares.sum()} episodes, {self.steps:,} steps"
 
     def _rewards(self, time_step: TimeStep) -> list[np.ndarray]:
         parts = map(np.asarray, tf.nest.flatten(time_step.reward))
         return [part if self._rank else part[None] for part in parts]
 
     def add(self, time_step: TimeStep) -> None:
+        """Counts one step of every lane, and raises RuntimeError for an episode with no end."""
         types = np.ravel(time_step.step_type)
         is_first, is_last = types == StepType.FIRST, types == StepType.LAST
         # A LAST after a LAST is a lane that waits for the others, and no new end.
@@ -143,12 +134,11 @@ class _Tally:
         for total, reward in zip(self._sums, self._rewards(time_step), strict=True):
             total[is_new] = 0
             total[has_moved] += reward[has_moved]
-        for lane in np.flatnonzero(has_ended & (self._shares > 0)):
+        for lane in np.flatnonzero(has_ended & (self.shares > 0)):
             returns = [np.array(total[lane]) for total in self._sums]
             self.finished[lane].append((int(self._lengths[lane]), returns))
-            self._shares[lane] -= 1
-        self.is_open = bool(self._shares.any())
-        is_endless = (self.steps - self._began_at >= self._max_steps) & (self._shares > 0)
+            self.shares[lane] -= 1
+        is_endless = (self.steps - self._began_at >= self._max_steps) & (self.shares > 0)
         if is_endless.any():
             lane = is_endless.argmax()
             if is_last[lane]:
@@ -164,32 +154,25 @@ class _Tally:
             )
 
     def results(self) -> tuple[Nest, np.ndarray]:
+        """Returns the returns and the lengths of the episodes, lane by lane."""
         lengths, returns = zip(*(one for lane in self.finished for one in lane), strict=True)
         columns = [np.stack(column) for column in zip(*returns, strict=True)]
         return tf.nest.pack_sequence_as(self._like, columns), np.array(lengths)
 
 
-class _Progress:
-    """One line on stderr, which is drawn over itself."""
+@contextmanager
+def _progress_line() -> Iterator[Callable[[_Tally], None]]:
+    """Yields a function that shows a tally on stderr, in one line that is drawn over itself."""
+    due, shown = time.monotonic() + QUIET_SECONDS, None
 
-    def __init__(self, episodes: int) -> None:
-        self._episodes = episodes
-        self._due = time.monotonic() + QUIET_SECONDS
-        self._tally: _Tally | None = None
+    def show(tally: _Tally) -> None:
+        nonlocal due, shown
+        if (now := time.monotonic()) >= due:
+            due, shown = now + _REDRAW_SECONDS, tally
+            print(f"\r{tally}", end="", file=sys.stderr, flush=True)
 
-    def __enter__(self) -> _Progress:
-        return self
-
-    def show(self, tally: _Tally) -> None:
-        if (now := time.monotonic()) >= self._due:
-            self._due, self._tally = now + _REDRAW_SECONDS, tally
-            self._draw(tally, end="")
-
-    def _draw(self, tally: _Tally, end: str) -> None:
-        done = sum(map(len, tally.finished))
-        text = f"\revaluate: {done} of {self._episodes} episodes, {tally.steps:,} steps"
-        print(text, end=end, file=sys.stderr, flush=True)
-
-    def __exit__(self, *exception: object) -> None:
-        if self._tally is not None:
-            self._draw(self._tally, end="\n")
+    try:
+        yield show
+    finally:
+        if shown:
+            print(f"\r{shown}", file=sys.stderr, flush=True)

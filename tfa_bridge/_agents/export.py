@@ -4,29 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 
 import tensorflow as tf
 from tf_agents.environments import ParallelPyEnvironment, PyEnvironment, TFEnvironment
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import StepType, TimeStep
 
-from .._sources.layers import is_tf_agents_env
 from .._spaces import nest
 from .._spaces.errors import show, show_some, warn
 from .._spaces.leaf import Leaf
-from .adapted import AdaptedEnvironment
-from .history import env_layers
+from .._spaces.masks import MASK_KEY, Mask
+from .adapted import AdaptedEnvironment, env_layers
 from .ops import Array, Nest
-from .policies import Policy, act_in_graph, require_fit, unwrap_eager
-from .tensor_ops import TENSORS
+from .policies import Policy, SavedPolicy, act_in_graph, open_policy
+from .saving import save_model
+from .tensor_ops import TENSORS, require
 
 FORMAT_VERSION = 1
-_GRAPH = "saved_model.pb"
-_ENTRIES = (_GRAPH, "fingerprint.pb", "variables", "assets")
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 State = dict[str, Array]
@@ -35,21 +30,21 @@ State = dict[str, Array]
 def export(
     policy: Policy, env: PyEnvironment | TFEnvironment, folder: str | os.PathLike[str]
 ) -> None:
-    policy = unwrap_eager(policy)
-    if not isinstance(policy, TFPolicy):
+    """Checks the arguments of `tfa_bridge.export_policy`, and writes the model."""
+    policy = open_policy("export_policy", policy, env)
+    if not isinstance(policy, (TFPolicy, SavedPolicy)):
         raise TypeError(
-            f"export_policy: expected a TFPolicy, found {show(policy)}. Of an agent, pass "
-            "agent.policy; Python code cannot go into a SavedModel."
+            f"export_policy: expected a TFPolicy or one that PolicySaver saved, found "
+            f"{show(policy)}. Of an agent, pass agent.policy; Python code cannot go into a "
+            "SavedModel, and a saved policy must take time steps, not an input_fn's input."
         )
-    if not is_tf_agents_env(env):
-        raise TypeError(
-            f"export_policy: expected a PyEnvironment or TFEnvironment, found {show(env)}. Pass "
-            "what adapt returned."
+    if isinstance(policy, SavedPolicy) and policy.batch_size:
+        raise ValueError(
+            f"export_policy: expected a policy for batches of any size, found one that was saved "
+            f"with batch_size={policy.batch_size}. Save it with batch_size=None."
         )
-    require_fit("export_policy", policy, env)
-    model, signature = _Server(policy, env).model()
-    _save(model, signature, Path(folder))
-    if (adapted := _find_adapted(env)) and any(not count for count, *_ in adapted._stream.totals):
+    save_model(*_Server(policy, env).model(), folder)
+    if (adapted := _find_adapted(env)) and adapted._stream.is_blank:
         warn(
             "export_policy: the env has seen no observation, so the export holds no statistics. "
             "Pass the env that the policy was trained on, or restore it from a checkpoint."
@@ -57,6 +52,7 @@ def export(
 
 
 def _find_adapted(env: PyEnvironment | TFEnvironment) -> AdaptedEnvironment | None:
+    """Returns the one adapted env whose transforms the export needs, if there is one."""
     layers = list(env_layers(env))
     found = [layer for layer in layers if isinstance(layer, AdaptedEnvironment)]
     lanes = vars(layers[-1]).get("_envs", ())  # those of a stock batch
@@ -99,8 +95,8 @@ def _outline(env: PyEnvironment | TFEnvironment) -> list[object]:
 class _Server:
     """Builds the graph. The state is a flat dict of tensors, all of which start as zeros."""
 
-    def __init__(self, policy: TFPolicy, env: PyEnvironment | TFEnvironment) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, env: PyEnvironment | TFEnvironment) -> None:
+        self._policy, self._env = policy, env
         self._adapted = adapted = _find_adapted(env)
         original = env if adapted is None else adapted.wrapped_env()
         self._observations = nest.describe_specs(original.observation_spec(), "observation")
@@ -115,14 +111,16 @@ class _Server:
             self._state["started"] = tf.TensorSpec([None], tf.bool)
 
     def initial_state(self, batch_size: Array) -> State:
+        """Returns the state of so many lanes at an episode's start."""
         specs = self._state.items()
         return {name: tf.zeros([batch_size, *spec.shape[1:]], spec.dtype) for name, spec in specs}
 
-    def act(self, observation: Nest, state: State) -> tuple[Nest, State]:
+    def act(self, observation: Nest, state: State, checks_mask: bool = False) -> tuple[Nest, State]:
+        """Returns the env's action for the env's observation, and the next state."""
         arrays = nest.flatten(self._observations, observation, "observation")
         for leaf, array in zip(nest.leaves(self._observations), arrays, strict=True):
             if leaf.dtype.kind == "f":  # the largest of some NaNs is an ordinary discrete action
-                TENSORS.refuse_nan(leaf, array, "Mend what makes the observation.")
+                TENSORS.refuse_nan(leaf, array, "Fix what makes the observation.")
         size = tf.shape(arrays[0])[:1]
         starts = ~state["started"] if state else tf.fill(size, False)
         following = {"started": tf.fill(size, True)} if state else {}
@@ -136,6 +134,8 @@ class _Server:
                 following[name] = stack.push(state[name], arrays[i], starts, TENSORS)
                 arrays[i] = stack.show(following[name], TENSORS)
             observation = plan.finish(arrays, observation, TENSORS)
+        if checks_mask:
+            observation = _refuse_empty_masks(observation, self._env.action_spec())
         specs = policy.time_step_spec
         time_step = TimeStep(
             tf.where(starts, StepType.FIRST, StepType.MID),
@@ -154,11 +154,14 @@ class _Server:
         return action, following
 
     def model(self) -> tuple[tf.Module, tf.types.experimental.ConcreteFunction]:
-        """It refers to the variables alone, so loading it needs none of their owners' classes."""
+        """Returns the module to save, and its serving signature.
+
+        The module refers to the variables alone, so loading it needs none of their owners' classes.
+        """
         model = tf.Module()
         observations = nest.map_leaves(_batched, self._observations)
         model.act = act = tf.function(
-            lambda observation, state: self.act(observation, state),
+            lambda observation, state: self.act(observation, state, checks_mask=True),
             input_signature=[observations, self._state],
             autograph=False,
         )
@@ -186,11 +189,32 @@ class _Server:
         return model, tf.function(serve, autograph=False).get_concrete_function(**named)
 
 
+def _refuse_empty_masks(observation: Nest, action_spec: Nest) -> Nest:
+    """Returns the observation, whose mask fails to compute if it leaves a part no value."""
+    mask: Array = observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
+    actions = Mask.of(nest.describe_specs(action_spec, "action"))
+    if not tf.is_tensor(mask) or actions is None:
+        return observation
+    size = mask.shape[1:].num_elements()
+    flags = tf.cast(tf.cast(tf.reshape(mask, [-1, size]), tf.bool), tf.float32)
+    parts = tf.split(flags, actions.sizes if sum(actions.sizes) == size else [size], axis=1)
+    is_valid = tf.reduce_min(tf.stack([tf.reduce_max(part, axis=1) for part in parts])) > 0
+    message = (
+        f"observation/{MASK_KEY}: expected a mask that allows a value for each part of the action, "
+        "found one that allows none. Allow one; where an episode has ended, pass all ones."
+    )
+    # TFLite drops an assertion, but it does stop at an index that is out of range.
+    with tf.control_dependencies([require(is_valid, message)]):
+        mask = tf.gather(mask[None], 1 - tf.cast(is_valid, tf.int32))
+    return nest.rebuild(observation, {**observation, MASK_KEY: mask})
+
+
 def _batched(spec: Leaf | tf.TensorSpec) -> tf.TensorSpec:
     return tf.TensorSpec([None, *spec.shape], tf.as_dtype(spec.dtype))
 
 
 def _in_containers_of(specs: Nest, value: Nest) -> Nest:
+    """Returns the value in the dicts and tuples of the specs, without the keys they lack."""
     leaves = nest.describe_specs(specs, "observation")
     if isinstance(leaves, Mapping):  # a policy may ignore keys
         return nest.rebuild(
@@ -200,7 +224,7 @@ def _in_containers_of(specs: Nest, value: Nest) -> Nest:
 
 
 def _names(structure: Nest) -> list[str]:
-    """The leaves' paths, as distinct names that a signature accepts."""
+    """Returns the leaves' paths, as distinct names that a signature accepts."""
     names: list[str] = []
     for leaf in nest.leaves(structure):
         name = re.sub(r"[^a-z0-9]", "_", leaf.path.lower())
@@ -229,45 +253,3 @@ def _refuse_python_ops(graph: tf.compat.v1.GraphDef) -> None:
             "export_policy: the policy calls Python through tf.py_function or tf.numpy_function, "
             "which no other process could run. Write that part in TensorFlow ops."
         )
-
-
-def _save(model: tf.Module, signature: object, folder: Path) -> None:
-    """Writes the whole model aside, and only then moves it in. Other files in `folder` stay."""
-    taken = [name for name in _ENTRIES if (folder / name).exists()]
-    if folder.is_file() or (taken and _GRAPH not in taken):
-        found = f"a folder with its own {taken[0]!r}" if taken else "a file"
-        raise ValueError(
-            f"export_policy: expected a new folder or an earlier export at {folder}, found "
-            f"{found}. Choose another place."
-        )
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    aside = Path(tempfile.mkdtemp(prefix=".export-", dir=folder))
-    new, old = aside / "new", aside / "old"
-    # The graph leaves first and arrives last, so no reader finds it beside the wrong weights.
-    moves = [(folder / name, old / name) for name in taken]
-    try:
-        old.mkdir()
-        tf.saved_model.save(model, str(new), signatures=signature)
-        moves += [(new / name, folder / name) for name in _ENTRIES[::-1] if (new / name).exists()]
-        _move_all(moves)
-    except BaseException:
-        if not (
-            old.exists() and any(old.iterdir())
-        ):  # or it holds the only copy of the earlier one
-            shutil.rmtree(folder if is_new else aside, ignore_errors=True)
-        raise
-    shutil.rmtree(aside)
-
-
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """All of them, or none."""
-    done = []
-    try:
-        for source, target in moves:
-            source.rename(target)
-            done.append((source, target))
-    except BaseException:
-        for source, target in reversed(done):
-            target.rename(source)
-        raise

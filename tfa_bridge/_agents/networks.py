@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -14,17 +13,18 @@ from tf_agents.specs import tensor_spec
 
 from .._spaces import nest
 from .._spaces.errors import show
+from .._spaces.images import Channels, sides
 from .._spaces.leaf import Leaf
-from .images import Channels, sides
-from .observations import ObservationPlan, divisor_of
+from .observations import ObservationPlan, divisor_of, mask_splitter
 from .ops import Array, Nest, Shape
-from .splitter import mask_splitter
 
 _LARGE = 64  # from this side up, an image gets the convolutions of the Atari DQN
 _LAST_SIDE = 8  # strides go on until no side is longer
 
 
-def network_inputs(plan: ObservationPlan) -> dict[str, Any]:
+def network_inputs(plan: ObservationPlan) -> dict[str, Nest]:
+    """Returns new preprocessing layers and a combiner for the plan's observation."""
+
     def layer_for(leaf: Leaf) -> tf.keras.layers.Layer:
         channels = plan.channels.get(leaf)
         if channels is None:
@@ -41,7 +41,7 @@ def network_inputs(plan: ObservationPlan) -> dict[str, Any]:
 
 
 def convolutions_for(height: int, width: int) -> list[tuple[int, int, int, str]]:
-    """The filters, kernel size, stride and padding of each."""
+    """Returns the filters, kernel size, stride and padding of each layer for such an image."""
     if min(height, width) >= _LARGE:
         layers = [(32, 8, 4, "valid"), (64, 4, 2, "valid"), (64, 3, 1, "valid")]
     else:
@@ -56,14 +56,14 @@ def convolutions_for(height: int, width: int) -> list[tuple[int, int, int, str]]
 
 
 class ImageEncoder(tf.keras.layers.Layer):
-    """An image as a vector of features. Any axes of frames in front of it become channels."""
+    """Turns an image into a vector of features. Axes of frames in front of it become channels."""
 
-    def __init__(self, channels: Channels, divisor: int, **keywords: Any) -> None:
+    def __init__(self, channels: Channels, divisor: int, **keywords: object) -> None:
         super().__init__(**keywords)
         self.channels = channels
         self.divisor = divisor
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return {**super().get_config(), "channels": self.channels, "divisor": self.divisor}
 
     def build(self, input_shape: tf.TensorShape) -> None:
@@ -91,13 +91,32 @@ class ImageEncoder(tf.keras.layers.Layer):
         return features
 
 
-def with_preprocessing(network_class: Callable[..., network.Network]) -> Callable[..., Any]:
-    """Gives a network class the two keywords of `env.network_inputs()`.
+def with_preprocessing(
+    network_class: Callable[..., network.Network],
+) -> Callable[..., network.Network]:
+    """Lets a network class take the two keywords of `env.network_inputs()`.
 
-    It is for DDPG's actors and critics, which SAC and TD3 use too, and for a recurrent actor
-    that must obey a mask:
+    It is for DDPG's actors and critics, which SAC and TD3 use too, and for an actor that must obey
+    a mask although it is recurrent or its action has several parts.
 
-        critic = with_preprocessing(CriticNetwork)((observations, actions), **env.network_inputs())
+    Args:
+        network_class: A TF-Agents network class, or a function that builds a network.
+
+    Returns:
+        A function that builds the network. It takes the class's own arguments, and the keywords
+        `preprocessing_layers` and `preprocessing_combiner`.
+
+    Raises:
+        TypeError: `network_class` is a network that is built already, or cannot be called.
+
+    Example:
+        >>> import tfa_bridge
+        >>> from tf_agents.agents.ddpg.critic_network import CriticNetwork
+        >>> env = tfa_bridge.adapt(tfa_bridge.load("Pendulum-v1"), "sac", flatten=False)
+        >>> specs = env.observation_spec(), env.action_spec()
+        >>> critic = tfa_bridge.with_preprocessing(CriticNetwork)(specs, **env.network_inputs())
+        >>> critic.create_variables().shape
+        TensorShape([])
     """
     if isinstance(network_class, network.Network) or not callable(network_class):
         raise TypeError(
@@ -107,10 +126,10 @@ def with_preprocessing(network_class: Callable[..., network.Network]) -> Callabl
 
     def build(
         input_tensor_spec: Nest,
-        *arguments: Any,
+        *arguments: object,
         preprocessing_layers: Nest,
         preprocessing_combiner: tf.keras.layers.Layer | None = None,
-        **keywords: Any,
+        **keywords: object,
     ) -> network.Network:
         specs = tensor_spec.from_spec(input_tensor_spec)
         is_critic = _is_for_critic(specs, preprocessing_layers)
@@ -137,22 +156,19 @@ def _is_for_critic(specs: Nest, layers: Nest) -> bool:
             return {key: outline(part) for key, part in structure.items()}
         return [*map(outline, structure)] if isinstance(structure, (tuple, list)) else None
 
-    if outline(specs) == outline(layers):
-        return False
-    if (
-        isinstance(specs, (tuple, list))
-        and len(specs) == 2
-        and outline(specs[0]) == outline(layers)
-    ):
-        return True
-    raise ValueError(
-        f"with_preprocessing: expected specs nested as the layers are, {outline(layers)}, or a "
-        f"pair of those and the action's, found {outline(specs)}. Pass the adapted env's "
-        "observation spec, after mask_splitter if it has a mask."
-    )
+    expected, found = outline(layers), outline(specs)
+    if found != expected and not (isinstance(found, list) and found[:-1] == [expected]):
+        raise ValueError(
+            f"with_preprocessing: expected specs nested as the layers are, {expected}, or a "
+            f"pair of those and the action's, found {found}. Pass the adapted env's "
+            "observation spec, after mask_splitter if it has a mask."
+        )
+    return found != expected
 
 
 class _Preprocessed(network.Network):
+    """A network behind an encoder of its observation."""
+
     def __init__(
         self,
         specs: Nest,
@@ -164,8 +180,8 @@ class _Preprocessed(network.Network):
         network.Network.__init__(self, specs, body.state_spec, name)
         self._encoder, self._body, self._is_critic = encoder, body, is_critic
 
-    def copy(self, **keywords: Any) -> _Preprocessed:
-        """With weights of its own, as a target network needs."""
+    def copy(self, **keywords: object) -> _Preprocessed:
+        """Returns a copy with weights of its own, as a target network needs."""
         parts = {"encoder": self._encoder.copy(), "body": self._body.copy()}
         copied: _Preprocessed = super().copy(**{**parts, **keywords})
         return copied
@@ -196,7 +212,7 @@ class _PreprocessedActor(_Preprocessed, network.DistributionNetwork):
 
 
 def _masked(distributions: Nest, mask: Array) -> Nest:
-    """Categorical distributions under a mask that covers their values end to end."""
+    """Applies a mask, which covers their values end to end, to categorical distributions."""
     parts = tf.nest.flatten(distributions)
     sizes = [part.logits.shape[-1] if hasattr(part, "logits") else 0 for part in parts]
     if not all(sizes) or sum(sizes) != mask.shape[-1]:
@@ -205,9 +221,9 @@ def _masked(distributions: Nest, mask: Array) -> Nest:
             f"{mask.shape[-1]}. Only dqn and c51 can obey a mask of combinations, through their "
             "observation_and_action_constraint_splitter."
         )
-    masks = tf.split(tf.cast(mask, tf.bool), sizes, axis=-1)
+    masks = tf.split(tf.cast(mask, tf.float32), sizes, axis=-1)  # TFLite cannot split bools
     masked = [
-        part.copy(logits=tf.where(allowed, part.logits, part.logits.dtype.min))
+        part.copy(logits=tf.where(allowed != 0, part.logits, part.logits.dtype.min))
         for part, allowed in zip(parts, masks, strict=True)
     ]
     return tf.nest.pack_sequence_as(distributions, masked)

@@ -15,19 +15,20 @@ import numpy as np
 
 from .._episodes.info_keys import OBSERVATION_KEY
 from .._spaces import nest
-from .._spaces.errors import SpaceError
+from .._spaces.errors import SpaceError, show, show_some
+from .._spaces.images import Channels, channels_of
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, Mask
-from .images import Channels, channels_of
-from .normalizing import LIMIT, Moments, centring_dtype
+from .memory import LIMIT, Moments, Stack, centring_dtype
 from .ops import NUMPY, Array, Nest, Ops
-from .stacking import Stack
 
 MOST_ONE_HOT = 65_536
 
 
 @dataclass(frozen=True)
 class ObservationOptions:
+    """The arguments of `adapt` that shape the observation."""
+
     flatten: bool = True
     stack: int = 1
     normalize: bool = False
@@ -40,7 +41,7 @@ DEFAULTS = ObservationOptions()
 
 
 def divisor_of(leaf: Leaf) -> int:
-    """What brings an integer leaf within -1 and 1."""
+    """Returns the number that brings an integer leaf within -1 and 1."""
     return max(abs(int(leaf.low.min())), abs(int(leaf.high.max())), 1)
 
 
@@ -49,8 +50,8 @@ class _Feature:
 
     def __init__(self, leaf: Leaf, options: ObservationOptions) -> None:
         if not leaf.is_numeric:
-            cure = "Encode it as numbers, or take it out of the observation."
-            raise SpaceError("space", leaf.path, "numbers", str(leaf.dtype), cure)
+            fix = "Encode it as numbers, or take it out of the observation."
+            raise SpaceError("space", leaf.path, "numbers", str(leaf.dtype), fix)
         self.leaf = leaf
         self.channels = channels_of(leaf)
         self.change = None if leaf.dtype == np.float32 else f"{leaf.dtype} cast to float32"
@@ -74,7 +75,9 @@ class _Feature:
                 self._scale = np.float32(divisor)
                 self.change = f"divided by {divisor}" + " (too wide for one-hot)" * bool(counts)
             with np.errstate(over="ignore"):
-                low, high = (NUMPY.divide(x, self._scale or np.float32(1)) for x in _bounds(leaf))
+                low, high = (
+                    NUMPY.divide(x, self._scale or np.float32(1)) for x in (leaf.low, leaf.high)
+                )
             self.result = Leaf.of(leaf.path, leaf.shape, np.float32, low, high)
         self._dtype = centring_dtype(leaf) if self.is_normalized else self.result.dtype
 
@@ -86,14 +89,10 @@ class _Feature:
             return ops.divide(array, self._scale)
         if self._offsets is None:
             return ops.cast(array, self._dtype)
-        cure = "A one-hot needs a value inside the space: widen the space."
-        ops.require_inside(leaf, array, cure)
+        fix = "A one-hot needs a value inside the space: widen the space."
+        ops.require_inside(leaf, array, fix)
         columns = ops.cast(ops.reshape(array, (-1, leaf.size)), np.int64) + self._offsets
         return ops.reshape(ops.one_hot(columns, self._counts), outer + self.result.shape)
-
-
-def _bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
-    return leaf.low, leaf.high
 
 
 class _FlatMask:
@@ -139,7 +138,7 @@ class _FlatMask:
 
 
 class ObservationPlan:
-    """It holds nothing that changes, so envs can share one.
+    """The transforms for one observation space. It never changes, so envs can share one.
 
     Attributes:
         outer: The leaves that the agent sees.
@@ -165,8 +164,8 @@ class ObservationPlan:
         self._features = [(i, _Feature(x, options)) for i, x in enumerate(leaves) if x not in masks]
         features = [feature for _, feature in self._features]
         if not sum(feature.result.size for feature in features):
-            cure = "Give the env an observation besides its action mask."
-            raise SpaceError("space", "observation", "something to observe", "nothing", cure)
+            fix = "Give the env an observation besides its action mask."
+            raise SpaceError("space", "observation", "something to observe", "nothing", fix)
         self.changes = [f"{f.leaf.path}: {f.change}" for f in features if f.change]
         self.images = {f.leaf: f.channels for f in features if f.channels}
 
@@ -177,22 +176,20 @@ class ObservationPlan:
             text = f"the last {options.stack} stacked, oldest first"
             self.changes += [f"{leaf.path}: {text}, in shape {leaf.shape}" for leaf, _ in arrays]
         self.channels = {leaf: channels for leaf, channels in arrays if channels}
-        self._rest: Nest = arrays[0][0]
-        if not options.flatten:
-            self._rest = _without_mask(inner) if self.has_mask else inner
+        unmasked = _without_mask(inner) if self.has_mask else inner
+        self._rest: Nest = arrays[0][0] if options.flatten else unmasked
         self._mask = self._plan_mask(mask, shown, join_mask) if mask and self.has_mask else None
         self.outer = self._pack([leaf for leaf, _ in arrays], self._mask and self._mask.result)
         if not self.changes:
             self.outer = inner
-            kept = [feature.leaf for feature in features]
-            self.channels = {leaf: self.images[leaf] for leaf in kept if leaf in self.images}
+            self.channels = self.images
 
     def _plan_arrays(self, features: list[_Feature]) -> list[tuple[Leaf, Channels | None]]:
         results = [feature.result for feature in features]
         self.flattens = self.options.flatten and (len(results) > 1 or not results[0].shape)
         if not self.options.flatten:
             return [(feature.result, feature.channels) for feature in features]
-        (low, high), channels = _bounds(results[0]), features[0].channels
+        low, high, channels = results[0].low, results[0].high, features[0].channels
         if self.flattens:
             low = np.concatenate([result.low.ravel() for result in results])
             high = np.concatenate([result.high.ravel() for result in results])
@@ -205,8 +202,7 @@ class ObservationPlan:
     def _plan_mask(self, mask: Mask, shown: Nest, join: bool) -> _FlatMask:
         flat = _FlatMask(mask, shown, join)
         path, size = flat.result.path, flat.result.size
-        is_pair = self.inner.keys() == {OBSERVATION_KEY, MASK_KEY}
-        is_pair = is_pair and isinstance(self.inner[OBSERVATION_KEY], Leaf)
+        is_pair = isinstance(mask_splitter(self.inner)[0], Leaf)
         if flat.joined:
             self.changes.append(f"{path}: one entry for each of the {size} joined actions")
         elif not flat.is_plain or (self.options.flatten and not is_pair):
@@ -214,11 +210,12 @@ class ObservationPlan:
         return flat
 
     def new_moments(self) -> dict[int, Moments]:
-        """For the leaves that are normalised, by their place in what `encode` gives."""
+        """Returns empty statistics for each normalised leaf, by its place in `encode`'s result."""
         features = enumerate(feature for _, feature in self._features)
         return {place: Moments(f.leaf) for place, f in features if f.is_normalized}
 
     def encode(self, observation: Nest, ops: Ops = NUMPY) -> list[Array]:
+        """Returns an array for each leaf besides the mask: one-hot, scaled or cast."""
         parts = nest.flatten(self.inner, observation, "observation")
         return [feature.encode(parts[i], ops) for i, feature in self._features]
 
@@ -236,7 +233,7 @@ class ObservationPlan:
         return [ops.concat([ops.reshape(a, (*outer, f.result.size)) for a, (_, f) in sized])]
 
     def finish(self, arrays: list[Array], observation: Nest, ops: Ops = NUMPY) -> Nest:
-        """The agent's observation, from the arranged and stacked arrays and the env's mask."""
+        """Returns the agent's observation, from the final arrays and the env's mask."""
         if self._mask is None:
             return self._pack(arrays, None)
         mask = observation[MASK_KEY]
@@ -258,3 +255,34 @@ class ObservationPlan:
 
 def _without_mask(observation: Mapping[str, Nest]) -> dict[str, Nest]:
     return {key: part for key, part in observation.items() if key != MASK_KEY}
+
+
+def mask_splitter(observation: Nest) -> tuple[Nest, Nest]:
+    """Splits an observation into what the network sees and the action mask.
+
+    Pass it to an agent as its `observation_and_action_constraint_splitter`.
+
+    Args:
+        observation: A dict of arrays, tensors or specs that has the key "action_mask".
+
+    Returns:
+        The dict without the mask, and the mask. A rest that is only `{"observation": x}` is
+        given as `x`.
+
+    Raises:
+        ValueError: The observation is no dict, or has no "action_mask".
+
+    Example:
+        >>> import tfa_bridge
+        >>> tfa_bridge.mask_splitter({"observation": [0.5, 2.0], "action_mask": [1, 0, 1]})
+        ([0.5, 2.0], [1, 0, 1])
+    """
+    if not isinstance(observation, Mapping) or MASK_KEY not in observation:
+        is_dict = isinstance(observation, Mapping)
+        found = f"the keys {show_some(observation)}" if is_dict else show(observation)
+        raise ValueError(
+            f"mask_splitter: expected a dict with the key {MASK_KEY!r}, found {found}. Make the "
+            f"env with info_keys=[{MASK_KEY!r}]."
+        )
+    rest = _without_mask(observation)
+    return rest[OBSERVATION_KEY] if list(rest) == [OBSERVATION_KEY] else rest, observation[MASK_KEY]

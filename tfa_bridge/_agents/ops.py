@@ -21,80 +21,76 @@ Nest: TypeAlias = Any  # dicts and tuples, of leaves or of arrays
 Shape: TypeAlias = tuple[int, ...]
 
 
-def outer_shape(leaf: Leaf, array: np.ndarray) -> Shape:
-    rank = array.ndim - len(leaf.shape)
-    if rank < 0 or array.shape[rank:] != leaf.shape:
-        expected = f"a shape that ends in {leaf.shape}"
-        raise SpaceError("shape", leaf.path, expected, f"shape {array.shape}", "Match the spec.")
-    return array.shape[:rank]
-
-
 class Ops:
+    """The operations on NumPy arrays, which may have any outer axes."""
+
     def read(self, value: object, path: str) -> Array:
+        """Returns a value from the user as an array of numbers."""
         return as_numbers(value, path)
 
     def outer(self, leaf: Leaf, array: Array) -> Shape:
-        """The axes in front of the leaf's own, in the form that `reshape` takes."""
-        return outer_shape(leaf, array)
+        """Returns the axes in front of the leaf's own, in the form that `reshape` takes."""
+        rank = array.ndim - len(leaf.shape)
+        if rank < 0 or array.shape[rank:] != leaf.shape:
+            expected, found = f"a shape that ends in {leaf.shape}", f"shape {array.shape}"
+            raise SpaceError("shape", leaf.path, expected, found, "Match the spec.")
+        return tuple(array.shape[:rank])
 
-    def require_inside(self, leaf: Leaf, array: Array, cure: str) -> None:
-        leaf.require_inside(array, cure)
+    def require_inside(self, leaf: Leaf, array: Array, fix: str) -> None:
+        """Raises an error that ends in `fix` if a value lies outside the leaf's bounds."""
+        leaf.require_inside(array, fix)
 
-    def require_index(self, leaf: Leaf, array: Array) -> None:
-        """For what the agent chose from a discrete spec."""
-        leaf.require_inside(array, "Give actions that match action_spec().")
-
-    def refuse_nan(self, leaf: Leaf, array: Array, cure: str) -> None:
+    def refuse_nan(self, leaf: Leaf, array: Array, fix: str) -> None:
+        """Raises an error that ends in `fix` if a value is NaN."""
         if np.count_nonzero(array != array):
             found = f"NaN{at_index(first_index(array != array))}"
-            raise SpaceError("bounds", leaf.path, "a number", found, cure)
+            raise SpaceError("bounds", leaf.path, "a number", found, fix)
 
     def cast(self, array: Array, dtype: DTypeLike) -> Array:
-        """Always a new array."""
+        """Returns a new array of this dtype."""
         return np.asarray(array).astype(dtype)
 
     def subtract(self, array: Array, values: np.ndarray) -> Array:
-        """Both are float32, or both float64. Only the difference is rounded to float32."""
+        """Subtracts in the dtype of both, and rounds only the difference to float32."""
         return np.asarray(array - values, np.float32)
 
     def divide(self, array: Array, divisor: np.float32) -> Array:
-        """In float32, whatever the array's dtype."""
+        """Divides in float32, whatever the array's dtype."""
         return np.asarray(np.divide(array, divisor, dtype=np.float32))
 
     def clip(self, array: Array, low: np.ndarray, high: np.ndarray) -> Array:
-        """The result has the dtype of the bounds."""
+        """Clips an array, and gives it the dtype of the bounds."""
         return np.asarray(np.minimum(np.maximum(array, low), high), low.dtype)
 
     def reshape(self, array: Array, shape: Shape) -> Array:
+        """Returns the same elements in another shape."""
         return array.reshape(shape)
 
     def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
+        """Joins arrays along an axis."""
         return np.concatenate(arrays, axis)
 
     def join_channels(self, frames: Array) -> Array:
-        """From (frame, height, width, channel) to one image that has every frame's channels."""
+        """Turns (frame, height, width, channel) into one image with every frame's channels."""
         return np.concatenate(list(np.moveaxis(frames, -4, 0)), -1)
 
     def pick(self, array: Array, places: Array) -> Array:
-        """In each lane, the entries at that lane's own `places`."""
+        """Returns, in each lane, the entries at that lane's own `places`."""
         return array[places] if places.ndim == 1 else array[np.arange(len(array))[:, None], places]
 
     def columns(self, array: Array, indices: np.ndarray) -> Array:
+        """Returns the entries at `indices` along the last axis."""
         return array.take(indices, axis=-1)
 
     def look_up(self, table: np.ndarray, rows: Array) -> Array:
+        """Returns the chosen rows of a constant table."""
         return np.asarray(table.take(rows.astype(np.intp, copy=False), axis=0))
 
     def one_hot(self, columns: Array, counts: Sequence[int]) -> Array:
-        """Rows of zeros with ones at `columns`, of which the i-th lies in the i-th of `counts`."""
+        """Returns rows with ones at `columns`, of which the i-th lies in the i-th of `counts`."""
         rows = np.zeros((len(columns), sum(counts)), np.float32)
         rows[np.arange(len(columns))[:, None], columns] = 1
         return rows
-
-    def by_lane(self, chosen: Array, these: Array, others: Array) -> Array:
-        """`these` in the chosen lanes. It may overwrite `others`."""
-        others[chosen] = these[chosen]
-        return others
 
 
 NUMPY = Ops()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,66 +14,107 @@ from tf_agents.environments import PyEnvironment, TFEnvironment
 from tf_agents.policies import py_policy, py_tf_eager_policy, tf_policy
 from tf_agents.trajectories import StepType, TimeStep
 
+from .._sources.layers import is_tf_agents_env
 from .._spaces import nest
 from .._spaces.errors import show, warn
 from .._spaces.leaf import Leaf
-from .normalizing import LIMIT
+from .memory import LIMIT
 from .ops import Array, Nest
-from .tensor_ops import TENSORS
 
 Policy: TypeAlias = Any  # a TFPolicy, a PyPolicy, or what PolicySaver saved
 Actor: TypeAlias = Callable[[TimeStep], Nest]  # from arrays to arrays; it keeps the policy's state
 
 
-def unwrap_eager(policy: Policy) -> Policy:
-    """The TF policy inside a `PyTFEagerPolicy`, unless a subclass acts in a way of its own."""
-    base = py_tf_eager_policy.PyTFEagerPolicyBase
-    is_plain = isinstance(policy, base) and type(policy)._action is base._action
-    return policy._policy if is_plain else policy
+def require_whole(caller: str, name: str, value: object, least: int) -> None:
+    """Raises ValueError unless the argument is a whole number of at least `least`."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(
+            f"{caller}: expected a whole number from {least} up as {name}, found {show(value)}."
+        )
 
 
-def require_fit(caller: str, policy: Policy, env: PyEnvironment | TFEnvironment) -> None:
-    """A policy may ignore keys of an observation, as TF-Agents lets it."""
-    if not isinstance(policy, tf_policy.TFPolicy):
-        return
-    normalizes = bool(getattr(getattr(env, "_stream", None), "moments", None))
-    pairs = (
-        ("observation", policy.time_step_spec.observation, env.observation_spec()),
-        ("action", policy.action_spec, env.action_spec()),
-    )
-    for name, own, others in pairs:
-        offered = {x.path: x for x in nest.leaves(nest.describe_specs(others, name))}
-        for leaf in nest.leaves(nest.describe_specs(own, name)):
-            other = offered.get(leaf.path)
-            if other is None or not _fits(leaf, other, is_action=name == "action"):
-                found = outline(other) if other else f"only {', '.join(offered)}"
-                raise ValueError(
-                    f"{caller}: the policy expects {leaf.path} to be {outline(leaf)}, and the env "
-                    f"has {found}. Pass the adapted env that the policy was built for, or one "
-                    "from its for_evaluation()."
-                )
-            if name == "observation" and (_is_normalized(leaf) & ~_is_normalized(other)).any():
-                warn(
-                    f"{leaf.path}: the policy was built for values from {-LIMIT} to {LIMIT}, as "
-                    "normalize=True gives them, and this env has other bounds. If it was trained "
-                    "so, pass the training env or one from its for_evaluation()."
-                )
-            elif (
-                name == "observation"
-                and normalizes
-                and (_is_normalized(other) & ~_is_normalized(leaf)).any()
-            ):
-                warn(
-                    f"{leaf.path}: this env has normalize=True, and the policy was built for other "
-                    "bounds. If it was trained on plain values, pass an env that gives them."
-                )
+class SavedPolicy:
+    """A loaded `PolicySaver` model, with the specs that the signature of its `action` holds.
+
+    Those have no bounds, so `action_spec` is taken from its Python wrapper where there is one.
+    """
+
+    def __init__(self, model: tf.Module, action_spec: Nest | None) -> None:
+        self.action, self._model = model.action, model
+        function = model.action.concrete_functions[0]
+        time_steps, state, *_ = function.structured_input_signature[0]
+        self.batch_size = time_steps.step_type.shape[0]
+        self.time_step_spec, self.policy_state_spec, actions = tf.nest.map_structure(
+            lambda spec: tf.TensorSpec(spec.shape[1:], spec.dtype),
+            (time_steps, state, function.structured_outputs.action),
+        )
+        self.action_spec = actions if action_spec is None else action_spec
+
+    def get_initial_state(self, batch_size: Array) -> Nest:
+        """Returns the state at an episode's start."""
+        return self._model.get_initial_state(*([] if self.batch_size else [batch_size]))
+
+
+def open_policy(caller: str, policy: Policy, env: PyEnvironment | TFEnvironment) -> Policy:
+    """Returns the TF policy or `SavedPolicy` inside a policy, if any, once it fits the env."""
+    if not is_tf_agents_env(env):
+        raise TypeError(
+            f"{caller}: expected a PyEnvironment or TFEnvironment, found {show(env)}. The policy "
+            "comes first; pass what adapt returned, or wrap a Gym env with tfa_bridge.wrap_env."
+        )
+    given, eager = policy, py_tf_eager_policy.PyTFEagerPolicyBase
+    if isinstance(policy, eager) and type(policy)._action is eager._action:  # not overridden
+        policy = policy._policy
+    functions = getattr(getattr(policy, "action", None), "concrete_functions", None)
+    if functions and hasattr(functions[0].structured_input_signature[0][0], "step_type"):
+        policy = SavedPolicy(policy, getattr(given, "action_spec", None))
+    if isinstance(policy, (tf_policy.TFPolicy, SavedPolicy)):
+        _require_fit(
+            caller, "observation", policy.time_step_spec.observation, env.observation_spec()
+        )
+        _require_fit(caller, "action", policy.action_spec, env.action_spec())
+        if hasattr(given, "time_step_spec"):  # what tf.saved_model.load gives has no bounds
+            _warn_of_other_statistics(given.time_step_spec.observation, env)
+    return policy
+
+
+def _paired(name: str, own: Nest, others: Nest) -> list[tuple[Leaf, Leaf | None]]:
+    """Pairs leaves by path, since a policy may ignore keys of an observation."""
+    offered = {leaf.path: leaf for leaf in nest.leaves(nest.describe_specs(others, name))}
+    return [(leaf, offered.get(leaf.path)) for leaf in nest.leaves(nest.describe_specs(own, name))]
+
+
+def _require_fit(caller: str, name: str, own: Nest, others: Nest) -> None:
+    for leaf, other in _paired(name, own, others):
+        if other is None or not _fits(leaf, other, is_action=name == "action"):
+            paths = (leaf.path for leaf, _ in _paired(name, others, others))
+            raise ValueError(
+                f"{caller}: the policy expects {leaf.path} to be {outline(leaf)}, and the env has "
+                f"{outline(other) if other else 'only ' + ', '.join(paths)}. Pass the adapted env "
+                "that the policy was built for, or one from its for_evaluation()."
+            )
+
+
+def _warn_of_other_statistics(observation_spec: Nest, env: PyEnvironment | TFEnvironment) -> None:
+    normalizes = getattr(getattr(env, "_stream", None), "moments", None)
+    for leaf, other in _paired("observation", observation_spec, env.observation_spec()):
+        if other and (_is_normalized(leaf) & ~_is_normalized(other)).any():
+            warn(
+                f"{leaf.path}: the policy was built for values from {-LIMIT} to {LIMIT}, as "
+                "normalize=True gives them, and this env has other bounds. If it was trained "
+                "so, pass the training env or one from its for_evaluation(). PolicySaver saves no "
+                "statistics: restore them into an adapted env from its checkpoint."
+            )
+        elif other and normalizes and (_is_normalized(other) & ~_is_normalized(leaf)).any():
+            warn(
+                f"{leaf.path}: this env has normalize=True, and the policy was built for other "
+                "bounds. If it was trained on plain values, pass an env that gives them."
+            )
 
 
 def _is_normalized(leaf: Leaf) -> np.ndarray:
-    """For each element, as far as its bounds can tell."""
-    if leaf.dtype != np.float32:
-        return np.zeros(leaf.shape, bool)
-    return np.asarray((leaf.low == -LIMIT) & (leaf.high == LIMIT))
+    """Marks the elements whose dtype and bounds are those that normalising gives."""
+    return np.asarray((leaf.low == -LIMIT) & (leaf.high == LIMIT) & (leaf.dtype == np.float32))
 
 
 def _fits(leaf: Leaf, other: Leaf, is_action: bool) -> bool:
@@ -86,28 +128,31 @@ def _fits(leaf: Leaf, other: Leaf, is_action: bool) -> bool:
 
 
 def outline(leaf: Leaf) -> str:
+    """Describes a leaf's dtype, shape and bounds, for a message."""
     bounds = f" in [{leaf.low.min()!s}, {leaf.high.max()!s}]" if leaf.size and leaf.bounded else ""
     return f"{leaf.dtype} of shape {leaf.shape}{bounds}"
 
 
 def act_in_graph(policy: Policy, time_step: TimeStep, state: Nest) -> tuple[Nest, Nest]:
-    """The action and the next state, with the state begun anew in the lanes that are FIRST."""
+    """Returns the action and the next state. The state starts anew in the lanes that are FIRST."""
     if tf.nest.flatten(state) and not getattr(policy, "_automatic_state_reset", False):
         is_first = tf.equal(time_step.step_type, StepType.FIRST)
         initial = policy.get_initial_state(tf.shape(is_first)[0])
-        state = tf.nest.map_structure(lambda a, b: TENSORS.by_lane(is_first, a, b), initial, state)
+        state = tf.nest.map_structure(
+            lambda a, b: tf.compat.v1.where(is_first, a, b), initial, state
+        )
     step = policy.action(time_step, state)
     return step.action, step.state
 
 
 def actor_for(policy: Policy, env: PyEnvironment | TFEnvironment, seed: int | None) -> Actor:
-    policy = unwrap_eager(policy)
+    """Returns a function that gives the policy's action for each time step of the env."""
+    policy = open_policy("evaluate", policy, env)
     if not all(callable(getattr(policy, name, None)) for name in ("action", "get_initial_state")):
         raise TypeError(
             f"evaluate: expected a TF-Agents policy, found {show(policy)}. Of an agent, pass "
             "agent.policy. A model from export_policy is not one: call its act yourself."
         )
-    require_fit("evaluate", policy, env)
     size = env.batch_size if env.batched else None
     if isinstance(policy, py_policy.PyPolicy):
         return _PythonActor(policy, size)
@@ -115,6 +160,8 @@ def actor_for(policy: Policy, env: PyEnvironment | TFEnvironment, seed: int | No
 
 
 class _PythonActor:
+    """Runs a Python policy, and restarts its state in the lanes that are FIRST."""
+
     def __init__(self, policy: py_policy.PyPolicy, size: int | None) -> None:
         self._policy, self._size = policy, size
         self._state = policy.get_initial_state(size)
@@ -138,7 +185,7 @@ class _PythonActor:
 
 
 class _TensorActor:
-    """It traces the policy anew, so that a seed starts its random ops from the beginning."""
+    """Runs a TF policy, traced anew so that a seed starts its random ops from the beginning."""
 
     def __init__(self, policy: Policy, size: int | None, specs: TimeStep, seed: int | None) -> None:
         self._is_single = size is None

@@ -21,25 +21,23 @@ MOST_FRAMES = 256
 _SHOWN_SIDES = 160, 400  # in a notebook, the longer side of a video lies between these
 
 
-class Film:
-    """The frames of the first lane. When there are too many, every other one is let go."""
+class VideoRecorder:
+    """Records the frames of the first lane. When there are too many, it drops every other one."""
 
     def __init__(self, env: PyEnvironment | TFEnvironment) -> None:
         self._env: PyEnvironment = getattr(env, "pyenv", env)
         metadata = getattr(self._env, "metadata", None)
         rate = metadata.get("render_fps") if isinstance(metadata, Mapping) else None
-        self._seconds_a_step = 1 / (rate or 20)
+        self.seconds_a_frame = 1 / (rate or 20)
         self._steps, self._stride = 0, 1
         self.frames = [self._draw()]
 
-    @property
-    def seconds_a_frame(self) -> float:
-        return self._seconds_a_step * self._stride
-
     def add(self, is_final: bool) -> None:
+        """Counts a step, and draws its frame if one is due."""
         self._steps += 1
         if len(self.frames) == MOST_FRAMES:
             self.frames, self._stride = self.frames[::2], 2 * self._stride
+            self.seconds_a_frame *= 2
         if is_final or self._steps % self._stride == 0:
             self.frames.append(self._draw())
 
@@ -60,19 +58,32 @@ class Film:
 
 
 class Evaluation:
-    """What `evaluate` returns. The episodes come lane by lane, in the order of play.
+    """The returns and lengths of the episodes that `evaluate` played.
+
+    The episodes come lane by lane, in the order of play. Printed or in a notebook, it shows the
+    mean, the standard deviation and the range of each figure.
 
     Attributes:
         returns: The sum of the rewards of each episode, nested as the env's reward is.
         lengths: The steps of each episode.
         video: With `video=True`, the frames of the first episode as one array; otherwise None.
+
+    Example:
+        >>> import tfa_bridge
+        >>> from tf_agents.policies.random_py_policy import RandomPyPolicy
+        >>> env = tfa_bridge.load("MountainCar-v0", max_episode_steps=5)
+        >>> result = tfa_bridge.evaluate(RandomPyPolicy(None, env.action_spec()), env, episodes=2)
+        >>> result.returns.tolist(), result.lengths.tolist()
+        ([-5.0, -5.0], [5, 5])
     """
 
-    def __init__(self, returns: Nest, lengths: np.ndarray, film: Film | None = None) -> None:
+    def __init__(
+        self, returns: Nest, lengths: np.ndarray, recorder: VideoRecorder | None = None
+    ) -> None:
         self.returns = returns
         self.lengths = lengths
-        self.video = None if film is None else np.stack(film.frames)
-        self._seconds_a_frame = 0.0 if film is None else film.seconds_a_frame
+        self.video = None if recorder is None else np.stack(recorder.frames)
+        self._seconds_a_frame = 0.0 if recorder is None else recorder.seconds_a_frame
 
     def _rows(self) -> list[tuple[str, ...]]:
         """The name, mean, standard deviation, least and greatest of each figure."""

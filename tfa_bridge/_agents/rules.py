@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from .._spaces.masks import Mask, part_sizes
 from .._spaces.rewards import FLOAT32_MAX
 from .actions import ActionMap, ActionPlan, Joined, Split, Unchanged, Vector
 from .observations import DEFAULTS, ObservationOptions, ObservationPlan
+from .ops import Nest
 
 VALUE_AGENTS = ("dqn", "c51")  # one discrete action
 POLICY_AGENTS = ("ppo", "reinforce")  # discrete scalars, a float vector, or both
@@ -27,30 +27,35 @@ AGENTS = VALUE_AGENTS + POLICY_AGENTS + CONTROL_AGENTS
 MOST_ACTIONS = 65_536
 WITH_BINS = "with bins="  # the detail of an agent that fits only so
 
+Bins = int | Sequence[int] | None
+
 
 class Misfit(ValueError):
-    """No transform gets this env to this agent. The text gives the reason and the cure."""
+    """No transform fits this env to this agent. The text gives the reason and the fix."""
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
+    """The transforms that fit one env to one agent."""
+
     observations: ObservationPlan
     actions: ActionPlan
 
     @property
     def changes(self) -> list[str]:
+        """A line of text for each thing that the transforms change."""
         return self.observations.changes + self.actions.changes
 
 
 def make_plan(
     agent: str,
-    observation: Any,
-    action: Any,
-    reward: Any,
-    bins: Any = None,
+    observation: Nest,
+    action: Nest,
+    reward: Nest,
+    bins: Bins = None,
     mask_form: object = None,
     options: ObservationOptions = DEFAULTS,
 ) -> Plan:
+    """Returns the transforms for an env with these nests of leaves, or raises `Misfit`."""
     if not isinstance(reward, Leaf) or reward.shape:
         raise Misfit(
             "reward: the stock agents learn from one number, and this env has a reward_space. "
@@ -67,8 +72,8 @@ def make_plan(
         raise Misfit(str(error)) from None
 
 
-def agent_fit(observation: Any, action: Any, reward: Any) -> dict[str, tuple[str, str]]:
-    """For each agent: "as is", "after adapt" or "no", and the changes or the reason."""
+def agent_fit(observation: Nest, action: Nest, reward: Nest) -> dict[str, tuple[str, str]]:
+    """Returns for each agent "as is", "after adapt" or "no", and the changes or the reason."""
     fit = {}
     for agent in AGENTS:
         is_continuous = not all(leaf.is_discrete for leaf in nest.leaves(action))
@@ -85,7 +90,7 @@ def agent_fit(observation: Any, action: Any, reward: Any) -> dict[str, tuple[str
     return fit
 
 
-def _plan_actions(agent: str, action: Any, bins: Any) -> ActionPlan:
+def _plan_actions(agent: str, action: Nest, bins: Bins) -> ActionPlan:
     leaves = nest.leaves(action)
     if not all(leaf.is_numeric for leaf in leaves) or not sum(leaf.size for leaf in leaves):
         raise Misfit(
@@ -127,11 +132,7 @@ def _plan_actions(agent: str, action: Any, bins: Any) -> ActionPlan:
             raise Misfit("action: its continuous part has one possible value. Widen the bounds.")
         maps.append(vector)
         outer = vector.outer[0]
-        is_ready = action is continuous[0] and (action.shape, action.dtype) == (
-            outer.shape,
-            outer.dtype,
-        )
-        if not is_ready:
+        if action is not continuous[0] or action.shape != outer.shape or action.dtype != np.float32:
             fixed = f", less {vector.fixed_count} fixed elements" if vector.fixed_count else ""
             changes.append(
                 f"action: one float32 vector of {outer.size}{fixed}, clipped to its bounds"
@@ -147,7 +148,7 @@ def _is_plain_index(leaf: Leaf) -> bool:
     return not leaf.shape and leaf.dtype in (np.int32, np.int64) and leaf.low == 0
 
 
-def _one_scalar(agent: str, action: Any, leaves: list[Leaf], bins: Any) -> ActionPlan:
+def _one_scalar(agent: str, action: Nest, leaves: list[Leaf], bins: Bins) -> ActionPlan:
     continuous = [leaf for leaf in leaves if not leaf.is_discrete]
     if continuous and bins is None:
         raise Misfit(
@@ -164,8 +165,8 @@ def _one_scalar(agent: str, action: Any, leaves: list[Leaf], bins: Any) -> Actio
                 max(next(counts) * free, 1) for free in (leaf.low < leaf.high).ravel().tolist()
             ]
     count = math.prod(sizes)
-    cure = "Use fewer bins" if continuous else "Make the action space smaller"
-    _require_few(count, "combinations", f"{cure}, or choose another agent.")
+    fix = "Use fewer bins" if continuous else "Make the action space smaller"
+    _require_few(count, "combinations", f"{fix}, or choose another agent.")
     if action is leaves[0] and _is_plain_index(action):
         return ActionPlan(action, [Unchanged(leaves)], [])
     how = "shifted to start at zero" if len(sizes) == 1 else f"joined from {_brief(sizes)}"
@@ -173,8 +174,8 @@ def _one_scalar(agent: str, action: Any, leaves: list[Leaf], bins: Any) -> Actio
     return ActionPlan(action, [Joined(leaves, sizes)], [f"action: one of {count}, {how}"])
 
 
-def _bin_counts(bins: Any, elements: int) -> list[int]:
-    counts = np.ravel(bins).tolist() if nest.is_sequence(bins) else [bins] * elements
+def _bin_counts(bins: Nest, elements: int) -> list[int]:
+    counts = np.asarray(bins).ravel().tolist() if nest.is_sequence(bins) else [bins] * elements
     if len(counts) != elements or not all(isinstance(n, Integral) and int(n) >= 2 for n in counts):
         raise Misfit(
             f"bins: expected a number from 2 up, or {elements} of them, found {show(bins)}."
@@ -182,10 +183,10 @@ def _bin_counts(bins: Any, elements: int) -> list[int]:
     return [int(count) for count in counts]
 
 
-def _require_few(count: int, noun: str, cure: str) -> None:
+def _require_few(count: int, noun: str, fix: str) -> None:
     if count > MOST_ACTIONS:
         shown = f"{count:,}" if count < 10**15 else f"about 10^{round(math.log10(count))}"
-        raise Misfit(f"action: it has {shown} {noun}, past the limit of {MOST_ACTIONS:,}. {cure}")
+        raise Misfit(f"action: it has {shown} {noun}, past the limit of {MOST_ACTIONS:,}. {fix}")
 
 
 def _brief(sizes: Sequence[int]) -> str:

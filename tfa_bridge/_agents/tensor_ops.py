@@ -15,22 +15,21 @@ from .ops import Array, Ops, Shape
 
 
 class TensorOps(Ops):
+    """The operations on tensors. `Ops` says what each one does."""
+
     def read(self, value: object, path: str) -> Array:
         return value
 
     def outer(self, leaf: Leaf, array: Array) -> Shape:
         return (-1,)
 
-    def require_inside(self, leaf: Leaf, array: Array, cure: str) -> None:
+    def require_inside(self, leaf: Leaf, array: Array, fix: str) -> None:
         values, low, high = (tf.cast(x, tf.int64) for x in (array, leaf.low, leaf.high))
-        message = f"{leaf.path}: expected values inside the space, found one outside. {cure}"
-        _require((values >= low) & (values <= high), message)
+        message = f"{leaf.path}: expected values inside the space, found one outside. {fix}"
+        require((values >= low) & (values <= high), message)
 
-    def require_index(self, leaf: Leaf, array: Array) -> None:
-        self.require_inside(leaf, array, "The policy must keep to its action spec.")
-
-    def refuse_nan(self, leaf: Leaf, array: Array, cure: str) -> None:
-        _require(tf.equal(array, array), f"{leaf.path}: expected a number, found NaN. {cure}")
+    def refuse_nan(self, leaf: Leaf, array: Array, fix: str) -> None:
+        require(tf.equal(array, array), f"{leaf.path}: expected a number, found NaN. {fix}")
 
     def cast(self, array: Array, dtype: DTypeLike) -> Array:
         return tf.cast(array, tf.as_dtype(np.dtype(dtype)))
@@ -86,17 +85,15 @@ class TensorOps(Ops):
             columns = self.columns(columns, np.repeat(np.arange(len(counts)), counts))
         return tf.cast(tf.equal(columns, np.arange(sum(counts), dtype=np.int64)), tf.float32)
 
-    def by_lane(self, chosen: Array, these: Array, others: Array) -> Array:
-        return tf.compat.v1.where(chosen, these, others)  # it copies whole rows, which is faster
 
-
-def _require(conditions: Array, message: str) -> None:
-    # The raw op, since `tf.debugging` may add control flow. TFLite's converter drops it.
-    tf.raw_ops.Assert(condition=tf.reduce_all(conditions), data=[tf.constant(message)])
+def require(conditions: Array, message: str) -> tf.Operation:
+    """Adds a check that all conditions hold. TFLite's converter drops it."""
+    # The raw op, since `tf.debugging` may add control flow.
+    return tf.raw_ops.Assert(condition=tf.reduce_all(conditions), data=[tf.constant(message)])
 
 
 def _halves(array: Array) -> tuple[Array, Array]:
-    """Two float32 tensors that add up to a float64 one, on which TFLite has no arithmetic."""
+    """Splits float64, on which TFLite has no arithmetic, into two float32 that add up to it."""
     bits = tf.bitcast(array, tf.int64)
 
     def without_low_bits(count: int) -> Array:
@@ -113,7 +110,7 @@ def _bits(values: np.ndarray) -> np.ndarray:
 
 
 def _rounded_up(values: np.ndarray) -> np.ndarray:
-    """The least float32 numbers that are not below them."""
+    """Returns the least float32 numbers that are not below these values."""
     nearest = np.asarray(values, np.float32)
     return np.where(nearest < values, np.nextafter(nearest, np.float32(np.inf)), nearest)
 

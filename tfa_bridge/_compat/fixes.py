@@ -12,8 +12,13 @@ from typing import Any
 
 from .changes import Replacement, replaced
 
-# The name, dtype and shape of each integer leaf that `adapt` has prepared for PPO.
-ADAPTED_LEAVES: set[tuple[str | None, str, tuple[int, ...]]] = set()
+
+class UnnormalizedName(str):
+    """The name of a spec whose values the repaired normaliser passes on unchanged.
+
+    It equals the plain name. The name is the one part of a spec that TF-Agents hands on as it is
+    when it converts, batches or stacks the spec, so the repair reaches no other env's leaves.
+    """
 
 
 class _NumPyWith(ModuleType):
@@ -39,18 +44,10 @@ def samplers() -> Iterator[Replacement]:
 
 
 def truncation() -> Iterator[Replacement]:
-    """Carries a time-out's bootstrap to the stock learners."""
+    """Makes the stock learners bootstrap at a time-out, and leave out idle steps."""
     from .truncation import truncation_repairs
 
     return truncation_repairs()
-
-
-def integer_leaves(spec: Any) -> list[tuple[str | None, str, tuple[int, ...]]]:
-    """Returns the entries of `ADAPTED_LEAVES` for a nest of array specs."""
-    import tensorflow as tf
-
-    leaves = tf.nest.flatten(spec)
-    return [(leaf.name, leaf.dtype.name, leaf.shape) for leaf in leaves if leaf.dtype.kind != "f"]
 
 
 def normalizer() -> Iterator[Replacement]:
@@ -60,16 +57,14 @@ def normalizer() -> Iterator[Replacement]:
 
     stock = TensorNormalizer.normalize
 
-    def is_adapted(spec: tf.TensorSpec) -> bool:
-        # A wrapper such as HistoryWrapper adds axes in front.
-        shapes = (tuple(spec.shape[start:]) for start in range(len(spec.shape) + 1))
-        return any((spec.name, spec.dtype.name, shape) in ADAPTED_LEAVES for shape in shapes)
-
     @wraps(stock)
     def normalize(self: Any, tensor: object, *arguments: Any, **keywords: Any) -> Any:
         result = stock(self, tensor, *arguments, **keywords)
         leaves = zip(*map(tf.nest.flatten, (self._tensor_spec, tensor, result)), strict=True)
-        kept = [tf.convert_to_tensor(old) if is_adapted(spec) else new for spec, old, new in leaves]
+        kept = [
+            tf.convert_to_tensor(old) if isinstance(spec.name, UnnormalizedName) else new
+            for spec, old, new in leaves
+        ]
         return tf.nest.pack_sequence_as(result, kept)
 
     replacement = tf.autograph.experimental.do_not_convert(normalize)

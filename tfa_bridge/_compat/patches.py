@@ -11,11 +11,11 @@ from itertools import dropwhile
 from multiprocessing import spawn
 from typing import Any, Literal, NamedTuple
 
-from . import fixes, reverb_alias
+from . import reverb_alias
 from .changes import Change, Repair, replaced
 from .imports import ImportWatcher, import_hook
 from .loading import require_tf_agents
-from .repairs import CATEGORICAL_PROJECTION, NORMALIZER, REPAIRS
+from .repairs import REPAIRS
 
 REPLAY_CHOICES = ("auto", "embedded")
 
@@ -57,7 +57,8 @@ def patch(
         suites: Makes TF-Agents' `suite_gym`, `suite_atari`, `suite_mujoco` and `suite_pybullet`
             call the bridge's, and adds `suite_gymnasium`. It also turns on the exact speed-ups,
             and makes `import reverb` give the embedded store where Reverb is not installed.
-        truncation: Makes PPO, REINFORCE and n-step DQN and C51 bootstrap at a time-out.
+        truncation: Makes PPO, REINFORCE and n-step DQN and C51 bootstrap at a time-out, and the
+            stock agents leave the idle lanes of a PettingZoo game out of their losses.
         replay: "embedded" makes `import reverb` give the embedded store, whose tables live in
             this process, even where Reverb is installed.
         fast: True adds XLA and the embedded store to the exact speed-ups, so rounding and random
@@ -150,18 +151,6 @@ def remove_repair(repair: Repair) -> None:
 def is_applied(repair: Repair) -> bool:
     """Whether a row is in force."""
     return repair in _applied
-
-
-def repair_categorical_projection() -> None:
-    """Applies the one repair without which NumPy 2.4 builds no PPO or REINFORCE agent."""
-    apply_repair(CATEGORICAL_PROJECTION)
-
-
-def repair_normalizer(observation_spec: Any) -> None:
-    """Makes PPO's normaliser pass on the integer leaves of this adapted spec, and of no other."""
-    if leaves := fixes.integer_leaves(observation_spec):
-        fixes.ADAPTED_LEAVES.update(leaves)
-        apply_repair(NORMALIZER)
 
 
 class _Restore(AbstractContextManager[None]):

@@ -27,7 +27,6 @@ NORMALIZER = Repair(
     "PPO's normaliser casts its result back to an integer leaf's dtype, which ruins the pixels and "
     "masks of an adapted env.",
     fixes.normalizer,
-    option=None,
 )
 
 REPAIRS = (
@@ -107,7 +106,8 @@ REPAIRS = (
         is_early=True,
     ),
     Repair(
-        "PPO and REINFORCE treat a time-out as a death, and n-step windows run on past one.",
+        "PPO and REINFORCE treat a time-out as a termination, n-step windows run on past one, and "
+        "most agents learn from the idle lanes of a game.",
         fixes.truncation,
         option="truncation",
     ),

@@ -1,0 +1,201 @@
+"""What an adapted env remembers of earlier observations: running statistics and stacks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .._spaces.errors import SpaceError, at_index, first_index
+from .._spaces.images import Channels
+from .._spaces.leaf import Leaf
+from .._spaces.rewards import FLOAT32_MAX
+from .ops import NUMPY, Array, Nest, Ops, Shape
+
+if TYPE_CHECKING:
+    from .observations import ObservationPlan
+
+_FIRST, _LAST = 0, 2  # step types
+LIMIT = 10  # in standard deviations
+_LOW, _HIGH = np.array(-LIMIT, np.float32), np.array(LIMIT, np.float32)
+_LEAST_VARIANCE = 1e-8
+
+Totals = tuple[int, np.ndarray, np.ndarray]  # the count, the mean, the sum of squared deviations
+
+
+def centring_dtype(leaf: Leaf) -> np.dtype:
+    """Returns the dtype in which a leaf's mean is taken off.
+
+    Float32 could round away all that a large float64 value changes by, as in a clock.
+    """
+    return np.dtype(np.float64 if leaf.dtype == np.float64 else np.float32)
+
+
+class Moments:
+    """The running mean and variance of each element of one float leaf, kept in float64.
+
+    No array here is ever changed in place.
+    """
+
+    def __init__(self, leaf: Leaf) -> None:
+        self.leaf = leaf
+        self.dtype = centring_dtype(leaf)
+        self.set((0, np.zeros(leaf.size), np.zeros(leaf.size)))
+
+    def set(self, totals: Totals) -> None:
+        """Replaces the totals."""
+        self.totals = count, mean, squares = totals
+        variance = squares / count + _LEAST_VARIANCE if count else np.ones_like(mean)
+        self._mean = mean.astype(self.dtype).reshape(self.leaf.shape)
+        self._factor = (variance**-0.5).astype(np.float32).reshape(self.leaf.shape)
+
+    def with_rows(self, array: np.ndarray) -> Totals:
+        """Returns the totals with these values added, which may have any outer axes."""
+        rows = array.reshape(-1, self.leaf.size)
+        if not len(rows):
+            return self.totals
+        if not np.abs(rows).max() <= FLOAT32_MAX:
+            index = first_index(~(np.abs(array) <= FLOAT32_MAX))
+            fix = "It would spoil the running mean for good: keep it finite in the env."
+            found = f"{array[index]!s}{at_index(index)}"
+            raise SpaceError("bounds", self.leaf.path, "a finite float32 number", found, fix)
+        count, mean, squares = self.totals
+        if not count:  # measured from zero, a large value's rounding would pass for variance
+            mean = rows[0].astype(np.float64)
+        count += len(rows)
+        before = rows - mean
+        step = before.sum(0) / count
+        # Welford's update, for many values at once.
+        return count, mean + step, np.maximum(squares + (before * (before - step)).sum(0), 0)
+
+    def normalize(self, array: Array, ops: Ops = NUMPY) -> Array:
+        """Returns the values in standard deviations from the mean, clipped to `LIMIT`."""
+        return ops.clip(ops.subtract(array, self._mean) * self._factor, _LOW, _HIGH)
+
+
+class Stack:
+    """The last few values of one array, oldest first.
+
+    They are kept along a new first axis, where moving them on is a plain copy. The agent sees
+    an image's values along its channels, where a convolution reads them at once.
+
+    Attributes:
+        kept: The leaf that `start` and `push` give.
+        result: The leaf that `show` makes of that.
+    """
+
+    def __init__(self, leaf: Leaf, channels: Channels | None, depth: int) -> None:
+        self._leaf = leaf
+        self._depth = depth
+        self.channels: Channels | None = "last" if channels == "none" else channels
+        self._frame: Shape = (leaf.size,)  # flat, since TFLite slices at most five axes
+        self._shown: Shape | None = None  # where a reshape is enough
+        if channels is None:
+            self._shown = (depth, *leaf.shape)
+        elif channels == "first" or len(leaf.shape) == 4:  # it starts with channels or frames
+            self._shown = (depth * leaf.shape[0], *leaf.shape[1:])
+        else:
+            self._frame = (*leaf.shape, 1)[:3]
+        self._axis, rest = -1 - len(self._frame), (slice(None),) * len(self._frame)
+        self._without_oldest = (..., slice(1, None), *rest)
+        self._without_newest = (..., slice(-1), *rest)
+        # What a lane keeps of its values and the new one: as it goes on, and as it starts.
+        self._places = np.array([range(1, depth + 1), [depth] * depth], np.int64)
+        low, high = self.start(leaf.low), self.start(leaf.high)
+        self.kept = replace(leaf, shape=low.shape, low=low, high=high)
+        low, high = self.show(low), self.show(high)
+        self.result = replace(leaf, shape=low.shape, low=low, high=high)
+
+    def start(self, array: np.ndarray) -> np.ndarray:
+        """Returns the stack at an episode's start, which is its first value repeated."""
+        return np.concatenate([self._as_frame(array, NUMPY)] * self._depth, self._axis)
+
+    def push(self, kept: Array, array: Array, starts: Array | None, ops: Ops = NUMPY) -> Array:
+        """Adds a value and drops the oldest. `starts` marks the lanes that start an episode."""
+        frame = self._as_frame(array, ops)
+        if starts is None:
+            return ops.concat([kept[self._without_oldest], frame], self._axis)
+        places = ops.look_up(self._places, ops.cast(starts, np.int32))
+        return ops.pick(ops.concat([kept, frame], self._axis), places)
+
+    def renew(self, kept: Array, array: np.ndarray) -> np.ndarray:
+        """Replaces the newest value, for a lane in which no time has passed."""
+        frames = [kept[self._without_newest], self._as_frame(array, NUMPY)]
+        return np.concatenate(frames, self._axis)
+
+    def show(self, kept: Array, ops: Ops = NUMPY) -> Array:
+        """Returns the stack in the shape that the agent sees. It shares no memory with `kept`."""
+        if self._shown is None:
+            return ops.join_channels(kept)
+        shown = ops.reshape(kept, ops.outer(self.kept, kept) + self._shown)
+        return ops.cast(shown, self._leaf.dtype)
+
+    def _as_frame(self, array: Array, ops: Ops) -> Array:
+        return ops.reshape(array, (*ops.outer(self._leaf, array), 1, *self._frame))
+
+
+class Past(NamedTuple):
+    """The stacks and which lanes were LAST. No array is changed in place or handed out."""
+
+    kept: list[np.ndarray]
+    was_last: np.ndarray
+
+
+class Stream:
+    """Converts the observations of one env or batch, in the order in which they come."""
+
+    def __init__(self, plan: ObservationPlan, moments: dict[int, Moments], learns: bool) -> None:
+        self.plan = plan
+        self.moments = moments
+        self.learns = learns
+        self.is_paused = False  # during `evaluate`
+        self.has_memory = bool(moments or plan.stacks)
+        self.past: Past | None = None
+
+    @property
+    def totals(self) -> list[Totals]:
+        """The totals of each normalised leaf."""
+        return [moments.totals for moments in self.moments.values()]
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it normalises, but has seen no observation."""
+        return any(not count for count, *_ in self.totals)
+
+    def set_totals(self, totals: list[Totals]) -> None:
+        """Replaces the totals of each normalised leaf."""
+        for moments, values in zip(self.moments.values(), totals, strict=True):
+            moments.set(values)
+
+    def convert(self, step_type: np.ndarray, observation: Nest, *, learn: bool = True) -> Nest:
+        """Returns the agent's observation, and with `learn` adds the env's to the statistics."""
+        plan, past = self.plan, self.past
+        encoded = plan.encode(observation)
+        if not self.has_memory:
+            return plan.finish(plan.arrange(encoded, self.moments), observation)
+        is_last, starts = np.asarray(step_type == _LAST), np.asarray(step_type == _FIRST)
+        idle = None  # the lanes that only repeat their LAST
+        if past is not None and np.count_nonzero(past.was_last):
+            starts = np.asarray(starts | (past.was_last & ~is_last))
+            if np.count_nonzero(repeats := np.asarray(past.was_last & is_last)):
+                idle = repeats
+        elif past is None and np.count_nonzero(is_last):  # agents that have yet to join
+            idle = is_last
+        if learn and self.learns and not self.is_paused:
+            live = ... if idle is None else ~idle
+            self.set_totals([m.with_rows(encoded[i][live]) for i, m in self.moments.items()])
+        arrays = plan.arrange(encoded, self.moments)
+        kept = []
+        for i, stack in enumerate(plan.stacks):
+            if past is None:
+                values = stack.start(arrays[i])
+            else:
+                restarts = starts if np.count_nonzero(starts) else None
+                values = stack.push(past.kept[i], arrays[i], restarts)
+                if idle is not None:
+                    values[idle] = stack.renew(past.kept[i], arrays[i])[idle]
+            kept.append(values)
+            arrays[i] = stack.show(values)
+        self.past = Past(kept, is_last)
+        return plan.finish(arrays, observation)
