@@ -25,6 +25,17 @@ class Samples(NamedTuple):
     priorities: npt.NDArray[np.float64]
     times_sampled: npt.NDArray[np.int32]
     columns: list[Array]  # a squeezed column has no axis of steps; strings are `bytes` objects
+    squeezed: tuple[bool, ...] = ()  # for each column; empty if none is
+
+    def info(self) -> list[Array]:
+        """Returns the five arrays that come before the columns."""
+        return [
+            self.keys,
+            self.probabilities,
+            self.table_sizes,
+            self.priorities,
+            self.times_sampled,
+        ]
 
 
 class InsertStream(Protocol):

@@ -102,6 +102,7 @@ class Form:
         self.layouts = layouts  # one for each step
         self.columns = columns
         self.specs = tuple(map(self._spec, columns))
+        self.squeezed = tuple(column.squeeze for column in columns)
         self._has_strings = any(layout.strings for layout in layouts)
         *starts, self._size = itertools.accumulate((each.size for each in layouts), initial=0)
         self._views = [self._view(column, starts) for column in columns]
@@ -148,11 +149,17 @@ def form_of(layouts: tuple[Layout, ...], columns: tuple[Column, ...]) -> Form:
     return Form(layouts, columns)
 
 
+@functools.cache
+def _cell(step: int, leaf: int) -> tuple[int, int]:
+    """Episodes of many lengths have a form each, so the forms share their cells."""
+    return step, leaf
+
+
 @functools.lru_cache(maxsize=1024)
 def window_of(layout: Layout, length: int, squeeze: bool = False) -> Form:
     """Returns the form of an item that is every array of `length` steps of one layout."""
     columns = (
-        Column(tuple((step, leaf) for step in range(length)), squeeze)
+        Column(tuple(_cell(step, leaf) for step in range(length)), squeeze)
         for leaf in range(len(layout.specs))
     )
     return form_of((layout,) * length, tuple(columns))

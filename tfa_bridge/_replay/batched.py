@@ -1,0 +1,136 @@
+"""`ReverbReplayBuffer.as_dataset`, drawing a whole batch from the table at a time.
+
+Stock interleaves up to 32 datasets of single items and batches them afterwards, which is most of
+its cost. The elements here have stock's structure, dtypes, shapes and distribution.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.framework.ops import EagerTensor
+
+from . import callbacks, nests, signatures, waiting
+from .datasets import Wrapped, read_table
+from .reading import INFO_FIELDS, Reader, Request, Rows
+from .reverb.replay_sample import SampleInfo
+from .status import StatusError
+
+if TYPE_CHECKING:
+    from tf_agents.replay_buffers.reverb_replay_buffer import ReverbReplayBuffer
+
+_Pack = Callable[[list[object]], object]
+_HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
+_STOCK_SHUFFLE = 100  # windows for each item of a batch, where the items' length is not known
+
+
+def batched_dataset(
+    buffer: ReverbReplayBuffer,
+    sample_batch_size: int | None,
+    num_steps: int | None,
+    sequence_preprocess_fn: Callable[[object], object] | None,
+    deterministic: bool = False,
+) -> tf.data.Dataset:
+    """Returns the dataset of (data, info) that stock's `as_dataset` gives for these arguments.
+
+    The caller has made stock's checks of them. `deterministic` is `single_deterministic_pass`.
+    """
+    address, table, length = buffer._server_address, buffer._table_name, buffer._sequence_length
+    batch_size = int(sample_batch_size or 1)
+    splits = bool(num_steps) and num_steps != length
+    whole = bool(sample_batch_size) and not splits and not sequence_preprocess_fn
+    data_specs = tf.nest.map_structure(
+        lambda spec: tf.TensorSpec([length, *spec.shape], spec.dtype), buffer.data_spec
+    )
+    specs = [tf.TensorSpec([length], dtype) for dtype in SampleInfo.tf_dtypes()]
+    specs += tf.nest.flatten(data_specs)
+    windows = (length or _STOCK_SHUFFLE * num_steps) // num_steps if num_steps else 1
+    timeout_ms = buffer._rate_limiter_timeout_ms
+    request = Request(
+        signatures.expected_of(data_specs),
+        Rows.BATCH if whole else Rows.ITEMS,
+        size=max(batch_size // windows, 1),
+        in_flight=1 if deterministic else buffer._dataset_buffer_size or 3 * batch_size,
+        timeout=None if timeout_ms < 0 else timeout_ms / 1000,
+        info_per_step=True,
+    )
+    build = nests.builder(data_specs)
+
+    def pack(tensors: list[object]) -> object:
+        return build(tensors[INFO_FIELDS:]), SampleInfo._make(tensors[:INFO_FIELDS])
+
+    dataset = read_table(address, table, request, specs, pack)
+    if whole:
+        return _Batches(dataset, functools.partial(Reader, address, table, request), pack)
+    if sequence_preprocess_fn:
+        dataset = dataset.map(lambda data, info: (sequence_preprocess_fn(data), info))
+    if splits:
+        from tf_agents.replay_buffers.reverb_replay_buffer import truncate_reshape_rows_by_num_steps
+
+        dataset = dataset.map(lambda *item: truncate_reshape_rows_by_num_steps(item, num_steps))
+        dataset = dataset.unbatch()
+        if not deterministic:  # one buffer, as large as those of stock's datasets together
+            cycle = min(batch_size, buffer._max_cycle_length)
+            dataset = dataset.shuffle(windows * (batch_size // cycle) * cycle)
+    return dataset.batch(batch_size, drop_remainder=True) if sample_batch_size else dataset
+
+
+class _Batches(Wrapped):
+    """Whole batches, which an eager loop reads straight from the table.
+
+    A batch costs less to draw than to hand through `tf.data`, so nothing is gained by prefetching.
+    Any other transformation gives an ordinary dataset.
+    """
+
+    def __init__(self, dataset: tf.data.Dataset, open: Callable[[], Reader], pack: _Pack) -> None:
+        super().__init__(dataset)
+        self._open = open
+        self._pack = pack
+
+    def prefetch(self, buffer_size: int, name: str | None = None) -> _Batches:
+        return _Batches(self._dataset.prefetch(buffer_size, name=name), self._open, self._pack)
+
+    def __iter__(self) -> OwnedIterator:
+        if not tf.executing_eagerly():
+            return super().__iter__()
+        return _BatchIterator(self, self._open(), self._pack)
+
+
+class _BatchIterator(OwnedIterator):
+    """TensorFlow's own iterator in a graph, and a plain reader outside one."""
+
+    def __init__(self, dataset: tf.data.Dataset, reader: Reader, pack: _Pack) -> None:
+        super().__init__(dataset)
+        self._read = _EagerReader(reader, pack)
+
+    def _next_internal(self) -> object:
+        return self._read() if tf.executing_eagerly() else super()._next_internal()
+
+
+class _EagerReader:
+    def __init__(self, reader: Reader, pack: _Pack) -> None:
+        self._reader = reader
+        self._pack = pack
+        self._lock = threading.Lock()  # threads may share an iterator
+
+    def __call__(self) -> object:
+        try:
+            for seconds in waiting.slices():
+                with self._lock:
+                    arrays = self._reader.read(seconds)
+                if arrays:
+                    # tf.constant makes the same call, after checks that cost several times more.
+                    return self._pack([EagerTensor(array, _HOST) for array in arrays])
+                if self._reader.ended:
+                    break
+        except StatusError as error:
+            raise callbacks.op_error(error) from None
+        raise tf.errors.OutOfRangeError(None, None, "End of sequence")
+
+    def __del__(self) -> None:
+        self._reader.close()

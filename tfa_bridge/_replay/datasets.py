@@ -1,0 +1,124 @@
+"""A `tf.data` dataset over a table.
+
+Each call into Python waits one short slice at most, and the pipeline drops the empty results. So
+TensorFlow can cancel a blocked iterator, which it does when the iterator is deleted.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+import tensorflow as tf
+
+from . import callbacks, waiting
+from .reading import Reader, Request, Rows
+from .steps import Array
+
+_ALIGNMENT = 64
+_YES, _NO = np.array(True), np.array(False)
+_numbers = itertools.count()
+_readers: dict[int, Reader] = {}
+_unread: set[int] = set()
+
+
+def read_table(
+    address: str | tf.Tensor,
+    table: str | tf.Tensor,
+    request: Request,
+    specs: list[tf.TensorSpec],
+    pack: Callable[[list[object]], object],
+) -> tf.data.Dataset:
+    """Returns a dataset in which each iterator has a `Reader` of its own.
+
+    Args:
+        address: The server's address.
+        table: The table's name.
+        request: What to read. An element is a whole result for BATCH, and otherwise one row.
+        specs: The specs of one row: the info's five, and then the data's.
+        pack: Makes an element of its tensors.
+    """
+    whole = request.rows is Rows.BATCH
+    dtypes = [spec.dtype for spec in specs]
+    nothing = [np.zeros(0, dtype.as_numpy_dtype) for dtype in dtypes]
+
+    def start(address: bytes, table: bytes) -> list[Array]:
+        return [_token_for(Reader(address.decode(), table.decode(), request))]
+
+    def read(token: Array) -> list[Array]:
+        number = token.item()
+        _unread.discard(number)
+        if waiting.exit_has_begun():
+            return [_NO, _NO, *nothing]
+        reader = _readers[number]
+        if arrays := reader.read(waiting.SLICE):
+            return [_YES, _YES, *arrays]
+        waiting.check_interrupt()
+        return [_NO if reader.ended or waiting.program_is_over() else _YES, _NO, *nothing]
+
+    def start_op(address: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
+        return callbacks.call(start, [address, table], [tf.int64])[0]
+
+    def read_op(token: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tuple[tf.Tensor, ...]]:
+        goes_on, filled, *tensors = callbacks.call(read, [token], [tf.bool, tf.bool, *dtypes])
+        goes_on.set_shape([])
+        filled.set_shape([])
+        return goes_on, filled, tuple(tensors)
+
+    def element(goes_on: tf.Tensor, filled: tf.Tensor, tensors: tuple[tf.Tensor, ...]) -> object:
+        rows = tf.TensorShape([request.size if whole else None])
+        for tensor, spec in zip(tensors, specs, strict=True):
+            tensor.set_shape(rows.concatenate(spec.shape))
+        return pack(list(tensors))
+
+    plain = tf.autograph.experimental.do_not_convert
+    dataset = (
+        tf.data.Dataset.from_tensors((address, table))
+        .map(plain(start_op))
+        .flat_map(plain(lambda token: tf.data.Dataset.from_tensors(token).repeat()))
+        .map(plain(read_op))
+        # TensorFlow runs no function for these three, since each only returns its arguments.
+        .take_while(plain(lambda goes_on, filled, tensors: goes_on))
+        .filter(plain(lambda goes_on, filled, tensors: filled))
+        .map(plain(element))
+    )
+    return dataset if whole else dataset.unbatch()
+
+
+def _token_for(reader: Reader) -> Array:
+    """An array that names the reader, and closes it when TensorFlow lets go of the array.
+
+    `from_generator` also has a finaliser, but that logs an error whenever a program ends with a
+    live iterator. TensorFlow holds on to an aligned array for as long as its tensor lives.
+    """
+    number = next(_numbers)
+    memory = np.full(_ALIGNMENT // 8, number, np.int64)
+    start = -memory.ctypes.data % _ALIGNMENT // 8
+    _readers[number] = reader
+    _unread.add(number)
+    weakref.finalize(memory, _release, number).atexit = False
+    return memory[start : start + 1]
+
+
+def _release(number: int) -> None:
+    if number not in _unread:  # or else TensorFlow took a copy, and the iterator is still alive
+        _readers.pop(number).close()
+
+
+class Wrapped(tf.data.Dataset):
+    """A dataset that stands for another, as the base of a dataset with methods of its own."""
+
+    def __init__(self, dataset: tf.data.Dataset) -> None:
+        self._dataset = dataset
+        super().__init__(dataset._variant_tensor)
+
+    def _inputs(self) -> list[tf.data.Dataset]:
+        return [self._dataset]
+
+    @property
+    def element_spec(self) -> object:
+        """The specs of one element."""
+        return self._dataset.element_spec

@@ -1,0 +1,1 @@
+"""Reverb's checkpointers, under the module names that Reverb has for them."""

@@ -1,0 +1,26 @@
+"""A dataset over a table that gives the steps of its items, one by one."""
+
+from ..reading import Rows
+from ._dataset import TableDataset
+
+
+class TimestepDataset(TableDataset):
+    """Samples a table, and gives each item step by step. `TableDataset` has the arguments.
+
+    Example:
+        >>> import tensorflow as tf
+        >>> from tfa_bridge._replay import reverb
+        >>> table = reverb.Table.queue("pairs", 10, signature=tf.TensorSpec([], tf.int64))
+        >>> server = reverb.Server([table])
+        >>> with server.localhost_client().writer(2) as writer:
+        ...     writer.append(1)
+        ...     writer.append(2)
+        ...     writer.create_item("pairs", 2, priority=1.0)
+        >>> dataset = reverb.TimestepDataset.from_table_signature(
+        ...     f"localhost:{server.port}", "pairs", 1, rate_limiter_timeout_ms=0
+        ... )
+        >>> [sample.data.numpy().tolist() for sample in dataset]
+        [1, 2]
+    """
+
+    _rows = Rows.TIMESTEPS

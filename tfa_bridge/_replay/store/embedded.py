@@ -1,0 +1,151 @@
+"""The embedded store as a backend: named tables, and the streams that write and read them."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from ..backend import Samples
+from ..info import TableState
+from ..status import Code, StatusError
+from ..steps import Item
+from .slots import Keys
+from .sum_tree import Floats
+from .table import Table
+
+
+class Store:
+    """The tables of one embedded server. It follows the Protocol `Backend`."""
+
+    def __init__(self, tables: Sequence[Table], save: Callable[[Sequence[Table]], str]) -> None:
+        self._tables = {table.settings.name: table for table in tables}
+        self._save = save
+        self._saving = threading.Lock()
+        self._closed: str | None = None
+
+    def table(self, name: str) -> Table:
+        """Returns the table of that name."""
+        table = self._open_tables().get(name)
+        if table is None:
+            names = ", ".join(map(repr, self._open_tables()))
+            raise StatusError(
+                Code.NOT_FOUND, f"There is no table {name!r}. The server has {names}."
+            )
+        return table
+
+    def insert_stream(self) -> _InsertStream:
+        """Opens a stream for one writer."""
+        return _InsertStream(self)
+
+    def sample_stream(
+        self, table: str, *, max_samples: int | None, in_flight: int, timeout: float | None
+    ) -> _SampleStream:
+        """Opens a stream for one reader. It draws no item before it is asked for one."""
+        return _SampleStream(self, table, max_samples, timeout)
+
+    def mutate_priorities(
+        self, table: str, keys: Keys, priorities: Floats, deletes: Sequence[int]
+    ) -> None:
+        """Gives new priorities to `keys`, and deletes items."""
+        self.table(table).mutate(keys, priorities, deletes)
+
+    def reset(self, table: str) -> None:
+        """Empties a table."""
+        self.table(table).reset()
+
+    def server_info(self, timeout: float | None) -> list[TableState]:
+        """Describes every table."""
+        return [table.state() for table in self._open_tables().values()]
+
+    def checkpoint(self) -> str:
+        """Saves every table, and returns the checkpoint's path."""
+        tables = list(self._open_tables().values())
+        with self._saving:
+            return self._save(tables)
+
+    def close(self, reason: str, *, wake: bool = True) -> None:
+        """Lets go of the tables. Later calls raise `reason`, and with `wake` the waiting ones."""
+        self._closed = self._closed or reason
+        tables, self._tables = self._tables, {}
+        for table in tables.values():
+            table.close(reason, wake=wake)
+
+    def _open_tables(self) -> dict[str, Table]:
+        tables = self._tables
+        if self._closed:
+            raise StatusError(Code.UNAVAILABLE, self._closed)
+        return tables
+
+
+class _InsertStream:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._written: set[str] = set()
+        self._failure: StatusError | None = None
+
+    def insert(self, item: Item) -> None:
+        if self._failure:
+            raise self._failure
+        try:
+            self._store.table(item.table).insert(item, self)
+        except StatusError as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+            self._failure = error  # Reverb's writer learns of a missing table on its next call
+        else:
+            self._written.add(item.table)
+
+    def flush(self, pending: int, timeout: float | None) -> bool:
+        if self._failure:
+            raise self._failure
+        tables = [self._store.table(name) for name in self._written]
+        start = time.monotonic()
+        while sum(counts := [table.held_back(self) for table in tables]) > pending:
+            left = 1.0 if timeout is None else timeout - (time.monotonic() - start)
+            if left <= 0:
+                return False
+            # Only one table can be waited on, so the others are looked at between short waits.
+            most = max(counts)
+            tables[counts.index(most)].wait_for_inserts(self, most - 1, min(left, 0.05))
+        return True
+
+    def close(self) -> None:
+        pass
+
+
+class _SampleStream:
+    def __init__(
+        self, store: Store, table: str, max_samples: int | None, timeout: float | None
+    ) -> None:
+        self._store = store
+        self._table = table
+        self._left = max_samples
+        self._timeout = timeout
+        self._waiting_since: float | None = None
+
+    def take(self, count: int, timeout: float) -> list[Samples]:
+        if self._left is not None:
+            if not self._left:
+                raise StatusError(Code.OUT_OF_RANGE, "The stream has given all its samples.")
+            count = min(count, self._left)
+        expires = False
+        if self._timeout is not None:
+            if self._waiting_since is None:
+                self._waiting_since = time.monotonic()
+            left = max(self._waiting_since + self._timeout - time.monotonic(), 0)
+            expires, timeout = left <= timeout, min(left, timeout)
+        runs = self._store.table(self._table).sample(count, timeout)
+        if runs:
+            self._waiting_since = None
+            if self._left is not None:
+                self._left -= sum(len(run.keys) for run in runs)
+        elif expires:
+            raise StatusError(
+                Code.DEADLINE_EXCEEDED,
+                f"The rate limiter of {self._table!r} allowed no sample in {self._timeout} s.",
+            )
+        return runs
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,337 @@
+"""A table: items, a sampler, a remover and a rate limiter, behind one lock."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from ..backend import Samples
+from ..info import CallStats, LimiterInfo, SelectorOptions, TableState
+from ..status import Code, StatusError
+from ..steps import Form, Item
+from .limiter import Limiter
+from .selectors import SELECTORS
+from .slots import Keys, Saved, Slots
+from .sum_tree import Floats, Indices
+
+
+class Settings(NamedTuple):
+    """What a table is built from."""
+
+    name: str
+    sampler: SelectorOptions
+    remover: SelectorOptions
+    max_size: int
+    limiter: Limiter
+    max_times_sampled: int = 0  # an item is removed once it has been sampled so often; 0 is never
+    signature: bytes | None = None  # kept for clients, which do the checking
+
+
+class Totals(NamedTuple):
+    """What a table has counted since it was built or reset."""
+
+    inserts: int
+    samples: int
+    unique_samples: int
+    deleted_episodes: int
+
+
+class _Drawn(NamedTuple):
+    """Sampled items whose steps are yet to be copied, which needs no lock."""
+
+    keys: Keys
+    probabilities: Floats
+    table_sizes: Indices
+    priorities: Floats
+    times_sampled: npt.NDArray[np.int32]
+    records: list[tuple[bytes, ...]]
+    forms: list[Form]
+
+
+class Table:
+    """Items to sample from. Any thread may call it.
+
+    An insert never waits. One that the limiter holds back is queued, and the call that makes room
+    lets it in, so a table needs no thread of its own.
+
+    Ctrl-C can land between any two lines. The slots then still say which items exist, and the
+    rest is built again from them.
+    """
+
+    def __init__(self, settings: Settings, seed: int | None = None) -> None:
+        self.settings = settings
+        self._random = np.random.default_rng(seed)
+        self._lock = threading.RLock()  # a finaliser may close the table in a thread that holds it
+        self._changed = threading.Condition(self._lock)
+        self._held_back: collections.deque[tuple[Item, object]] = collections.deque()
+        self._closed: str | None = None
+        self._slots = Slots()
+        self._samples = self._unique_samples = 0
+        self._rebuild()
+
+    def insert(self, item: Item, writer: object = None) -> None:
+        """Adds an item, or queues it for `writer` until the limiter allows it."""
+        self._require_open()
+        self._check_priority(item.priority)
+        with self._lock:
+            try:
+                self._held_back.append((item, writer))
+                self._admit()
+            except BaseException:
+                self._rebuild()
+                raise
+
+    def held_back(self, writer: object) -> int:
+        """Returns how many of a writer's items are still queued."""
+        self._require_open()
+        with self._lock:
+            return sum(owner is writer for _, owner in self._held_back)
+
+    def wait_for_inserts(self, writer: object, held_back: int, timeout: float | None) -> None:
+        """Waits until a writer has at most `held_back` items queued, or for `timeout` seconds."""
+        with self._lock:
+            self._changed.wait_for(lambda: self.held_back(writer) <= held_back, timeout)
+
+    def sample(self, count: int, timeout: float | None = 0.0) -> list[Samples]:
+        """Returns as many as the limiter allows of `count` items, in runs of one form.
+
+        It waits up to `timeout` seconds for the first, and returns no run if there is none by then.
+        """
+        self._require_open()
+        with self._lock:
+            if not self._allowed(1) and not self._changed.wait_for(self._can_give, timeout):
+                return []
+            try:
+                draw = self._draw_in_turn if self.settings.max_times_sampled > 0 else self._draw
+                drawn = draw(self._allowed(count))
+                if self._held_back:
+                    self._admit()
+            except BaseException:
+                self._rebuild()
+                raise
+        return _gather(drawn)
+
+    def mutate(self, keys: Keys, priorities: Floats, deletes: Sequence[int] = ()) -> None:
+        """Deletes items and sets priorities. Nothing changes if one priority is refused."""
+        self._require_open()
+        with self._lock:
+            slots, found = self._slots.find(keys)
+            priorities = priorities[found]
+            if len(slots):  # NaN is both the least and the greatest
+                self._check_priority(priorities.min())
+                self._check_priority(priorities.max())
+            try:
+                self._slots.priorities[slots] = priorities
+                self._sampler.update(slots, priorities)
+                self._remover.update(slots, priorities)
+                if len(deletes):
+                    for slot in set(self._slots.find(np.array(deletes, np.uint64))[0].tolist()):
+                        self._remove(slot)
+                    self._admit()
+            except BaseException:
+                self._rebuild()
+                raise
+
+    def reset(self) -> None:
+        """Removes every item, and sets the totals to zero."""
+        self._require_open()
+        with self._lock:
+            try:
+                self._slots = Slots()
+                self._samples = self._unique_samples = 0
+            finally:
+                self._rebuild()
+            self._admit()
+
+    def can_sample(self, count: int) -> bool:
+        """Says whether the limiter allows `count` samples."""
+        with self._lock:
+            return self._allowed(count) == count
+
+    def can_insert(self, count: int) -> bool:
+        """Says whether the limiter allows `count` inserts."""
+        with self._lock:
+            slots = self._slots
+            return self.settings.limiter.can_insert(count, slots.size, slots.inserts, self._samples)
+
+    def state(self) -> TableState:
+        """Describes the table as a Reverb server would."""
+        settings = self.settings
+        with self._lock:
+            limiter = LimiterInfo(
+                **settings.limiter._asdict(),
+                insert_stats=CallStats(self._slots.inserts),
+                sample_stats=CallStats(self._samples),
+            )
+            return TableState(
+                name=settings.name,
+                sampler_options=settings.sampler,
+                remover_options=settings.remover,
+                max_size=settings.max_size,
+                max_times_sampled=settings.max_times_sampled,
+                rate_limiter_info=limiter,
+                signature=settings.signature,
+                current_size=self._slots.size,
+                num_episodes=len(self._slots.episode_items),
+                num_deleted_episodes=self._slots.deleted_episodes,
+                num_unique_samples=self._unique_samples,
+            )
+
+    def save(self) -> tuple[Totals, Saved]:
+        """Returns the totals and the items, both of one moment."""
+        with self._lock:
+            slots = self._slots
+            counts = slots.inserts, self._samples, self._unique_samples, slots.deleted_episodes
+            return Totals(*counts), slots.save()
+
+    def load(self, totals: Totals, items: Saved) -> None:
+        """Puts what `save` returned in the place of the table's own totals and items."""
+        slots = Slots()
+        slots.load(items)
+        with self._lock:
+            slots.inserts, self._samples, self._unique_samples, slots.deleted_episodes = totals
+            self._slots = slots
+            self._rebuild()
+
+    def close(self, reason: str, *, wake: bool = True) -> None:
+        """Makes later calls raise `reason`, and with `wake` the waiting ones too."""
+        self._closed = reason
+        if wake:
+            with self._lock:
+                self._changed.notify_all()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise StatusError(Code.UNAVAILABLE, self._closed)
+
+    def _check_priority(self, priority: float) -> None:
+        required = self._sampler.requirement(priority) or self._remover.requirement(priority)
+        if required:
+            raise StatusError(
+                Code.INVALID_ARGUMENT,
+                f"A priority in the table {self.settings.name!r} must be {required}, "
+                f"but one is {priority}.",
+            )
+
+    def _allowed(self, count: int) -> int:
+        slots = self._slots
+        limiter = self.settings.limiter
+        return limiter.samples_allowed(count, slots.size, slots.inserts, self._samples)
+
+    def _can_give(self) -> bool:
+        self._require_open()
+        return self._allowed(1) > 0
+
+    def _admit(self) -> None:
+        slots, limiter = self._slots, self.settings.limiter
+        while self._held_back and limiter.can_insert(1, slots.size, slots.inserts, self._samples):
+            (_, priority, steps, form), _ = self._held_back.popleft()
+            records = tuple([step.record for step in steps])
+            slot = slots.add(priority, records, form, tuple({step.episode for step in steps}))
+            self._sampler.insert(slot, priority)
+            self._remover.insert(slot, priority)
+            if slots.size > self.settings.max_size:  # as in Reverb, the new item may be the one
+                self._remove(self._remover.choose()[0])
+        self._changed.notify_all()
+
+    def _remove(self, slot: int) -> None:
+        self._slots.remove(slot)
+        self._sampler.delete(slot)
+        self._remover.delete(slot)
+
+    def _draw(self, count: int) -> _Drawn:
+        slots = self._slots
+        chosen, probabilities = self._sampler.choose_many(count)
+        listed = chosen.tolist()
+        times = slots.times_sampled[chosen] + 1
+        if len(set(listed)) < count:
+            seen: dict[int, int] = {}
+            for place, slot in enumerate(listed):
+                if slot in seen:
+                    times[place] = times[seen[slot]] + 1
+                seen[slot] = place
+        slots.times_sampled[chosen] = times  # of repeated slots, the last is kept
+        self._samples += count
+        self._unique_samples += int(np.count_nonzero(times == 1))
+        records, forms = slots.records, slots.forms
+        return _Drawn(
+            slots.keys[chosen],
+            probabilities,
+            np.full(count, slots.size, np.int64),
+            slots.priorities[chosen],
+            times,
+            [records[slot] for slot in listed],
+            [forms[slot] for slot in listed],
+        )
+
+    def _draw_in_turn(self, count: int) -> _Drawn:
+        """One by one, since a draw may remove its item and so change the next."""
+        slots = self._slots
+        chosen, probabilities, sizes, times, records, forms = [], [], [], [], [], []
+        for _ in range(count):
+            if slots.size < self.settings.limiter.min_size_to_sample:
+                break
+            slot, probability = self._sampler.choose()
+            sampled = slots.times_sampled.item(slot) + 1
+            slots.times_sampled[slot] = sampled
+            self._samples += 1
+            self._unique_samples += sampled == 1
+            chosen.append(slot)
+            probabilities.append(probability)
+            sizes.append(slots.size)
+            times.append(sampled)
+            records.append(slots.records[slot])
+            forms.append(slots.forms[slot])
+            if sampled >= self.settings.max_times_sampled:
+                self._remove(slot)
+        return _Drawn(
+            slots.keys[chosen],
+            np.array(probabilities),
+            np.array(sizes, np.int64),
+            slots.priorities[chosen],
+            np.array(times, np.int32),
+            records,
+            forms,
+        )
+
+    def _rebuild(self) -> None:
+        settings, slots = self.settings, self._slots
+        slots.recount()
+        self._sampler = SELECTORS[settings.sampler.kind](settings.sampler, self._random)
+        self._remover = SELECTORS[settings.remover.kind](settings.remover, self._random)
+        for slot in slots.oldest_first():
+            if 0 < settings.max_times_sampled <= slots.times_sampled[slot]:
+                slots.remove(slot)
+            else:
+                self._sampler.insert(slot, slots.priorities.item(slot))
+                self._remover.insert(slot, slots.priorities.item(slot))
+        while slots.size > settings.max_size:
+            self._remove(self._remover.choose()[0])
+
+
+def _gather(drawn: _Drawn) -> list[Samples]:
+    first = drawn.forms[0]
+    if drawn.forms.count(first) == len(drawn.forms):
+        return [Samples(*drawn[:5], first.gather(drawn.records), first.squeezed)]
+    runs, start = [], 0
+    for form, members in itertools.groupby(drawn.forms):
+        rows = slice(start, start + len(list(members)))
+        runs.append(
+            Samples(
+                drawn.keys[rows],
+                drawn.probabilities[rows],
+                drawn.table_sizes[rows],
+                drawn.priorities[rows],
+                drawn.times_sampled[rows],
+                form.gather(drawn.records[rows]),
+                form.squeezed,
+            )
+        )
+        start = rows.stop
+    return runs
