@@ -1,9 +1,10 @@
 """Runs the tests that ship in the tf-agents wheel under `patch(suites=True)`.
 
-    python tools/wheel_tests/run.py [--jobs N] [--results FILE] [PART ...]
+    python tools/wheel_tests/run.py [--all-options] [--jobs N] [--results FILE] [PART ...]
 
-A PART keeps the modules whose names contain it. The exit status is 1 if a test fails that
-known_failures.txt does not explain. The whole run takes about six minutes on two cores.
+A PART keeps the modules whose names contain it. `--truncation`, `--fast`, `--no-fast` and `--replay`
+are `patch`'s options, and `--all-options` turns on every one. The exit status is 1 if a test fails
+that known_failures.txt does not explain. The whole run takes about six minutes on two cores.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from pathlib import Path
 import tfa_bridge
 
 KNOWN = Path(__file__).with_name("known_failures.txt")
+ALL_OPTIONS = {"truncation": True, "fast": True, "replay": "embedded"}
 
 
 def test_modules(parts):
@@ -98,9 +100,14 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=int, default=1200, help="the most for one module")
     parser.add_argument("--results", default=os.devnull, help="gets each traceback, as JSON lines")
+    parser.add_argument("--truncation", action="store_true")
+    parser.add_argument("--fast", action=argparse.BooleanOptionalAction)
+    parser.add_argument("--replay", choices=["auto", "embedded"], default="auto")
+    parser.add_argument("--all-options", action="store_true")
     arguments = parser.parse_args()
     reasons = known_reasons()
-    tfa_bridge.patch(suites=True)
+    options = {name: getattr(arguments, name) for name in ALL_OPTIONS}
+    tfa_bridge.patch(suites=True, **(ALL_OPTIONS if arguments.all_options else options))
     ran = failed = unexplained = 0
     with open(arguments.results, "w", buffering=1) as file:
         for result in results(test_modules(arguments.parts), arguments.jobs, arguments.seconds):
