@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import fixes, reverb_alias, suites, wrapt_switch
+from . import fixes, replay, reverb_alias, suites, wrapt_switch
 from .changes import Repair
 from .imports import InstallHints, import_hook
 from .versions import release
@@ -92,6 +92,12 @@ REPAIRS = (
         "Importing Reverb, PyBullet, ale-py or OpenCV where it is missing does not say what to do.",
         lambda: [import_hook(InstallHints(), first=False)],
         is_early=True,
+    ),
+    Repair("The Reverb observers do not take a batch of lanes.", replay.lanes),
+    Repair(
+        "`PyUniformReplayBuffer` refuses an agent's specs, a Python driver's steps and a batch of "
+        "lanes, and the Learner refuses its dataset.",
+        replay.py_buffer,
     ),
     Repair("The suites load only the envs of gym 0.23.", suites.replace_suites, option="suites"),
     Repair(
