@@ -2,9 +2,10 @@
 
     python tools/wheel_tests/run.py [--all-options] [--jobs N] [--results FILE] [PART ...]
 
-A PART keeps the modules whose names contain it. `--truncation`, `--fast`, `--no-fast` and `--replay`
-are `patch`'s options, and `--all-options` turns on every one. The exit status is 1 if a test fails
-that known_failures.txt does not explain. The whole run takes about six minutes on two cores.
+A PART keeps the modules whose names contain it. `--truncation`, `--fast`, `--no-fast` and
+`--replay` are `patch`'s options, and `--all-options` turns on every one. The exit status is 1 if a
+test fails that known_failures.txt does not explain. The whole run takes about six minutes on two
+cores.
 """
 
 import argparse
