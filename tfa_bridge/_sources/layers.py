@@ -1,46 +1,55 @@
-"""Looking through a stack of Gym wrappers, by structure and not by version."""
+"""Looking through an env's wrappers: their attributes, signatures and time limits."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from .._spaces.masks import MASK_KEY
 
 TRUNCATED_KEY = "TimeLimit.truncated"  # where old Gym's info tells a time-out from a death
 _MISSING: Any = object()
+# The attributes in which wrappers keep their env.
+_GYM, _TF_AGENTS = ("env", "venv"), ("_env", "_gym_env")
+Names = tuple[str, ...]
 
 
-def layers(env: Any) -> Iterator[Any]:
-    """The env and all that it wraps, outermost first."""
-    seen = set()
-    while env is not None and id(env) not in seen:
-        seen.add(id(env))
-        yield env
-        env = next((e for name in ("env", "venv") if hasattr(e := _own(env, name), "reset")), None)
+def layers(env: object) -> list[Any]:
+    """Lists a Gym env and the Gym envs that it wraps, outermost first."""
+    return list(_walk(env, _GYM, _GYM, set()))
 
 
-def envs_inside(env: object) -> Iterator[object]:
-    """It also goes through TF-Agents' wrappers, `to_gymnasium` and the lanes in this process."""
-    seen, waiting = set(), [env]
-    while waiting:
-        if id(env := waiting.pop()) in seen or not hasattr(type(env), "reset"):
-            continue
-        seen.add(id(env))
-        yield env
-        for name in ("env", "venv", "envs", "py_env", "_env", "_envs", "_gym_env"):
-            inner = _own(env, name)
-            waiting += inner if isinstance(inner, (list, tuple)) else [inner]
+def all_layers(env: object) -> list[Any]:
+    """As `layers`, but also through the wrappers of TF-Agents and PettingZoo."""
+    return list(_walk(env, (*_GYM, "aec_env"), (*_GYM, *_TF_AGENTS), set()))
+
+
+def envs_inside(env: object) -> list[Any]:
+    """As `all_layers`, but also through `to_gymnasium` and into the lanes in this process."""
+    names = (*_GYM, *_TF_AGENTS, "envs", "_envs", "py_env")
+    return list(_walk(env, names, names, set()))
+
+
+def _walk(env: object, names: Names, tf_agents_names: Names, seen: set[int]) -> Iterator[Any]:
+    seen.add(id(env))
+    yield env
+    for name in tf_agents_names if is_tf_agents_env(env) else names:
+        held = _own(env, name)
+        is_lanes = isinstance(held, (list, tuple)) and "envs" in names
+        for inner in cast(list[object], held) if is_lanes else [held]:
+            if hasattr(inner, "reset") and id(inner) not in seen:
+                yield from _walk(inner, names, tf_agents_names, seen)
 
 
 def holds_adapted(env: object) -> bool:
+    """Tells whether the env, or any env inside it, came from `adapt`."""
     return any(inherits(inner, "tfa_bridge", "AdaptedEnvironment") for inner in envs_inside(env))
 
 
 def _own(env: object, name: str) -> object:
-    """Never a forwarded attribute. Asking for `__dict__` would slow all of the env's attributes."""
+    """Reads an attribute without forwarding. Asking for `__dict__` would slow all the others."""
     try:
         is_stored = not isinstance(getattr(type(env), name, None), property)
         return object.__getattribute__(env, name) if is_stored else None
@@ -49,16 +58,17 @@ def _own(env: object, name: str) -> object:
 
 
 def innermost(env: Any) -> Any:
-    return list(layers(env))[-1]
+    """Gives the env at the bottom of the Gym wrappers."""
+    return layers(env)[-1]
 
 
 def unwrapped(env: Any) -> Any:
-    """Stops at an env that merely contains another, where `innermost` goes on."""
+    """Gives Gym's `unwrapped`, which stops at an env that only contains another."""
     return env.unwrapped if hasattr(env, "unwrapped") else innermost(env)
 
 
 def find_attribute(env: Any, name: str, default: Any = _MISSING) -> Any:
-    """Like `getattr`, but through Gymnasium's wrappers, which forward nothing."""
+    """Does `getattr` through Gymnasium's wrappers, which forward nothing."""
     for layer in layers(env):
         value = getattr(layer, name, _MISSING)
         if value is not _MISSING:
@@ -68,18 +78,19 @@ def find_attribute(env: Any, name: str, default: Any = _MISSING) -> Any:
     return default
 
 
-def inherits(value: Any, library: str, name: str) -> bool:
-    """`isinstance` against a library that may not be imported."""
+def inherits(value: object, library: str, name: str) -> bool:
+    """Does `isinstance` against a class of a library that may not be imported."""
     return descends(type(value), library, name)
 
 
 def descends(cls: type, library: str, name: str) -> bool:
+    """Does `issubclass` against a class of a library that may not be imported."""
     bases = cls.__mro__
     return any(c.__name__ == name and c.__module__.partition(".")[0] == library for c in bases)
 
 
 def takes(env: Any, method: str, argument: str, *, named: bool = False) -> bool:
-    """Whether `argument` reaches a layer that accepts it; with `named`, not just as **kwargs."""
+    """Tells whether a keyword reaches a layer that accepts it; with `named`, by its name."""
     for layer in layers(env):
         try:
             parameters = inspect.signature(getattr(layer, method)).parameters
@@ -93,7 +104,10 @@ def takes(env: Any, method: str, argument: str, *, named: bool = False) -> bool:
 
 
 def understands_return_info(env: object) -> bool:
-    """A user's `reset(**kwargs)` would pass it on, and take the pair for an observation."""
+    """Tells whether every wrapper copes with old Gym's `reset(return_info=True)`.
+
+    A user's `reset(**kwargs)` would pass it on, and take the pair for an observation.
+    """
 
     def understands(layer: Any) -> bool:
         is_gyms = getattr(type(layer).reset, "__module__", "").startswith("gym.")
@@ -105,35 +119,40 @@ def understands_return_info(env: object) -> bool:
 
 
 def has_twin_time_limit(env: object) -> bool:
-    """Whether old Gym's TimeLimit lies over another of the same length."""
-    for layer in layers(env):
-        if inherits(layer, "gym", "TimeLimit") and has_old_gym_api(type(layer)):
-            limits = inner_time_limits(layer)
-            if limits.count(min(limits, default=0)) > 1 and limits[0] == min(limits):
-                return True
-    return False
+    """Tells whether old Gym's TimeLimit lies over another of the same length."""
+    old = (x for x in layers(env) if inherits(x, "gym", "TimeLimit") and has_old_gym_api(type(x)))
+    return any(x[0] == min(x) and x[0] in x[1:] for x in map(inner_time_limits, old) if x)
 
 
-def inner_time_limits(env: Any) -> list[int]:
-    limits: Any = (_own(layer, "_max_episode_steps") for layer in layers(env))
+def inner_time_limits(env: object) -> list[int]:
+    """Lists the time limits of the env's wrappers, Gym's and TF-Agents', outermost first."""
+    limits: Any = (
+        layer.duration
+        if inherits(layer, "tf_agents", "TimeLimit")
+        else _own(layer, "_max_episode_steps")
+        for layer in all_layers(env)
+    )
     return [int(limit) for limit in limits if limit and limit != float("inf")]
 
 
+def from_metadata(env: object, key: str) -> Any:
+    """Reads a key from the outermost layer whose `metadata` has it, or gives None."""
+    found = (getattr(layer, "metadata", None) for layer in layers(env))
+    return next((each[key] for each in found if isinstance(each, Mapping) and key in each), None)
+
+
 def declared_mask_form(env: object) -> object:
-    """What the env's metadata says of its action masks; see `Mask`."""
-    for layer in layers(env):
-        metadata = getattr(layer, "metadata", None)
-        if isinstance(metadata, Mapping) and MASK_KEY in metadata:
-            return metadata[MASK_KEY]
-    return None
+    """Reads what the env's metadata says of its action masks; see `Mask`."""
+    return from_metadata(env, MASK_KEY)
 
 
 def is_tf_agents_env(env: Any) -> bool:
+    """Tells whether this is a PyEnvironment or a TFEnvironment."""
     return any(inherits(env, "tf_agents", name) for name in ("PyEnvironment", "TFEnvironment"))
 
 
 def has_old_gym_api(env_class: type) -> bool:
-    """True up to gym 0.25, whose envs have `seed(n)` and `render(mode)`."""
+    """Tells whether a class is of gym up to 0.25, whose envs have `seed(n)` and `render(mode)`."""
     return any(cls.__module__ == "gym.core" and "seed" in vars(cls) for cls in env_class.__mro__)
 
 
@@ -151,47 +170,62 @@ def shadowed(owner: object, name: str, value: object) -> Iterator[None]:
             own[name] = before
 
 
-_ABSENT = object()
-
-
-def _all_layers(env: object) -> Iterator[Any]:
-    """It goes on through the wrappers of TF-Agents and PettingZoo, and into a Gym env of ours."""
-    stack = list(layers(env))
-    yield from stack
-    own = getattr(stack[-1], "__dict__", {})
-    names = (
-        ("_env", "_gym_env") if inherits(stack[-1], "tf_agents", "PyEnvironment") else ("aec_env",)
-    )
-    if inner := [own[name] for name in names if own.get(name) is not None]:
-        yield from _all_layers(inner[0])
-
-
 def holder(env: object, name: str) -> Any:
-    """The outermost layer that has the attribute itself, and does not just forward it; or None."""
-    stack = list(_all_layers(env))
-    own = (x for x in stack if inspect.getattr_static(x, name, _ABSENT) is not _ABSENT)
+    """Finds the outermost layer that has an attribute itself, and does not only forward it."""
+    stack = all_layers(env)
+    own = (x for x in stack if inspect.getattr_static(x, name, _MISSING) is not _MISSING)
     return next(own, stack[-1] if hasattr(stack[-1], name) else None)
 
 
 def has_attribute(env: object, name: str) -> bool:
+    """Tells whether the env or one of its wrappers has an attribute."""
     return holder(env, name) is not None
 
 
 def call_attribute(env: object, call: tuple[str, Sequence[Any], Mapping[str, Any]]) -> Any:
+    """Calls a method found through the wrappers. Any other attribute gives its value."""
     name, arguments, keywords = call
     if (layer := holder(env, name)) is None:
-        kind = type(list(_all_layers(env))[-1]).__name__
+        kind = type(all_layers(env)[-1]).__name__
         raise AttributeError(f"Neither {kind} nor any of its wrappers has {name!r}")
     value = getattr(layer, name)
     return value(*arguments, **keywords) if callable(value) else value
 
 
+def mask_method(env: object) -> Callable[[], Any] | None:
+    """Finds `action_masks`, the method by which sb3-contrib's envs give their mask."""
+    method = getattr(holder(env, "action_masks"), "action_masks", None)
+    return method if callable(method) else None
+
+
 def mask_by_method(env: object, _: object = None) -> Any:
-    """What sb3-contrib's `action_masks()` gives; None if the env has no such method."""
-    method = find_attribute(env, "action_masks", None)
-    return method() if callable(method) else None
+    """Calls the env's `action_masks()`, or gives None if it has no such method."""
+    return method() if (method := mask_method(env)) else None
+
+
+def has_mask_method(env: object, _: object = None) -> bool:
+    """Tells whether the env or its lanes have `action_masks()`, even lanes in other processes."""
+    inside = envs_inside(env)
+    batches = (x for x in inside if inherits(x, "tfa_bridge", "BatchEnvironment"))
+    return any(map(mask_method, inside)) or any(x._stepper.lanes.has_mask_method() for x in batches)
+
+
+def masks_by_method(env: Any) -> Any:
+    """Gives what `action_masks()` does for a TF-Agents env, or for each lane of a batched one."""
+    for layer in all_layers(env):
+        if inherits(layer, "tfa_bridge", "BatchEnvironment"):
+            return layer._stepper.lanes.masks_by_method()
+    lanes = getattr(env, "envs", None) if env.batched else None
+    masks = [*map(mask_by_method, lanes)] if isinstance(lanes, (list, tuple)) else []
+    return masks if any(mask is not None for mask in masks) else mask_by_method(env)
+
+
+def has_idle_lanes(env: object) -> bool:
+    """Tells whether a TF-Agents env is a game's, in which agents who do not play repeat LAST."""
+    return any(_own(layer, "_has_idle_lanes") for layer in all_layers(env))
 
 
 def set_attribute(env: object, change: tuple[str, object]) -> None:
+    """Sets an attribute on the layer that has it, or else on the outermost."""
     layer = holder(env, change[0])
     setattr(env if layer is None else layer, *change)
