@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy import ndarray
 
 from .casting import as_numbers, cast
 from .codec import Codec, Visitor, batch_shape_error
-from .errors import SpaceError, at_index, first_index, warn
+from .errors import SpaceError, at_index, first_index, show, warn
 from .leaf import Leaf
 
 
@@ -176,3 +177,33 @@ def shape_error(leaf: Leaf, expected: tuple[int, ...], found: tuple[int, ...]) -
     elif sorted(found) == sorted(expected):
         fix = "The axes are in another order: transpose the value, or declare this order."
     return SpaceError("shape", leaf.path, f"shape {expected}", f"shape {found}", fix)
+
+
+class ArrayCheck:
+    """Raises a SpaceError for a value whose shape, dtype or bounds are not just the leaf's."""
+
+    def __init__(self, leaf: Leaf, outer: tuple[int, ...]) -> None:
+        self._leaf = leaf
+        self._shape = outer + leaf.shape
+        self._dtype = leaf.dtype
+        self._is_batched = bool(outer)
+        self._compares = leaf.is_numeric and (leaf.bounded or leaf.dtype.kind == "f")
+
+    def __call__(self, value: Any) -> None:
+        if type(value) is not np.ndarray:
+            if not isinstance(value, (np.ndarray, np.generic, Number)):
+                fix = f"Return np.array(value, dtype=np.{self._dtype})."
+                raise SpaceError("structure", self._leaf.path, "a NumPy array", show(value), fix)
+            value = np.asarray(value)
+        if value.shape != self._shape:
+            raise shape_error(self._leaf, self._shape, value.shape)
+        if value.dtype != self._dtype and (self._leaf.is_numeric or value.dtype.kind not in "OSU"):
+            fix = f"Return np.array(value, dtype=np.{self._dtype}), or change the spec's dtype."
+            raise SpaceError(
+                "dtype", self._leaf.path, f"dtype {self._dtype}", str(value.dtype), fix
+            )
+        if self._compares and (outside := self._leaf.outside(value)) is not None:
+            fix = "Keep the value inside its bounds, or widen them."
+            error = self._leaf.bounds_error(value, outside, fix)
+            error.lane = first_index(outside)[0] if self._is_batched else None
+            raise error

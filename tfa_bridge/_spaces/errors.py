@@ -6,6 +6,7 @@ import reprlib
 import warnings
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -98,3 +99,11 @@ def first_index(mask: Any) -> tuple[int, ...]:
 
 def at_index(index: tuple[int, ...]) -> str:
     return f" at index {list(index)}" if index else ""
+
+
+def require_whole(place: str, value: object, least: int = 1, *, other: str = "") -> int:
+    """Reads an argument as a whole number. `other` names what else the caller would take."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        expected = f"a whole number, {least} or more{other}"
+        raise ValueError(f"{place}: expected {expected}, found {show(value)}.")
+    return int(value)

@@ -115,7 +115,16 @@ class Mask:
         if could_be_joint and (shape != by_part or self.form == "joint"):
             return True
         if shape != by_part:
-            raise _shape_error(path, by_part, shape)
+            error = _shape_error(path, by_part, shape)
+            if len(self.sizes) > 1:
+                expected = (
+                    f"shape {by_part} for the parts {self.sizes} end to end, or {(*self.sizes,)} "
+                    f"or {combinations} for their combinations (the joint form)"
+                )
+                fix = f"It has one entry for each combination: reshape it to {combinations}."
+                fix = fix if (math.prod(shape),) == combinations else error.fix
+                error = SpaceError("shape", path, expected, error.found, fix)
+            raise error
         if not was_nested:
             self._warn_of_order(path)
             if could_be_joint and len(self.sizes) > 1:
