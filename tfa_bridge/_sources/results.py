@@ -1,10 +1,14 @@
-"""Reading what `reset` and `step` return, for one env and for the lanes of a vector env alike."""
+"""Reading what `reset` and `step` return, for one env and for the lanes of a vector env.
+
+A batch's infos are a list with a dict for each lane, or Gymnasium's dict of columns, in which
+`"_key"` marks the lanes that have `"key"`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from numbers import Number, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,10 +17,11 @@ from .._spaces.casting import as_numbers
 from .._spaces.codec import Codec
 from .._spaces.errors import SpaceError, show
 from . import Sink
-from .layers import TRUNCATED_KEY, layers
+from .layers import TRUNCATED_KEY
 
-# What a call did to a lane. The first three are also TF-Agents' step types.
-FIRST, MID, TRUNCATED, TERMINATED = range(4)
+# What a call did to a lane. The first three are also TF-Agents' step types. An IDLE lane is that
+# of an agent who is not playing.
+FIRST, MID, TRUNCATED, TERMINATED, IDLE = range(5)
 
 Step = tuple[Any, Any, Any, Any, Any]  # observation, reward, terminated, truncated, info
 _BOOL = np.dtype(bool)
@@ -34,7 +39,7 @@ RAISING: Sink = _Raising()
 
 
 def read_step(result: Any, sink: Sink, outer: tuple[int, ...] = ()) -> Step | None:
-    """A step's result in Gymnasium's form; None after a fault that leaves nothing to read."""
+    """Reads four or five values as Gymnasium's five; None after a fault that leaves nothing."""
     if not isinstance(result, (tuple, list)) or len(result) not in (4, 5):
         expected = "five values, or old Gym's four"
         fix = "Return (observation, reward, terminated, truncated, info)."
@@ -61,6 +66,23 @@ def read_step(result: Any, sink: Sink, outer: tuple[int, ...] = ()) -> Step | No
     return observation, reward, done ^ timed_out, timed_out, info
 
 
+def write_step(step: Step, size: int) -> tuple[Any, ...]:
+    """Gives a step as `size` values: Gymnasium's five, or old Gym's four."""
+    observation, reward, terminated, truncated, info = step
+    if size == 5:
+        return observation, reward, terminated, truncated, {} if info is None else info
+    if truncated or (info and TRUNCATED_KEY in info):
+        info = {**(info or {}), TRUNCATED_KEY: truncated and not terminated}
+    return observation, reward, terminated or truncated, info
+
+
+def convert_step(result: Any, size: int) -> Any:
+    """Gives what `step` returned as `size` values, and leaves it alone if it has them."""
+    if isinstance(result, (tuple, list)) and len(result) == size:
+        return result
+    return write_step(cast(Step, read_step(result, RAISING)), size)
+
+
 def _read_flag(value: Any, name: str, outer: tuple[int, ...], sink: Sink) -> Any:
     """A bool, or an array with one for each lane."""
     if outer:
@@ -83,30 +105,31 @@ def _read_flag(value: Any, name: str, outer: tuple[int, ...], sink: Sink) -> Any
     return flags if outer else bool(flags)
 
 
-def is_pair(result: Any, codec: Codec, outer: tuple[int, ...] = ()) -> bool:
-    """Whether a reset's result is (observation, info), and not a Tuple observation."""
+def is_pair(result: Any, codec: Codec | None, outer: tuple[int, ...] = ()) -> bool:
+    """Tells whether a reset's result is (observation, info), and not a Tuple observation."""
     if not isinstance(result, (tuple, list)) or len(result) != 2:
         return False
     info = result[1]
     is_lane_infos = outer and isinstance(info, (tuple, list)) and info and isinstance(info[0], dict)
     if not (type(info) is dict or info is None or isinstance(info, Mapping) or is_lane_infos):
         return False
-    if not (codec.may_be_pair(outer) and codec.fits(result, outer)):
+    if not (codec and codec.may_be_pair(outer) and codec.fits(result, outer)):
         return True
     return codec.fits(result[0], outer)  # a custom space's encoder may take anything
 
 
-def read_reset(result: Any, codec: Codec, outer: tuple[int, ...] = ()) -> tuple[Any, Any]:
-    """The observation, and the info or None."""
+def read_reset(result: Any, codec: Codec | None, outer: tuple[int, ...] = ()) -> tuple[Any, Any]:
+    """Reads a reset's result as the observation, and the info or None."""
     return (result[0], result[1]) if is_pair(result, codec, outer) else (result, None)
 
 
 DISCOUNT_KEY = "discount"
 HAS_DISCOUNT = "discount_in_info"  # in the metadata
-_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_FINAL_KEYS = ("final_obs", "final_observation", "terminal_obs", "terminal_observation")
 
 
 def lane_info(infos: Any, lane: int, size: int) -> dict[Any, Any]:
+    """Takes one lane's info out of a batch's."""
     if not isinstance(infos, Mapping):
         info = infos[lane] if nest.is_sequence(infos) and len(infos) == size else None
         return dict(info) if isinstance(info, Mapping) else {}
@@ -123,14 +146,8 @@ def lane_info(infos: Any, lane: int, size: int) -> dict[Any, Any]:
     return info
 
 
-def declares_discount(env: object) -> bool:
-    """Whether each step's info has that step's own discount, as after `to_gymnasium`."""
-    found = (getattr(layer, "metadata", None) for layer in layers(env))
-    return any(isinstance(metadata, Mapping) and metadata.get(HAS_DISCOUNT) for metadata in found)
-
-
 def read_discount(info: object) -> float:
-    """1 for an info with none, as that of a reset."""
+    """Reads the discount in an info, which is 1 where there is none, as after a reset."""
     value: Any = info.get(DISCOUNT_KEY, 1.0) if isinstance(info, Mapping) else 1.0
     if np.ndim(value) or not isinstance(value, (Real, np.ndarray)) or not 0 <= float(value) <= 1:
         fix = "Give one discount a step, inside that range."
@@ -138,13 +155,25 @@ def read_discount(info: object) -> float:
     return float(value)
 
 
+def final_key(info: object) -> str | None:
+    """Finds the key under which an info has the observation that a reset inside `step` replaced."""
+    keys = _FINAL_KEYS if isinstance(info, Mapping) else ()
+    return next((key for key in keys if cast(Mapping[str, Any], info).get(key) is not None), None)
+
+
 def final_observation(info: Mapping[Any, Any]) -> Any:
-    """The observation that a SAME_STEP reset replaced, from one lane's info; None if it is lost."""
-    return next((info[key] for key in _FINAL_KEYS if info.get(key) is not None), None)
+    """Gives the observation that a reset inside `step` replaced, or None if the info has none."""
+    return info[key] if (key := final_key(info)) else None
+
+
+def final_info(info: Any) -> Any:
+    """Gives the info of an episode's last step, which an env that resets itself keeps apart."""
+    inner = info.get("final_info", info.get("terminal_info")) if isinstance(info, Mapping) else None
+    return inner if isinstance(inner, Mapping) else info
 
 
 def merge_infos(infos: Sequence[Any]) -> dict[Any, Any]:
-    """A dict of columns that keeps every key of every lane, and changes no value."""
+    """Joins the lanes' infos into a dict of columns, keeping every key and value."""
     found: dict[Any, dict[int, Any]] = {}
     for lane, info in enumerate(infos):
         for key, value in info.items() if isinstance(info, Mapping) else ():
