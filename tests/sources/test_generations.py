@@ -278,3 +278,42 @@ def test_old_envs_draw_or_say_that_they_cannot():
         pendulum = suite_gym.load("Pendulum-v1")
         pendulum.reset(), pendulum.step(np.float32([1]))
         assert pendulum.render().shape == (500, 500, 3)
+
+
+def _unpacked(result):
+    observation, reward, terminated, truncated, info = result
+    return observation, reward, terminated, truncated, info
+
+
+class FiveInAHelper(gym.Wrapper):
+    def step(self, action):
+        return _unpacked(self.env.step(action))
+
+
+class FiveInAParent(FiveValues):
+    def step(self, action):
+        return super().step(action)
+
+
+class FourThenFive(gym.Wrapper):
+    def step(self, action):
+        observation, reward, done, info = self.env.step(action)
+        x, *_ = _x, _v, _angle, _spin, _paid = *observation, reward
+        return observation, x, done, info
+
+
+@pytest.mark.parametrize(
+    "base", [OldDouble, FiveValues, FiveInAHelper, FiveInAParent, FourThenFive]
+)
+def test_a_wrappers_step_gets_only_the_steps_that_were_asked_for(base):
+    log = []
+
+    class Logged(base):
+        def step(self, action):
+            log.append(action)
+            return super().step(action)
+
+    env = wrap_env(CartPoleEnv(), gym_env_wrappers=[Logged])
+    assert log == []
+    steps = episode(env, 1)
+    assert log == [1] * (len(steps) - 1)

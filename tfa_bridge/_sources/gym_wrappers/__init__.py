@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import takewhile
-from types import SimpleNamespace
 from typing import Any
 
 from .. import NotAnEnvError
 from ..apis import open_single_source
+from ..code import unpacks_five_values
 from ..layers import descends, has_old_gym_api, inherits, layers
 
 Wrapper = Callable[[Any], Any]
 
 
 def apply_gym_wrappers(env: Any, wrappers: Sequence[Wrapper]) -> Any:
+    """Applies the wrappers in order, with an adapter under each one of the other generation."""
     for wrapper in wrappers:
         env = _apply(wrapper, env)
     return env
@@ -36,7 +37,7 @@ def _apply(wrapper: Wrapper, env: Any) -> Any:
             if (adapter := _adapter(refusing, env, has_refused=True)) is None:
                 raise
         else:
-            stack = list(layers(result))
+            stack = layers(result)
             added = list(takewhile(lambda layer: layer is not env, stack))
             if added == stack or (adapter := _adapter(map(type, reversed(added)), env)) is None:
                 return result
@@ -85,35 +86,10 @@ def _only_forwards(cls: type) -> bool:
     return are_gyms and owners <= {"Wrapper", "ActionWrapper"}
 
 
-class _UnpackedFive(BaseException):
-    pass
-
-
 def _takes_five_values(cls: Any) -> bool:
     """True from gym 0.26 on, and of a wrapper for Gymnasium that has an older Gym's base class."""
     if descends(cls, "tfa_bridge", "AsGym"):
         return False
     if not has_old_gym_api(cls):
         return True
-    return not cls.step.__module__.startswith("gym.") and _unpacks_five(cls)
-
-
-def _unpacks_five(cls: Any) -> bool:
-    """Nothing declares it, so a hollow instance is stepped, as far as reading its env's result."""
-    from unittest.mock import MagicMock
-
-    def result(*_: object, **__: object) -> Iterator[None]:
-        yield from [None] * 5
-        raise _UnpackedFive
-
-    try:
-        hollow: Any = object.__new__(
-            type("Hollow", (cls,), {"__getattr__": lambda *_: MagicMock()})
-        )
-        hollow.env = SimpleNamespace(step=result)
-        hollow.step(MagicMock())
-    except _UnpackedFive:
-        return True
-    except Exception:
-        pass
-    return False
+    return not cls.step.__module__.startswith("gym.") and unpacks_five_values(cls)

@@ -1,9 +1,9 @@
-"""What the adapters between Gym's API and Gymnasium's have in common."""
+"""Adapters, which show an env of one generation to a wrapper of the other."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -11,11 +11,11 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from ..._spaces.describe import SPEC_HINT
+from ..._spaces.describe import SPEC_HINT, SpaceOptions, describe
+from ..._spaces.errors import SpaceError
 from .. import rendering
 from ..apis.single import SingleSource
 from ..layers import (
-    TRUNCATED_KEY,
     find_attribute,
     inherits,
     layers,
@@ -23,27 +23,32 @@ from ..layers import (
     unwrapped,
 )
 from ..rendering import declared_modes
+from ..results import convert_step, read_reset
 
 
 class Adapter:
-    """Gives `env`, of any generation, the spaces of one library, and reads its results."""
+    """What both adapters share: one library's spaces and metadata, and reading a reset."""
 
     env: Any
 
     def _adopt(self, env: Any, spaces: ModuleType) -> None:
         self.env = env
-        self.observation_space = convert_space(env.observation_space, spaces)
-        self.action_space = convert_space(env.action_space, spaces)
+        self.observation_space = _convert_space(env.observation_space, spaces)
+        self.action_space = _convert_space(env.action_space, spaces)
         self.metadata = _metadata_in_both_spellings(env)
         self._source = SingleSource(env)
         self._source.wants_info = understands_return_info(env)
+        self._codec = None  # only a Tuple observation can be taken for (observation, info)
+        if any(inherits(env.observation_space, name, "Tuple") for name in ("gym", "gymnasium")):
+            with suppress(SpaceError):  # a wrapper may yet turn it into a space that we know
+                self._codec = describe(env.observation_space, "", SpaceOptions(guess_size=1))
 
     def _reset(self, seed: int | None, options: object) -> tuple[Any, Any]:
         self._source.require_options(options)
         if seed is not None:
             self._source.announce_seed(seed, between_episodes=False)  # warns if it cannot be
-        result = self._source.reset(seed, options)
-        return tuple(result) if _has_info(result, self.env.observation_space) else (result, {})
+        observation, info = read_reset(self._source.reset(seed, options), self._codec)
+        return observation, info or {}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "env":
@@ -54,26 +59,7 @@ class Adapter:
         return self._source.close()
 
 
-def five_values(result: Any) -> Any:
-    """A result of any other length is left for the episode pipeline to report."""
-    if len(result) != 4:
-        return result
-    observation, reward, done, info = result
-    info = {} if info is None else info
-    timed_out = bool(done) and bool(info.get(TRUNCATED_KEY))
-    return observation, reward, False if timed_out else done, timed_out, info
-
-
-def four_values(result: Any) -> Any:
-    if len(result) != 5:
-        return result
-    observation, reward, terminated, truncated, info = result
-    if truncated or (terminated and info and TRUNCATED_KEY in info):
-        info = {**(info or {}), TRUNCATED_KEY: not terminated}
-    return observation, reward, terminated or truncated, info
-
-
-def convert_space(space: Any, spaces: ModuleType) -> Any:
+def _convert_space(space: Any, spaces: ModuleType) -> Any:
     """The same space in the library `spaces`; the space itself if that library has none like it."""
     try:
         return _convert(space, spaces)
@@ -114,15 +100,9 @@ def _metadata_in_both_spellings(env: object) -> dict[str, Any]:
     return metadata
 
 
-def _has_info(result: Any, space: Any) -> bool:
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-        return False
-    is_tuple = any(inherits(space, library, "Tuple") for library in ("gym", "gymnasium"))
-    keys = getattr(space[1], "spaces", None) if is_tuple and len(space) == 2 else None
-    return not isinstance(keys, Mapping) or set(keys) != set(result[1])
-
-
 class AsGymnasium(Adapter, gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Shows an env of old Gym, or one that only looks like it, to Gymnasium's wrappers."""
+
     # Plain attributes, where the base class has properties that ask the env.
     render_mode: str | None = None
     spec: EnvSpec | None = None
@@ -144,7 +124,7 @@ class AsGymnasium(Adapter, gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._reset(seed, options)
 
     def step(self, action: Any) -> Any:
-        return five_values(self.env.step(action))
+        return convert_step(self.env.step(action), 5)
 
     def render(self, **keywords: Any) -> Any:
         return rendering.render(self.env, self.render_mode or "rgb_array", keywords)

@@ -8,12 +8,15 @@ import gym
 
 from .. import rendering
 from ..layers import has_old_gym_api
-from .adapters import Adapter, five_values, four_values
+from ..results import convert_step
+from .adapters import Adapter
 
 _IS_OLD = has_old_gym_api(gym.Env)  # gym 0.26 differs from Gymnasium only in its spaces
 
 
 class AsGym(Adapter, gym.Wrapper):
+    """Shows a Gymnasium env to the wrappers of the installed Gym."""
+
     def __init__(self, env: Any) -> None:
         gym.Wrapper.__init__(self, gym.Env())  # early versions copy what Gymnasium's envs lack
         self._adopt(env, gym.spaces)
@@ -33,8 +36,7 @@ class AsGym(Adapter, gym.Wrapper):
         return (observation, info) if return_info or not _IS_OLD else observation
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        return four_values(result) if _IS_OLD else five_values(result)
+        return convert_step(self.env.step(action), 4 if _IS_OLD else 5)
 
     def render(self, mode: str | None = None, **keywords: Any) -> Any:
         mode = mode or getattr(self.env, "render_mode", None) or "human"
