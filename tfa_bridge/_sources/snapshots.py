@@ -1,7 +1,8 @@
-"""The attributes of a stack of envs and wrappers, saved so that they can be put back exactly."""
+"""Copying envs, and saving their attributes so that they can be put back exactly."""
 
 from __future__ import annotations
 
+import copy
 import copyreg
 import inspect
 import io
@@ -9,8 +10,8 @@ import pickle
 import sys
 import traceback
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ from .layers import inherits, innermost, layers
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The pickled attributes of some envs and wrappers."""
+
     data: bytes
     kept: tuple[object, ...]  # classes, functions and modules, which are not copied
 
@@ -43,16 +46,25 @@ class _Parts(NamedTuple):
         return Snapshot, tuple(self)
 
 
+def detached(value: Any) -> Any:
+    """Copies what an env hands out, in case its steps write into it; a handle is left as it is."""
+    try:
+        with legacy_pickling():
+            return copy.deepcopy(value)
+    except (TypeError, copy.Error):
+        return value
+
+
 def state_owner(env: object) -> Any:
-    """The layer whose own `get_state` speaks for the env, or None."""
+    """Finds the layer whose own `get_state` stands for the env's state, or gives None."""
     having = [layer for layer in layers(env) if callable(getattr(layer, "get_state", None))]
     own = [layer for layer in having if inspect.getattr_static(layer, "get_state", None)]
     return next(iter(own + having[::-1]), None)
 
 
 def layers_to_save(env: object) -> list[Any]:
-    """All of them, or the wrappers around a layer that has a `get_state` of its own."""
-    stack, owner = list(layers(env)), state_owner(env)
+    """Lists the layers to snapshot: all, or the wrappers around one with its own `get_state`."""
+    stack, owner = layers(env), state_owner(env)
     depth = next((i for i, layer in enumerate(stack) if layer is owner), len(stack))
     inner = stack[depth + 1 :]
     wrappers = [
@@ -63,7 +75,6 @@ def layers_to_save(env: object) -> list[Any]:
 
 def take(saved: Sequence[Any], anchors: Sequence[object], extra: object = None) -> Snapshot:
     """Copies the attributes of `saved`, and `extra`. A reference to an anchor stays a reference."""
-    allow_legacy_pickling()
     culprit = None
     try:
         for culprit in saved:
@@ -85,7 +96,7 @@ def take(saved: Sequence[Any], anchors: Sequence[object], extra: object = None) 
 
 
 def restore(snapshot: Snapshot, saved: Sequence[Any], anchors: Sequence[object]) -> Any:
-    """In place, so that references to the layers stay good. Gives the snapshot's `extra`."""
+    """Puts a snapshot back in place, so that references stay good, and gives its `extra`."""
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, index: int) -> object:
@@ -105,7 +116,7 @@ def restore(snapshot: Snapshot, saved: Sequence[Any], anchors: Sequence[object])
 
 def _resists(layer: Any) -> bool:
     with suppress(Exception):
-        _Pickler(list(layers(layer)), set()).snapshot(_attributes(layer))
+        _Pickler(layers(layer), set()).snapshot(_attributes(layer))
         return False
     return True
 
@@ -136,7 +147,8 @@ class _Pickler(pickle.Pickler):
         self.has_functions = False
 
     def snapshot(self, value: object) -> Snapshot:
-        self.dump(value)
+        with legacy_pickling():
+            self.dump(value)
         return Snapshot(self._file.getvalue(), tuple(self._kept))
 
     def persistent_id(self, value: Any) -> int | None:
@@ -226,15 +238,41 @@ def _function_like(model: FunctionType, cells: Any, defaults: Any) -> FunctionTy
     return function
 
 
-def allow_legacy_pickling() -> None:
-    """gym 0.22 to 0.25 have a generator class that no current NumPy can copy or pickle."""
-    generator = getattr(sys.modules.get("gym.utils.seeding"), "RandomNumberGenerator", None)
-    if generator is not None and generator.__module__.startswith("gym."):
-        copyreg.pickle(generator, lambda rng: (type(rng), (rng.bit_generator,)))
+@contextmanager
+def legacy_pickling() -> Iterator[object]:
+    """Lets the generators of gym 0.22 to 0.25 be copied and pickled, which current NumPy cannot.
+
+    `copyreg` has the entry for as long as the block runs, or the object that it gives is alive.
+    """
+    cls = getattr(sys.modules.get("gym.utils.seeding"), "RandomNumberGenerator", object)
+    entry = _COPYREG_ENTRIES.get(cls)
+    if cls.__module__.startswith("gym.") and cls not in copyreg.dispatch_table:
+        entry = _COPYREG_ENTRIES[cls] = _CopyregEntry(cls)
+    yield entry
+
+
+class _CopyregEntry:
+    def __init__(self, cls: type[Any]) -> None:
+        copyreg.pickle(cls, lambda rng: (type(rng), (rng.bit_generator,)))
+        weakref.finalize(self, copyreg.dispatch_table.pop, cls, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+_COPYREG_ENTRIES: weakref.WeakValueDictionary[type, _CopyregEntry] = weakref.WeakValueDictionary()
 
 
 def copy_forgets_state(env: Any) -> bool:
-    """Whether a copy is built anew from the constructor's arguments, as simulators are."""
+    """Tells whether a copy is built anew from the constructor's arguments, as simulators are."""
     base = innermost(env)
     uses_ez_pickle = any(inherits(base, library, "EzPickle") for library in ("gym", "gymnasium"))
     return uses_ez_pickle and type(base).__getstate__.__qualname__.startswith("EzPickle.")
+
+
+def allow_legacy_pickling() -> None:
+    with legacy_pickling() as entry:
+        _HELD.append(entry)
+
+
+_HELD: list[object] = []
