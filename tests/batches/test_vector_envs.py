@@ -325,3 +325,10 @@ class TestEnvPool:
         batch = wrap_env(make("CartPole-v1", num_envs=2))
         with pytest.warns(UserWarning, match="EnvPool takes its seed when it is made"):
             validate_py_environment(batch, seed=0)
+
+
+@pytest.mark.slow
+def test_envpools_dm_env_form_is_told_the_form_that_works():
+    pool = pytest.importorskip("envpool").make_dm("CartPole-v1", num_envs=2)
+    with pytest.raises(ValueError, match=r"dm_env form.*make_gymnasium"):
+        wrap_env(pool)

@@ -1,16 +1,20 @@
-"""One module for each foreign env API, behind one Protocol. No TensorFlow."""
+"""Foreign env APIs behind one Protocol, which this module defines. No TensorFlow."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from .._spaces.errors import SpaceError
-from .layers import innermost
+from . import rendering
+from .layers import has_mask_method, inner_time_limits, innermost
+
+# "gym" is also any single env that only looks like Gym's, and "vector" has five values a step.
+Api = Literal["gymnasium", "gym", "py_environment", "dm_env", "pettingzoo", "vector", "vec_env"]
 
 
 class Refusal(Exception):
@@ -25,10 +29,14 @@ class Refusal(Exception):
 
 
 class NotAnEnvError(Refusal, TypeError):
+    """What was given is no env, or lacks a part of its API."""
+
     pass
 
 
 class UnfitEnvError(Refusal, ValueError):
+    """An env that follows its API, but that TF-Agents cannot use."""
+
     pass
 
 
@@ -42,8 +50,9 @@ class Autoreset(Enum):
 
 @dataclass(frozen=True)
 class Abilities:
-    """What a source declares that it can do. Nothing above it guesses."""
+    """What a source declares that it is and can do, so that nothing above it guesses."""
 
+    api: Api
     takes_seed: bool = True
     takes_options: bool = True
     gives_discount: bool = False  # each step's own, in the info
@@ -55,14 +64,25 @@ class Abilities:
     keeps_resets_pending: bool = False  # under NEXT_STEP, even across a reset
     takes_action_list: bool = False  # one action for each lane, and not nested batches
 
+    @property
+    def kind(self) -> Literal["single", "game", "vector"]:
+        """Says whether the source is one env, a game with a lane an agent, or a vector env."""
+        is_vector = self.api in ("vector", "vec_env")
+        return "vector" if is_vector else "game" if self.api == "pettingzoo" else "single"
+
+    @property
+    def is_gym(self) -> bool:
+        """Says whether it is one env whose own `step` gives Gym's four values or five."""
+        return self.api in ("gymnasium", "gym")
+
 
 class Sink(Protocol):
-    """Is handed each fault in what an env returned. A wrapper's raises; the checker's collects."""
+    """Receives each fault in an env's results. A wrapper's raises; the checker's collects."""
 
     def fault(self, error: SpaceError) -> None: ...
 
     def warning(self, error: SpaceError) -> None:
-        """For what is wrong, but has a clear meaning."""
+        """Receives what is wrong, but has a clear meaning."""
 
 
 class Source(Protocol):
@@ -90,13 +110,19 @@ class Source(Protocol):
 
     def step(self, action: Any) -> Any: ...
 
-    def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any: ...
+    def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
+        return rendering.render(self.env, mode, keywords)
 
     def close(self) -> Any:
         return self.env.close() if hasattr(self.env, "close") else None
 
+    def has_mask_method(self) -> bool:
+        """Tells whether the env, or its lanes, give masks through `action_masks()`."""
+        return has_mask_method(self.env)
+
     def time_limits(self) -> list[int]:
-        """Those that are already inside the env."""
+        """Lists the time limits that are already inside the env."""
+        return inner_time_limits(self.env)
 
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
         """Python that resets `env` with `seed`, and that gives it `action`; both set `result`."""

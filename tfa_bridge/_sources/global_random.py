@@ -11,15 +11,18 @@ import numpy as np
 
 
 def seed_globals(seed: int) -> None:
+    """Seeds `random` and `np.random`."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
 
 
 def get_globals() -> tuple[Any, Any]:
+    """Gives the state of both global generators."""
     return random.getstate(), np.random.get_state()
 
 
 def set_globals(state: tuple[Any, Any]) -> None:
+    """Puts back a state from `get_globals`."""
     random.setstate(state[0])
     np.random.set_state(state[1])
 

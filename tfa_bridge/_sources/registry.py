@@ -1,4 +1,4 @@
-"""Envs by id, from Gymnasium's registry or legacy Gym's."""
+"""Envs by id, from Gymnasium's registry or legacy Gym's, and advice for retired ids."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ GYM_FIRST = ("gym", "gymnasium")
 
 
 class UnknownEnvError(ValueError):
+    """No registry has this id."""
+
     pass
 
 
@@ -70,7 +72,7 @@ class Recipe:
 
 
 def step_limit(max_episode_steps: Any) -> int:
-    """The limit as an int, where 0 is none."""
+    """Reads `max_episode_steps` as an int, where 0 is no limit."""
     if max_episode_steps is None or max_episode_steps == float("inf"):
         return 0
     if isinstance(max_episode_steps, float) and max_episode_steps.is_integer():
@@ -85,6 +87,7 @@ def step_limit(max_episode_steps: Any) -> int:
 
 
 def whole_seed(seed: Any) -> int:
+    """Reads a seed as an int, and refuses any other value."""
     with suppress(TypeError):
         if operator.index(seed) >= 0:
             return operator.index(seed)
@@ -99,7 +102,7 @@ def find_recipe(
     libraries: tuple[str, ...] = GYMNASIUM_FIRST,
     keep_registered_limit: bool = False,
 ) -> Recipe:
-    """With `keep_registered_limit`, a limit that is not replaced stays inside the env."""
+    """Looks an id up. With `keep_registered_limit`, a limit that is not replaced stays inside."""
     spec, keywords = _find_spec(env_id, libraries), dict(keywords or {})
     registered = spec.max_episode_steps
     library = importlib.import_module(type(spec).__module__.partition(".")[0])
@@ -155,6 +158,7 @@ def _import_atari() -> bool:
 
 
 def registered_specs(library: str) -> dict[str, Any]:
+    """Gives a library's registry by id, without the ids that cannot be made."""
     if importlib.util.find_spec(library) is None:
         return {}
     # TF-Agents gives its workers the parent's registry by rebinding it in this module.
@@ -183,19 +187,22 @@ _ATARI_VARIANT = re.compile(r"(.+?)(-ram)?(Deterministic|NoFrameskip)?(-v\d+)")
 
 
 def stem(env_id: str) -> str:
+    """Gives an id without its version."""
     return re.sub(r"-v\d+$", "", env_id)
 
 
 def version(env_id: str) -> int:
+    """Gives an id's version, or -1 if it has none."""
     return -1 if stem(env_id) == env_id else int(env_id.rpartition("-v")[2])
 
 
 def newest(name: str, known: Collection[str]) -> str | None:
+    """Finds the latest version of an id that is given without one."""
     return max((other for other in known if stem(other) == name), key=version, default=None)
 
 
 def is_retired(spec: Any) -> bool:
-    """Whether it is one of the MuJoCo tasks that are still registered, but need mujoco-py."""
+    """Tells whether it is one of the MuJoCo tasks that are registered, but need mujoco-py."""
     entry = spec.entry_point
     if not isinstance(entry, str):  # Gymnasium has put a function there that only raises
         return getattr(entry, "__module__", "") == "gymnasium.envs"
@@ -207,7 +214,7 @@ def is_retired(spec: Any) -> bool:
 
 
 def advice(name: str, known: Collection[str]) -> str | None:
-    """What to load instead, if `name` is an id of the past."""
+    """Says what to load in place of a retired id. Nothing is swapped: results would differ."""
     successor = newest(stem(name), known)
     if successor and 0 <= version(name) < version(successor):
         return (

@@ -17,6 +17,7 @@ from .layers import find_attribute, has_old_gym_api, layers, takes, unwrapped
 
 
 def declared_modes(env: Any) -> list[str] | None:
+    """Lists the render modes in the env's metadata, under either spelling."""
     metadata = find_attribute(env, "metadata", None)
     if not isinstance(metadata, Mapping):
         return None
@@ -25,6 +26,7 @@ def declared_modes(env: Any) -> list[str] | None:
 
 
 def takes_mode(env: Any) -> bool:
+    """Tells whether the env's `render` takes the mode as an argument, as old Gym's does."""
     base = unwrapped(env)
     is_unset = getattr(base, "render_mode", None) is None
     is_old = not hasattr(base, "render_mode") or (is_unset and has_old_gym_api(type(base)))
@@ -32,6 +34,7 @@ def takes_mode(env: Any) -> bool:
 
 
 def render(env: Any, mode: str, keywords: Mapping[str, Any] | None = None) -> Any:
+    """Renders in `mode`, whatever mode the env was made with."""
     keywords = keywords or {}
     if not hasattr(env, "render"):
         raise NotImplementedError(f"{type(env).__name__} has no render method. Give it one.")
@@ -53,7 +56,7 @@ def _only_forwards_mode(layer: object) -> bool:
     """Gym's base wrapper passes a mode even to an env that takes none."""
     method = getattr(layer, "render", None)
     home = getattr(method, "__module__", None), getattr(method, "__qualname__", None)
-    return home == ("gym.core", "Wrapper.render") and len(list(layers(layer))) > 1
+    return home == ("gym.core", "Wrapper.render") and len(layers(layer)) > 1
 
 
 def _render_by_argument(env: Any, mode: str, keywords: Mapping[str, Any]) -> Any:
@@ -69,7 +72,7 @@ def _render_by_argument(env: Any, mode: str, keywords: Mapping[str, Any]) -> Any
 
 
 def stack_frames(frames: Any) -> Any:
-    """One frame for each lane, as one array where they are images."""
+    """Joins the lanes' frames, into one array where they are images."""
     if frames is None or all(frame is None for frame in frames):
         return None
     return np.stack(frames) if all(isinstance(f, np.ndarray) for f in frames) else list(frames)

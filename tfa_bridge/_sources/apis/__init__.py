@@ -1,67 +1,63 @@
-"""Finding the API that an env follows."""
+"""One module for each foreign env API. This one finds the API that an env follows."""
 
 from __future__ import annotations
 
 import inspect
-from typing import Any
+from typing import Any, cast
 
 from ..._spaces.errors import show
-from .. import NotAnEnvError, VectorSource
+from .. import NotAnEnvError, Source, VectorSource
 from ..layers import inherits, is_tf_agents_env
 from .dm_env import DmEnvSource
 from .env_pool import EnvPoolSource
 from .gym_vector import GymVectorSource
 from .gymnasium_vector import GymnasiumVectorSource
-from .petting_zoo import PettingZooSource
+from .petting_zoo import PettingZooSource, game_refusal
 from .single import SingleSource
+from .supersuit import SuperSuitSource
 from .time_steps import PyEnvironmentSource
 from .vec_env import VecEnvSource
 
 # The first that accepts an env is its source. Any other env is a single one.
 _VECTOR_APIS: tuple[type[VectorSource], ...] = (
     EnvPoolSource,
+    SuperSuitSource,
     VecEnvSource,
     GymVectorSource,
     GymnasiumVectorSource,
 )
-_APIS: tuple[type[SingleSource | VectorSource | PettingZooSource], ...] = (
-    *_VECTOR_APIS,
-    PettingZooSource,
-    DmEnvSource,
-)
 
 
-def _is_vector_env(env: object) -> bool:
-    return any(api.accepts(env) for api in _VECTOR_APIS)
+_APIS: tuple[type[Source], ...] = (*_VECTOR_APIS, PettingZooSource, DmEnvSource)
 
 
-def open_source(env: object) -> SingleSource | VectorSource | PettingZooSource:
+def open_source(env: object) -> Any:
+    """Gives the source for an env of any foreign API. Its `abilities.kind` says which it is."""
     for api in _APIS:
         if api.accepts(env):
-            if api in _VECTOR_APIS:
+            if api in _VECTOR_APIS and not DmEnvSource.accepts(env):
                 require_gym_env(env)
             return api(env)
     require_gym_env(env)
     return SingleSource(env)
 
 
-def open_lane_source(env: object) -> SingleSource | PettingZooSource:
-    """For `load_batch`, whose envs may be TF-Agents' own."""
-    source = PyEnvironmentSource(env) if PyEnvironmentSource.accepts(env) else open_source(env)
-    if not isinstance(source, (SingleSource, PettingZooSource)):
-        raise _has_lanes(env, "vector")
-    return source
+def open_lane_source(env: object) -> Source:
+    """Gives the source for an env of `load_batch`, which may be a game or a PyEnvironment."""
+    source: Source = (
+        PyEnvironmentSource(env) if PyEnvironmentSource.accepts(env) else open_source(env)
+    )
+    return open_single_source(env) if source.abilities.kind == "vector" else source
 
 
 def open_single_source(env: object) -> SingleSource:
-    if not isinstance(source := open_source(env), SingleSource):
-        raise _has_lanes(env, "multi-agent" if isinstance(source, PettingZooSource) else "vector")
-    return source
-
-
-def _has_lanes(env: object, kind: str) -> NotAnEnvError:
-    problem = f"Expected a single env, found the {kind} env {type(env).__name__}"
-    return NotAnEnvError(problem, "Pass it to tfa_bridge.wrap_env, which returns a batch.")
+    """Gives the source for one env, and refuses an env that has lanes."""
+    source = open_source(env)
+    if (kind := source.abilities.kind) != "single":
+        found = f"{'multi-agent' if kind == 'game' else kind} env {type(env).__name__}"
+        fix = "Pass it to tfa_bridge.wrap_env, which returns a batch."
+        raise NotAnEnvError(f"Expected a single env, found the {found}", fix)
+    return cast(SingleSource, source)
 
 
 def require_gym_env(env: Any) -> None:
@@ -77,12 +73,8 @@ def require_gym_env(env: Any) -> None:
         fix = "Use it as it is, batch it with load_batch, or convert it with to_gymnasium."
     elif inspect.isroutine(env) or (callable(env) and not hasattr(env, "step")):
         found, fix = "a function", "Call it, and pass the env that it returns."
-    elif not _is_vector_env(env) and _is_petting_zoo(env):
-        found = f"{type(env).__name__}, a turn-based or incomplete PettingZoo env"
-        fix = (
-            "Make it with parallel_env(), or convert it with pettingzoo.utils.aec_to_parallel. If "
-            "its agents must take turns, wrap it so that one agent acts and it plays the others."
-        )
+    elif not any(api.accepts(env) for api in _VECTOR_APIS) and (refusal := game_refusal(env)):
+        found, fix = f"{type(env).__name__}, {refusal[0]}", refusal[1]
     else:
         prefix = "single_" if hasattr(env, "single_observation_space") else ""
         step = "step_wait" if hasattr(env, "step_wait") else "step"
@@ -93,9 +85,3 @@ def require_gym_env(env: Any) -> None:
             lacks_space = missing[0] in needed[:2]
     if fix:
         raise NotAnEnvError(f"Expected a Gym or Gymnasium env, found {found}", fix, lacks_space)
-
-
-def _is_petting_zoo(env: Any) -> bool:
-    space = getattr(env, "observation_space", None)
-    has_agents = hasattr(env, "possible_agents") or hasattr(env, "agents")
-    return has_agents and (inspect.isroutine(space) or space is None or isinstance(space, dict))

@@ -11,10 +11,12 @@ from .time_steps import PyEnvironmentSource
 
 
 class DmEnvSource(PyEnvironmentSource):
+    """A dm_env, which differs from a PyEnvironment in its specs and in the step after LAST."""
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.abilities = replace(
-            self.abilities, takes_seed=hasattr(env, "seed"), restarts_itself=False
+            self.abilities, api="dm_env", takes_seed=hasattr(env, "seed"), restarts_itself=False
         )
 
     @staticmethod

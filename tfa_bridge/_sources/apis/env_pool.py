@@ -9,15 +9,24 @@ import numpy as np
 
 from ..._spaces.errors import warn
 from .. import Abilities, Autoreset, UnfitEnvError
-from ..layers import innermost
+from ..layers import inherits, innermost
 from .vector import CommonVectorSource
 
 
 class EnvPoolSource(CommonVectorSource):
-    abilities = Abilities(takes_seed=False, takes_options=False, autoreset=Autoreset.NEXT_STEP)
+    """An EnvPool whose every step answers for all of its lanes."""
+
+    abilities = Abilities(
+        "vector", takes_seed=False, takes_options=False, autoreset=Autoreset.NEXT_STEP
+    )
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
+        if inherits(self.base, "dm_env", "Environment"):
+            raise UnfitEnvError(
+                f"{self.name} is EnvPool's dm_env form, whose time steps the bridge does not read",
+                "Make it with envpool.make_gymnasium(...), with the same arguments.",
+            )
         if self.base.config.get("max_num_players", 1) != 1:
             raise UnfitEnvError(
                 f"{self.name} has several players in an env, so its rows are not lanes",

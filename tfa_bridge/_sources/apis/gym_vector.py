@@ -13,11 +13,14 @@ from .vector import CommonVectorSource
 
 
 class GymVectorSource(CommonVectorSource):
+    """An old vector env, which resets a lane within the step that ends it."""
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         # Before gym 0.22, the batched action space was a Tuple with one space for each lane.
         lanes = getattr(getattr(env, "action_space", None), "spaces", None)
         self.abilities = Abilities(
+            "vector",
             autoreset=Autoreset.SAME_STEP,
             may_spoil_final_observation=not self.has_lane_envs,
             takes_action_list=lanes == (env.single_action_space,) * self.size,

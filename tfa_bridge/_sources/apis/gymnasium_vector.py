@@ -31,6 +31,8 @@ _HAS_FAILED: weakref.WeakSet[object] = weakref.WeakSet()
 
 
 class GymnasiumVectorSource(CommonVectorSource):
+    """A Gymnasium vector env, in any of its three autoreset modes."""
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._is_async = inherits(self.base, "gymnasium", "AsyncVectorEnv")
@@ -39,6 +41,7 @@ class GymnasiumVectorSource(CommonVectorSource):
         declared = declared_mode(env, self.base)
         mode = Autoreset.NEXT_STEP if declared is None else _read_mode(declared)
         self.abilities = Abilities(
+            "vector",
             autoreset=mode,
             is_mode_guessed=declared is None,
             may_spoil_final_observation=not self.has_lane_envs,
@@ -124,12 +127,16 @@ class GymnasiumVectorSource(CommonVectorSource):
         with self.guarded_lanes():
             return self._call(lambda: self.env.reset(options=options))
 
+    def has_mask_method(self) -> bool:
+        if self._is_async and not (self._has_failed or self.base.closed):
+            return all(self.base.call("has_wrapper_attr", "action_masks"))
+        return super().has_mask_method()
+
     def lane_masks(self) -> Any:
-        if not self._is_async:
-            return super().lane_masks()
         # Calling a method that the lanes lack would end their workers.
-        has_method = all(self.base.call("has_wrapper_attr", "action_masks"))
-        return self._call(self.base.call, "action_masks") if has_method else None
+        if self._is_async and self.has_mask_method():
+            return self._call(self.base.call, "action_masks")
+        return super().lane_masks()
 
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
         reset, step = super().replay_code(options)
@@ -140,6 +147,7 @@ class GymnasiumVectorSource(CommonVectorSource):
 
 
 def declared_mode(env: object, base: object) -> object:
+    """Reads the autoreset mode that a vector env declares, or gives None."""
     # Through Gymnasium 1.3 the metadata is shared by the class, so the attribute comes first.
     mode, metadata = getattr(base, "autoreset_mode", None), getattr(env, "metadata", None)
     return (

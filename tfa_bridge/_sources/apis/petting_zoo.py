@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from ..._spaces.errors import SpaceError, show
-from .. import Abilities, Source, UnfitEnvError, rendering
-from ..layers import takes
-from .single import SingleSource
+from .. import Abilities, Source, UnfitEnvError
+from ..layers import from_metadata, inherits, takes
+from .single import SingleSource, warn_of_no_seed
+
+_LIST_AGENTS = "Set self.possible_agents in __init__ to a list of every agent that can ever play."
+_RESULTS = {
+    "reset": (
+        ("observations", "infos"),
+        "Return observations, {agent: {} for agent in self.agents}.",
+    ),
+    "step": (
+        ("observations", "rewards", "terminations", "truncations", "infos"),
+        "Return five dicts by agent: split dones into terminations and truncations.",
+    ),
+}
 
 
 class PettingZooSource(Source):
@@ -19,10 +32,12 @@ class PettingZooSource(Source):
         self.env = env
         self.agents: list[Hashable] = list(env.possible_agents)
         self.outer = (len(self.agents),)
-        self.abilities = Abilities(takes_options=takes(env, "reset", "options"))
+        self.abilities = Abilities(
+            "pettingzoo", takes(env, "reset", "seed"), takes(env, "reset", "options")
+        )
         self.results: tuple[Any, ...] = ()  # dicts by agent: as `reset` or `step` gave them
         if not self.agents:
-            raise UnfitEnvError(f"{self.name} has no possible_agents", "List every agent there.")
+            raise UnfitEnvError(f"{self.name} has no possible_agents", _LIST_AGENTS)
 
     @staticmethod
     def accepts(env: object) -> bool:
@@ -53,28 +68,31 @@ class PettingZooSource(Source):
 
     def reset(self, seed: int | None, options: object) -> Any:
         keywords = {} if options is None else {"options": copy.copy(options)}
-        self.results = self._checked("reset", self.env.reset(seed=seed, **keywords), 2)
+        if self.abilities.takes_seed:
+            keywords["seed"] = seed
+        elif seed is not None:
+            warn_of_no_seed(self.name, "Give its reset a seed argument.")
+        self.results = self._checked("reset", self.env.reset(**keywords))
         return self.results
 
     def step(self, action: Mapping[Hashable, Any]) -> Any:
-        self.results = self._checked("step", self.env.step(action), 5)
+        self.results = self._checked("step", self.env.step(action))
         return self.results
 
-    def _checked(self, call: str, result: Any, count: int) -> tuple[Any, ...]:
-        is_right = isinstance(result, (tuple, list)) and len(result) == count
+    def _checked(self, call: str, result: Any) -> tuple[Any, ...]:
+        names, fix = _RESULTS[call]
+        is_right = isinstance(result, (tuple, list)) and len(result) == len(names)
         if not is_right or not all(isinstance(part, Mapping) for part in result):
-            fix = "Follow PettingZoo's parallel API, of version 1.24 or later."
-            raise SpaceError("structure", call, f"{count} dicts by agent", show(result), fix)
+            expected = f"{len(names)} dicts by agent, ({', '.join(names)})"
+            found = "one dict" if isinstance(result, Mapping) else show(result)
+            raise SpaceError("structure", call, expected, found, fix)
+        if not hasattr(self.env, "agents"):
+            fix = "Set self.agents = list(self.possible_agents) in reset."
+            raise SpaceError("structure", "agents", "a list of the agents that play", "none", fix)
         if strangers := [agent for agent in self.env.agents if agent not in self.agents]:
             fix = "List in possible_agents every agent that can ever join."
             raise SpaceError("structure", "agents", "possible agents", repr(strangers[0]), fix)
         return tuple(result)
-
-    def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
-        return rendering.render(self.env, mode, keywords)
-
-    def time_limits(self) -> list[int]:
-        return []
 
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
         actions = "{a: x for a, x in zip(env.possible_agents, action) if a in env.agents}"
@@ -113,5 +131,27 @@ class AgentSource(SingleSource):
             raise SpaceError("structure", name, f"an entry for {self.agent!r}", "none", fix)
         return self.game.results[index][self.agent]
 
-    def time_limits(self) -> list[int]:
-        return []
+
+def game_refusal(env: Any) -> tuple[str, str] | None:
+    """Says why something that looks like a game is no parallel env, and what to do about it."""
+    space = getattr(env, "observation_space", None)
+    has_agents = hasattr(env, "possible_agents") or hasattr(env, "agents")
+    is_game = has_agents or inherits(env, "pettingzoo", "ParallelEnv")
+    if not is_game or not (inspect.isroutine(space) or space is None or isinstance(space, dict)):
+        return None
+    if hasattr(env, "agent_iter"):
+        if from_metadata(env, "is_parallelizable"):
+            return "a turn-based (AEC) PettingZoo game", (
+                "Make it with parallel_env(), or convert it with "
+                "pettingzoo.utils.aec_to_parallel(env)."
+            )
+        return "a turn-based (AEC) PettingZoo game that has no parallel form", (
+            "Write a Gymnasium env around it, in which one agent takes the action and step plays "
+            "the other agents' turns."
+        )
+    if not hasattr(env, "possible_agents"):
+        return "a PettingZoo game with no possible_agents", _LIST_AGENTS
+    return "a PettingZoo game that lacks a method", (
+        "Give it the methods observation_space(agent), action_space(agent), reset and step. If "
+        "its agents take turns, wrap it so that one agent acts and it plays the others."
+    )

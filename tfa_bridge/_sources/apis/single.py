@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from ..._spaces.errors import warn
-from .. import Abilities, Source, rendering
-from ..layers import find_attribute, inherits, inner_time_limits, layers, takes
+from .. import Abilities, Source
+from ..layers import find_attribute, inherits, layers, takes
 
 
 class SingleSource(Source):
+    """A single env of any generation, and the base of the other sources with one lane."""
+
     def __init__(self, env: Any) -> None:
         self.env = env
         self.wants_info = False  # gym 0.22 to 0.25 give a reset's info only on request
@@ -24,6 +26,7 @@ class SingleSource(Source):
         # In Gymnasium, **kwargs must pass the seed on. In old Gym they may well swallow it.
         takes_seed = self.passes_seed if self.is_gymnasium else self._names_seed
         self.abilities = Abilities(
+            "gymnasium" if self.is_gymnasium else "gym",
             takes_seed=takes_seed or self._has_own_seed_method(),
             takes_options=takes(env, "reset", "options"),
         )
@@ -41,10 +44,7 @@ class SingleSource(Source):
         """Calls an old-style `seed` method now, unless that would disturb an episode."""
         self.told_seed = None
         if not self.passes_seed and self._seed_method() is None:
-            warn(
-                f"seed: {self.name} cannot be seeded, so its episodes may not repeat. Give its "
-                "reset a seed argument."
-            )
+            warn_of_no_seed(self.name, "Give its reset a seed argument.")
         return self._tell(seed) if between_episodes else None
 
     def reset(self, seed: int | None, options: object) -> Any:
@@ -63,12 +63,6 @@ class SingleSource(Source):
 
     def step(self, action: Any) -> Any:
         return self.env.step(action)
-
-    def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
-        return rendering.render(self.env, mode, keywords)
-
-    def time_limits(self) -> list[int]:
-        return inner_time_limits(self.env)
 
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
         arguments = ["seed={seed}"] * self.passes_seed + [f"options={options}"] * bool(options)
@@ -95,3 +89,8 @@ class SingleSource(Source):
         if self._names_seed and (self.is_gymnasium or not self._has_own_seed_method()):
             return None
         return next(iter(self._seed_methods()), None)
+
+
+def warn_of_no_seed(name: str, fix: str) -> None:
+    """Warns that a seed cannot reach the env."""
+    warn(f"seed: {name} cannot be seeded, so its episodes may not repeat. {fix}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,20 @@ from ..._spaces import nest
 from ..._spaces.casting import as_numbers
 from ..._spaces.containers import Specified
 from ..._spaces.describe import describe_observation
-from ..._spaces.errors import SpaceError, show, warn
+from ..._spaces.errors import SpaceError, show
 from ..._spaces.leaf import Leaf
 from .. import Abilities, UnfitEnvError
-from ..layers import inherits
-from ..results import DISCOUNT_KEY
-from .single import SingleSource
+from ..layers import envs_inside, inherits
+from ..results import DISCOUNT_KEY, FIRST, MID, TRUNCATED
+from .single import SingleSource, warn_of_no_seed
 
-_FIRST, _MID, _LAST = range(3)
+LAST = TRUNCATED
+_NAMES = {FIRST: "FIRST", MID: "MID", LAST: "LAST"}
+_SEED_FIX = "Give it a seed(n) method, or seed it in the factory."
 
 
 class PyEnvironmentSource(SingleSource):
-    """It gives results in Gymnasium's form, with the step's discount in the info.
+    """A PyEnvironment, with its results in Gymnasium's form and its discount in the info.
 
     A step that starts an episode gives what a reset does.
     """
@@ -32,10 +35,9 @@ class PyEnvironmentSource(SingleSource):
         super().__init__(env)
         takes_options = hasattr(env, "set_reset_options")
         self.abilities = Abilities(
-            takes_options=takes_options, gives_discount=True, restarts_itself=True
+            "py_environment", takes_options=takes_options, gives_discount=True, restarts_itself=True
         )
         self.step_type: int | None = None  # of its latest time step
-        self._has_info = hasattr(env, "get_info")
         discounts = nest.leaves(nest.describe_specs(self._spec("discount"), "discount"))
         if getattr(env, "batched", False):
             problem = f"Expected an unbatched env for a lane, found the batched {self.name}"
@@ -68,11 +70,11 @@ class PyEnvironmentSource(SingleSource):
 
     @property
     def has_ended(self) -> bool:
-        return self.step_type == _LAST
+        return self.step_type == LAST
 
     def announce_seed(self, seed: int, *, between_episodes: bool) -> None:
         if not self.abilities.takes_seed:
-            self._warn_of_no_seed()
+            warn_of_no_seed(self.name, _SEED_FIX)
 
     def reset(self, seed: int | None, options: object) -> Any:
         if seed is not None and self.abilities.takes_seed:
@@ -80,56 +82,76 @@ class PyEnvironmentSource(SingleSource):
                 self.env.seed(seed)
             except NotImplementedError:  # a PyEnvironment has no other way to say so
                 self.abilities = replace(self.abilities, takes_seed=False)
-                self._warn_of_no_seed()
+                warn_of_no_seed(self.name, _SEED_FIX)
         before = None if options is None else self.env.set_reset_options(options)
         try:
             time_step = self.env.reset()
         finally:
             if options is not None:
                 self.env.set_reset_options(before)
-        self._step_type(time_step, "reset", (_FIRST,))
-        return time_step.observation, self._info()
-
-    def _warn_of_no_seed(self) -> None:
-        warn(
-            f"seed: {self.name} cannot be seeded, so its episodes may not repeat. Give it a "
-            "seed(n) method, or seed it in the factory."
-        )
+        self._step_type(time_step, "reset")
+        return time_step.observation, info_of(self.env)
 
     def step(self, action: Any) -> Any:
-        # After LAST, a bandit and stock's FixedLength give LAST again.
-        allowed = (_FIRST, _LAST) if self.step_type == _LAST else (_MID, _LAST)
         time_step = self.env.step(action)
-        if self._step_type(time_step, "step", allowed) == _FIRST:
-            return time_step.observation, self._info()
-        is_last = self.step_type == _LAST
+        if self._step_type(time_step, "step") == FIRST:
+            return time_step.observation, info_of(self.env)
+        is_last = self.step_type == LAST
         discount = as_numbers(time_step.discount, "discount")
-        info = {**self._info(), DISCOUNT_KEY: discount.item() if discount.size == 1 else discount}
+        info = {
+            **info_of(self.env),
+            DISCOUNT_KEY: discount.item() if discount.size == 1 else discount,
+        }
         is_death = is_last and not np.any(discount)
         return time_step.observation, time_step.reward, is_death, is_last and not is_death, info
 
-    def _step_type(self, time_step: Any, call: str, allowed: tuple[int, ...]) -> int:
-        if not hasattr(time_step, "step_type"):
-            fix = "Build it with ts.restart, ts.transition or ts.termination."
-            raise SpaceError("structure", call, "a TimeStep", show(time_step), fix)
-        if (step_type := int(time_step.step_type)) not in allowed:
-            names = dict(enumerate(("FIRST", "MID", "LAST")))
-            expected, found = " or ".join(map(names.__getitem__, allowed)), names.get(step_type)
-            fix = "End each episode with LAST, and start the next with FIRST (handle_auto_reset)."
-            raise SpaceError("bounds", f"{call}/step_type", expected, found or str(step_type), fix)
+    def _step_type(self, time_step: Any, call: str) -> int:
+        step_type = int(require_time_step(time_step, call).step_type)
+        if error := order_error(None if call == "reset" else self.step_type, step_type):
+            raise error
         self.step_type = step_type
         return step_type
-
-    def _info(self) -> Mapping[str, Any]:
-        try:
-            info = self.env.get_info() if self._has_info else None
-        except NotImplementedError:
-            info, self._has_info = None, False
-        return info if isinstance(info, Mapping) else {} if info is None else {"info": info}
 
     def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
         return self.env.render(mode, **(keywords or {}))
 
-    def time_limits(self) -> list[int]:
-        duration = getattr(self.env, "duration", None)
-        return [duration] if isinstance(duration, int) and hasattr(self.env, "wrapped_env") else []
+
+def info_of(env: Any) -> Mapping[str, Any]:
+    """Gives a PyEnvironment's latest info as a mapping, which is empty if it keeps none."""
+    try:
+        info = env.get_info() if hasattr(env, "get_info") else None
+    except NotImplementedError:
+        return {}
+    return info if isinstance(info, Mapping) else {} if info is None else {"info": info}
+
+
+def require_time_step(value: Any, path: str) -> Any:
+    """Gives `value` back if it is a TimeStep, and raises a SpaceError if not."""
+    if not (isinstance(value, tuple) and hasattr(value, "step_type")):
+        fix = "Build it with ts.restart, ts.transition or ts.termination."
+        raise SpaceError("structure", path, "a TimeStep", show(value), fix)
+    return value
+
+
+def order_error(before: Any, types: Any, *, may_repeat_last: bool = True) -> SpaceError | None:
+    """Finds a step type that cannot follow the one `before` it, which is None after a reset.
+
+    Both may be arrays with a type for each lane. Bandits, `FixedLength` and idle lanes repeat LAST.
+    """
+    after_last = (FIRST, LAST) if may_repeat_last else (FIRST,)
+    found_types = [types] if type(types) is int else np.ravel(types).tolist()
+    earlier = np.ravel(before).tolist() if isinstance(before, np.ndarray) else repeat(before)
+    for previous, found in zip(earlier, found_types, strict=False):
+        allowed = (FIRST,) if before is None else after_last if previous == LAST else (MID, LAST)
+        if found not in allowed:
+            path = f"{'reset' if before is None else 'step'}/step_type"
+            expected = " or ".join(_NAMES[each] for each in allowed)
+            fix = "End each episode with LAST, and start the next with FIRST (handle_auto_reset)."
+            return SpaceError("bounds", path, expected, _NAMES.get(found, str(found)), fix)
+    return None
+
+
+def is_bandit(env: object) -> bool:
+    """Tells whether the env, or its lanes, follow TF-Agents' API for bandits."""
+    names = ("BanditPyEnvironment", "BanditTFEnvironment")
+    return any(inherits(inner, "tf_agents", name) for inner in envs_inside(env) for name in names)

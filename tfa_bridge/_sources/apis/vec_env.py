@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from .. import Abilities, Autoreset, rendering
@@ -13,9 +14,12 @@ from .vector import CommonVectorSource, is_consecutive
 
 
 class VecEnvSource(CommonVectorSource):
+    """A VecEnv, whose `reset` takes no seed and whose `step` gives four values."""
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.abilities = Abilities(
+            "vec_env",
             takes_seed=callable(getattr(env, "seed", None)),
             takes_options=hasattr(env, "set_options") or takes(env, "reset", "options"),
             autoreset=Autoreset.SAME_STEP,
@@ -47,8 +51,15 @@ class VecEnvSource(CommonVectorSource):
         lists = [layer.reset_infos for layer in layers(self.env) if hasattr(layer, "reset_infos")]
         return lists[-1] if lists else None
 
+    def has_mask_method(self) -> bool:
+        return super().has_mask_method() or self._lanes_have_mask_method
+
+    @cached_property
+    def _lanes_have_mask_method(self) -> bool:
+        return hasattr(self.base, "has_attr") and bool(self.env.has_attr("action_masks"))
+
     def lane_masks(self) -> Any:
-        if hasattr(self.env, "has_attr") and self.env.has_attr("action_masks"):
+        if self._lanes_have_mask_method:
             return self.env.env_method("action_masks")
         return super().lane_masks()
 

@@ -18,7 +18,7 @@ from ..results import final_observation, lane_info
 
 
 class CommonVectorSource(VectorSource):
-    """A subclass sets `abilities`, and overrides what its API does differently."""
+    """The base of the vector sources. A subclass sets `abilities`, and overrides the rest."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -123,6 +123,7 @@ class CommonVectorSource(VectorSource):
 
 
 def is_consecutive(seeds: Sequence[int]) -> bool:
+    """Tells whether the seeds are those that one number gives: n, n + 1 and so on."""
     return list(seeds) == list(range(seeds[0], seeds[0] + len(seeds)))
 
 
@@ -145,7 +146,7 @@ def _are_equal(first: object, second: object) -> bool:
 
 
 class _GuardedLane:
-    """Stands for a lane's env during one call of the vector env, and mends two of its habits."""
+    """Stands for a lane's env during one call, to copy final results and pass true options."""
 
     def __init__(self, env: Any) -> None:
         vars(self)["_lane"] = env
