@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
 
 from .._episodes.codecs import Codecs
+from .._sources.layers import has_attribute, has_mask_method, mask_by_method
 from .._sources.registry import whole_seed
 from .._spaces import nest
 from .._spaces.errors import show
@@ -18,11 +20,13 @@ Visitor = Callable[[Any, Any], Any]  # is given an env and an argument
 
 
 class Lanes(Protocol):
+    """What a batched PyEnvironment needs from its lanes, wherever they run."""
+
     size: int
     env_count: int  # less than `size` where an env has a lane for each agent
     has_idle_lanes: bool = False
     codecs: Codecs
-    gym: Any  # what the user's attributes are looked up on
+    gym: Any  # the vector env, the list of envs, or None if they are in workers
     reset_options: object
 
     def reset(self) -> Batch:
@@ -44,11 +48,25 @@ class Lanes(Protocol):
     def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
         """Calls `visitor` with each env, in the process that has it."""
 
+    def has_mask_method(self) -> bool:
+        return any(self.visit(has_mask_method, [None] * self.env_count))
+
+    def masks_by_method(self) -> Any:
+        """Gives what each env's `action_masks()` does."""
+        return self.visit(mask_by_method, [None] * self.env_count)
+
+    def way_to_set(self, name: str) -> str | None:
+        """Gives the code that sets this attribute of the envs, if they have one."""
+        with suppress(RuntimeError):  # the workers have ended
+            if any(self.visit(has_attribute, [name] * self.env_count)):
+                return f"env.set_attr({name!r}, value)"
+        return None
+
     def close(self) -> None: ...
 
 
 def lane_seeds(seed: Any, size: int) -> list[int] | None:
-    """Lane i gets seed + i, as in Gymnasium."""
+    """Gives each env its seed: `seed + i`, as in Gymnasium, or `seed[i]`."""
     if seed is None:
         return None
     if not nest.is_sequence(seed):

@@ -1,4 +1,7 @@
-"""Steps that a vector env's lane must take, but that belong to no episode."""
+"""What a vector env's own resets hide or add: final observations, and hidden steps.
+
+A hidden step is one that a lane must take with the others, but that belongs to no episode.
+"""
 
 from __future__ import annotations
 
@@ -23,21 +26,21 @@ PENDING_FIX = "Make it with shared_memory=True, or use tfa_bridge.load_batch."
 
 
 def decode_for(source: VectorSource, codecs: Codecs, actions: Any) -> Any:
-    """A batch of actions in the form that the source takes."""
+    """Decodes a batch of actions into the form that the source takes."""
     if source.abilities.takes_action_list and not isinstance(codecs.actions, ArrayCodec):
         return codecs.actions.decode_each(actions, *source.outer)
     return codecs.actions.decode_batch(actions, *source.outer)
 
 
 def shown_mask(observations: Any, row: int, info: object) -> Any:
-    """The mask in one row of a batch of encoded observations, or else in that lane's info."""
+    """Finds a lane's mask, in a batch of encoded observations or else in its info."""
     if (found := find_mask(observations, None)) is not None:
         return nest.map_leaves(lambda array: array[row].copy(), found[1])
     return info.get(MASK_KEY) if isinstance(info, dict) else None
 
 
 def make_legal(source: VectorSource, codecs: Codecs, actions: Any, masks: dict[int, Any]) -> Any:
-    """`actions`, with those of the lanes in `masks` moved inside their masks."""
+    """Moves the actions of the lanes in `masks` inside their masks."""
     structure, mask = codecs.actions.structure, codecs.mask
     arrays, by_method = nest.flatten(structure, actions, "action"), None
     if mask is not None and any(shown is None for shown in masks.values()):
@@ -56,9 +59,9 @@ def make_legal(source: VectorSource, codecs: Codecs, actions: Any, masks: dict[i
 def clear_pending_resets(
     source: VectorSource, options: SpaceOptions, reset_options: object
 ) -> None:
-    """Before a reset, for a source that would reset a finished lane once more after it.
+    """Clears a finished lane's reset that the source would repeat after the next `reset`.
 
-    Only a step clears that. It is taken under the wrappers, and from the start of an episode in
+    Only a step clears it. That is taken under the wrappers, and from the start of an episode in
     the other lanes, where it is least likely to end one.
     """
     if not source.has_pending_resets():
@@ -89,6 +92,8 @@ LOST_FINAL = (
 
 
 class FinalObservations:
+    """Under SAME_STEP, puts each final observation in place of the next episode's first."""
+
     def __init__(self, source: VectorSource, codecs: Codecs, has_warned_of_loss: bool) -> None:
         self._source = source
         self._codec = codecs.observations

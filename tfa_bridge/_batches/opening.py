@@ -9,13 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from .._episodes.options import EnvOptions
 from .._sources.registry import find_recipe
-from .._spaces.errors import show
+from .._spaces.errors import require_whole, show
 from . import Lanes
 from .plan import EnvPlan
 from .serial import SerialLanes
@@ -27,7 +26,7 @@ def plan_envs(
     wrappers: Sequence[Callable[[Any], Any]],
     arguments: Mapping[str, Any],
 ) -> list[EnvPlan]:
-    """`what` is an id, a factory or a list of them, and `arguments` are `load_batch`'s own."""
+    """Plans each env of `what`: an id, a factory or a list. `arguments` are `load_batch`'s."""
     options, keywords = EnvOptions.of(arguments), arguments["gym_kwargs"]
 
     def plan(factory: object) -> EnvPlan:
@@ -43,7 +42,7 @@ def plan_envs(
         return EnvPlan(partial(factory, **keywords) if keywords else factory, wrappers, options)
 
     if not isinstance(what, (list, tuple)):
-        return [plan(what)] * _count("num_envs", num_envs)
+        return [plan(what)] * require_whole("num_envs", num_envs)
     if not what or num_envs not in (None, len(what)):
         raise ValueError(
             f"num_envs: expected one factory for each env, found {len(what)} for {num_envs}. "
@@ -55,10 +54,15 @@ def plan_envs(
 def open_lanes(
     plans: Sequence[EnvPlan], parallel: bool, workers: object, timeout: float | None
 ) -> Lanes:
+    """Makes the envs, in this process or shared out among workers."""
     if workers is None:
         count = len(plans) if parallel else 1
     else:
-        count = usable_cores() if workers == "auto" else _count("workers", workers, ', or "auto"')
+        count = (
+            usable_cores()
+            if workers == "auto"
+            else require_whole("workers", workers, other=', or "auto"')
+        )
     count = min(count, len(plans))
     if count == 1 and not parallel:
         return SerialLanes(plans)
@@ -75,14 +79,8 @@ def open_lanes(
     return ProcessLanes(plans, shares, isolated=parallel, spins=spins, timeout=timeout)
 
 
-def _count(name: str, value: object, other: str = "") -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise ValueError(f"{name}: expected a whole number, 1 or more{other}, found {show(value)}.")
-    return int(value)
-
-
 def usable_cores() -> int:
-    """Those that this process may run on, and that its container's quota pays for."""
+    """Counts the cores that this process may run on, and that its container's quota allows."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for files in (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")):
         with suppress(OSError, ValueError):

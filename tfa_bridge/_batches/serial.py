@@ -12,7 +12,6 @@ from .._episodes.game import Game
 from .._episodes.lane import Lane, TimeStepLane
 from .._episodes.time_limit import warn_of_inner_limit
 from .._sources.apis import open_lane_source
-from .._sources.apis.petting_zoo import PettingZooSource
 from .._sources.layers import innermost
 from .._sources.rendering import stack_frames
 from .._sources.results import merge_infos
@@ -23,7 +22,7 @@ from .plan import EnvPlan, UnequalLanesError, require_distinct, require_same_spa
 
 
 class SerialLanes(Lanes):
-    """An env has one lane, or one for each agent. `first_env` numbers a share of a larger batch."""
+    """Steps envs one after another. `first_env` numbers a share of a larger batch."""
 
     def __init__(self, plans: Sequence[EnvPlan], first_env: int = 0) -> None:
         self.reset_options = plans[0].options.reset_options
@@ -31,6 +30,7 @@ class SerialLanes(Lanes):
         self.failed_lane: int | None = None
         self._envs: list[Lane | Game] = []
         self._lanes: list[Lane] = []
+        self._games: list[Game] = []
         self._first_env, self.lanes_per_env = first_env, 1
         by_base: dict[int, object] = {}
         with ExitStack() as on_failure:
@@ -45,14 +45,15 @@ class SerialLanes(Lanes):
             on_failure.pop_all()
         self.size, self.codecs = len(self._lanes), self._lanes[0].codecs
         self.gym = [env.gym for env in self._envs]
-        self._games = [env for env in self._envs if isinstance(env, Game)]
         self.has_idle_lanes = bool(self._games)
         warn_of_inner_limit(self._lanes[0].source, plans[0].options.max_episode_steps)
 
     def _add(self, env: object, wrapped: object, plan: EnvPlan) -> None:
         unit: Lane | Game
-        if isinstance(source := open_lane_source(env), PettingZooSource):
+        source: Any = open_lane_source(env)
+        if source.abilities.kind == "game":
             unit = game = Game(source, plan.options)
+            self._games.append(game)
             lanes: Sequence[Lane] = game.lanes
         else:
             kind = TimeStepLane if source.abilities.restarts_itself else Lane
@@ -150,6 +151,7 @@ class SerialLanes(Lanes):
 
 
 def unequal_agents(lane: int, expected: int, found: int) -> UnequalLanesError:
+    """Builds the error for a batch whose envs differ in their API or their number of agents."""
     return UnequalLanesError(
         f"lane {lane}: expected an env of the same kind as the first, with {expected} agents, "
         f"found one with {found}. Give all envs the same API and the same agents."

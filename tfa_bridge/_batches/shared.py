@@ -19,7 +19,7 @@ _ALIGNMENT = 64
 
 
 class StepArrays:
-    """Without a `descriptor` they are private, and the workers' rows come through the channel."""
+    """One time step of a batch: in shared memory, or private if there is no `descriptor`."""
 
     def __init__(self, codecs: Codecs, size: int, descriptor: int | None) -> None:
         self._structure = _structure(codecs)
@@ -53,7 +53,7 @@ class StepArrays:
 
 
 def allocate(codecs: Codecs, size: int) -> int | None:
-    """The descriptor of a new block, or None where there can be none.
+    """Makes a block of shared memory, and gives its descriptor, or None if there can be none.
 
     The block has no name, so it cannot outlive the processes that map it, and on Linux it takes
     no room in the shared-memory folder, which is small in a container.

@@ -8,20 +8,26 @@ after the hidden step is its FIRST.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._episodes.codecs import Codecs, replace_ignored
+from .._episodes.info_keys import with_mask
 from .._episodes.options import EnvOptions
-from .._episodes.time_limit import NO_LIMIT, outcome_of, warn_of_inner_limit
+from .._episodes.time_limit import NO_LIMIT, limit_of, outcome_of, warn_of_inner_limit
 from .._sources import Autoreset, VectorSource
+from .._sources.layers import has_attribute
 from .._sources.results import (
     FIRST,
     MID,
     RAISING,
+    TERMINATED,
     TRUNCATED,
+    final_info,
     final_observation,
     lane_info,
     merge_infos,
@@ -48,13 +54,15 @@ _USE_LOAD_BATCH = "Use tfa_bridge.load_batch, which does it in each lane."
 
 
 class VectorLanes(Lanes):
+    """The lanes of a vector env, in any of its autoreset modes."""
+
     def __init__(self, source: VectorSource, options: EnvOptions) -> None:
         self.gym, self.size, self.env_count = source.env, source.outer[0], source.outer[0]
         self.codecs = Codecs(source, options.spaces)
         self._source = source
         self._options = options
         self._mode = source.abilities.autoreset
-        self._limit = options.max_episode_steps or NO_LIMIT
+        self._limit = limit_of(options)
         self._seeds: list[int] | None = None
         self._infos: Any = None
         self._reset_infos: dict[int, Any] = {}  # of the lanes that were reset after the step
@@ -73,7 +81,10 @@ class VectorLanes(Lanes):
             self._finals = FinalObservations(source, self.codecs, not self._resets_lanes)
         self.set_reset_options(options.reset_options)
         warn_of_inner_limit(source, options.max_episode_steps)
-        self.codecs.observe_info(options, lambda: lane_info(self._reset_all(None)[1], 0, self.size))
+        self.codecs.observe_info(options, self._first_info)
+
+    def _first_info(self) -> Any:
+        return self._with_masks([lane_info(self._reset_all(None)[1], 0, self.size)], [FIRST])[0]
 
     def _plan_resets(self) -> bool:
         """Whether lanes get resets of their own. It refuses what cannot be made right."""
@@ -246,13 +257,29 @@ class VectorLanes(Lanes):
         if self.codecs.info is None:
             return observations
         infos = [self._shown_info(lane, outcome) for lane, outcome in enumerate(outcomes.tolist())]
+        infos = self._with_masks(infos, outcomes.tolist())
         return self.codecs.info.attach_batch(observations, infos, outcomes.tolist())
+
+    def _with_masks(self, infos: list[Any], outcomes: list[int]) -> list[Any]:
+        """Adds what `action_masks()` gives, but to a lane that has terminated or been reset."""
+        is_lacking = (
+            MASK_KEY not in x for x, o in zip(infos, outcomes, strict=True) if o != TERMINATED
+        )
+        is_wanted = MASK_KEY in self._options.info_spaces and any(is_lacking)
+        if not is_wanted or (masks := self._source.lane_masks()) is None:
+            return infos
+        keeps_state = self._cut | (self._mode is not Autoreset.SAME_STEP)
+        return [
+            with_mask(info, partial(operator.getitem, masks, lane))
+            if outcome <= MID or (outcome == TRUNCATED and keeps_state[lane])
+            else info
+            for lane, (info, outcome) in enumerate(zip(infos, outcomes, strict=True))
+        ]
 
     def _shown_info(self, lane: int, outcome: int) -> Any:
         """The info that belongs with the observation that the lane shows."""
         if outcome >= TRUNCATED:
-            info = lane_info(self._infos, lane, self.size)
-            return info.get("final_info", info)
+            return final_info(lane_info(self._infos, lane, self.size))
         return self._reset_infos[lane] if lane in self._reset_infos else self._running_info(lane)
 
     def _running_info(self, lane: int) -> Any:
@@ -291,8 +318,14 @@ class VectorLanes(Lanes):
     def render(self, mode: str) -> Any:
         return self._source.render(mode, self._options.render_kwargs)
 
+    def has_mask_method(self) -> bool:
+        return self._source.has_mask_method()
+
     def masks_by_method(self) -> Any:
         return self._source.lane_masks()
+
+    def way_to_set(self, name: str) -> str | None:
+        return f"env.gym.unwrapped.{name} = value" if has_attribute(self.gym, name) else None
 
     def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
         raise NotImplementedError(

@@ -1,4 +1,4 @@
-"""All that follows from an env's spaces."""
+"""The codecs of an env's observation, action and reward, and facts that its lanes share."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .._sources import Source
-from .._sources.layers import declared_mask_form, holds_adapted
-from .._sources.results import declares_discount
+from .._sources.layers import declared_mask_form, from_metadata, holds_adapted
+from .._sources.results import HAS_DISCOUNT
 from .._spaces import nest
 from .._spaces.casting import as_numbers
 from .._spaces.describe import SpaceOptions, describe, signature
@@ -23,7 +23,7 @@ from .options import EnvOptions
 
 
 class Codecs:
-    """The lanes of a batch share one, so that each warning comes once."""
+    """An env's codecs. The lanes of a batch share one set, so that each warning comes once."""
 
     def __init__(self, source: Source, options: SpaceOptions) -> None:
         self.observations = describe(source.space("observation"), "observation", options)
@@ -31,7 +31,9 @@ class Codecs:
         self.rewards = Rewards(source.space("reward"))
         self.mask_form = declared_mask_form(source.env)
         self.mask = Mask.of(self.actions.structure, self.mask_form)
-        self.gives_discount = source.abilities.gives_discount or declares_discount(source.env)
+        self.gives_discount = source.abilities.gives_discount or bool(
+            from_metadata(source.env, HAS_DISCOUNT)
+        )
         self.restarts_itself = source.abilities.restarts_itself
         self.holds_adapted = holds_adapted(source.env)
         self.info: InfoObserver | None = None
@@ -65,6 +67,8 @@ class Codecs:
 
 
 def differing_path(first: Codecs, other: Codecs) -> str | None:
+    """Finds the first leaf in which two envs' spaces differ, or gives None."""
+
     def spaces(codecs: Codecs) -> list[tuple[Any, ...]]:
         parts = codecs.observation_structure, codecs.actions.structure, codecs.rewards.structure
         return signature(nest.leaves(parts))
@@ -74,9 +78,9 @@ def differing_path(first: Codecs, other: Codecs) -> str | None:
 
 
 def replace_ignored(structure: Any, actions: Any, lanes: np.ndarray, *, keep: bool = False) -> Any:
-    """The action after LAST is ignored, so it may be anything: this makes it one inside the spec.
+    """Moves the actions that follow LAST, which may be anything, inside the spec.
 
-    `lanes` marks the rows. With `keep`, a number is moved to the nearest that the spec contains.
+    `lanes` marks the rows. With `keep`, a number goes to the nearest that the spec contains.
     """
     if type(structure) is not Leaf:
         parts = zip(nest.leaves(structure), nest.flatten(structure, actions, "action"), strict=True)

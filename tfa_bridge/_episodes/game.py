@@ -1,7 +1,7 @@
 """A multi-agent env as a lane for each agent.
 
 The game starts again when all of its agents have left. Until then, the lane of one that is not
-playing is idle: it repeats LAST with no reward, which every stock agent leaves out of its loss.
+playing is idle: it repeats LAST with no reward.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 from .._sources import UnfitEnvError
 from .._sources.apis.petting_zoo import AgentSource, PettingZooSource
 from .._sources.registry import whole_seed
-from .._sources.results import TERMINATED
+from .._sources.results import IDLE, MID
 from .._spaces import nest
 from .._spaces.describe import SpaceOptions
 from .._spaces.errors import warn
@@ -23,10 +23,12 @@ from .._spaces.masks import MASK_KEY
 from .codecs import Codecs, differing_path
 from .lane import Lane
 from .options import EnvOptions
-from .time_limit import NO_LIMIT
+from .time_limit import limit_of, outcome_of
 
 
 class Game:
+    """Steps a PettingZoo game once for all of its agents' lanes."""
+
     def __init__(self, source: PettingZooSource, options: EnvOptions) -> None:
         self.source, self.gym = source, source.env
         self.steps = 0
@@ -50,9 +52,15 @@ class Game:
         self.source.reset(self._next_seed, self._reset_options)
         self._next_seed, self.steps = None, 0
 
+    @property
+    def is_over(self) -> bool:
+        return (
+            outcome_of(not self.source.playing, False, self.steps, limit_of(self._options)) != MID
+        )
+
     def advance(self, actions: Sequence[Any]) -> None:
         """Moves the game. Each lane then takes its own part of the results."""
-        if not self.source.playing or self.steps >= (self._options.max_episode_steps or NO_LIMIT):
+        if self.is_over:
             self.reset()
         else:
             self.source.act(actions)
@@ -75,6 +83,8 @@ class Game:
 
 
 class AgentLane(Lane):
+    """One agent's lane, which reads its part of what the game last returned."""
+
     source: AgentSource
 
     def __init__(self, game: Game, source: AgentSource, options: EnvOptions) -> None:
@@ -92,11 +102,10 @@ class AgentLane(Lane):
     def start(self, _: object = None) -> tuple[int, Any, Any]:
         if self._game.steps and np.any(self.source.game.results[1].get(self.source.agent, 0)):
             self._game.warn_of_lost_reward(self.source.agent)
-        is_cut = self._game.steps >= self.limit
-        if is_cut or self.source.agent not in self.source.game.playing:
+        if self._game.is_over or self.source.agent not in self.source.game.playing:
             self.resume({"done": True, "info": {}})
             self._shown = self._shown if self._game.steps else self._blank
-            return TERMINATED, self._no_reward(), self._shown
+            return IDLE, self._no_reward(), self._shown
         result = super().start()
         self.steps, self._shown = self._game.steps, result[2]  # one that joins late has less time
         return result
@@ -108,6 +117,7 @@ class AgentLane(Lane):
 
 
 def require_equal_agents(source: PettingZooSource, spaces: SpaceOptions) -> None:
+    """Refuses a game whose agents have different spaces."""
     first, *others = (Codecs(AgentSource(source, agent), spaces) for agent in source.agents)
     for agent, codecs in zip(source.agents[1:], others, strict=True):
         if (path := differing_path(first, codecs)) is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,13 @@ from .._spaces.masks import MASK_KEY, Form, Mask, is_nested, join_masks
 from .options import EnvOptions
 
 OBSERVATION_KEY = "observation"
+_FIX = "Return it in every info."
+_MASK_FIX = "Return it in every info, or give the env an action_masks() method."
 
 
 class InfoObserver:
+    """Builds the observation {"observation": ..., key: ...} that `info_keys` asks for."""
+
     def __init__(
         self,
         options: EnvOptions,
@@ -30,15 +35,13 @@ class InfoObserver:
         mask: Mask | None,
         first_info: Callable[[], Any],
     ) -> None:
-        keys = [options.info_keys] if isinstance(options.info_keys, str) else options.info_keys
-        spaces = dict(keys) if isinstance(keys, Mapping) else dict.fromkeys(keys)
-        if OBSERVATION_KEY in spaces:
+        if OBSERVATION_KEY in options.info_spaces:
             raise ValueError(f"info_keys: {OBSERVATION_KEY!r} names the env's own observation.")
         self._mask = mask
         self.mask_form: Form | None = None  # known where a mask came as a dict or a tuple
         sample = None
         self._codecs: dict[str, Codec] = {}
-        for key, space in spaces.items():
+        for key, space in options.info_spaces.items():
             path = f"observation/{key}"
             if space is not None:
                 self._codecs[key] = describe(space, path, options.spaces)
@@ -51,22 +54,19 @@ class InfoObserver:
         self.structure.update((key, codec.structure) for key, codec in self._codecs.items())
 
     def attach(self, observation: Any, info: Any, outcome: int) -> Any:
-        combined = OrderedDict({OBSERVATION_KEY: observation})
-        for key in self._codecs:
-            combined[key] = self._read(key, info, outcome)
-        return combined
+        entries = ((key, self._read(key, info, outcome)) for key in self._codecs)
+        return OrderedDict([(OBSERVATION_KEY, observation), *entries])
 
     def attach_batch(self, observations: Any, infos: list[Any], outcomes: list[int]) -> Any:
-        combined = OrderedDict({OBSERVATION_KEY: observations})
-        for key, codec in self._codecs.items():
-            rows = []
-            for lane, info in enumerate(infos):
-                try:
-                    rows.append(self._read(key, info, outcomes[lane]))
-                except SpaceError as error:
-                    raise error.in_lane(lane) from None
-            combined[key] = nest.stack(codec.structure, rows)
-        return combined
+        rows: list[Any] = []
+        try:
+            rows.extend(map(self.attach, repeat(None), infos, outcomes))
+        except SpaceError as error:
+            raise error.in_lane(len(rows)) from None
+        columns = (
+            (k, nest.stack(self.structure[k], [row[k] for row in rows])) for k in self._codecs
+        )
+        return OrderedDict([(OBSERVATION_KEY, observations), *columns])
 
     def _read(self, key: str, info: Any, outcome: int) -> Any:
         codec, first, last = self._codecs[key], outcome == FIRST, outcome >= TRUNCATED
@@ -83,7 +83,9 @@ class InfoObserver:
             return codec.encode(info[key])
         elif first:
             return nest.map_leaves(Leaf.filler, codec.structure)
-        raise _missing(key, info, "reset" if first else "step", "Return it in every info.")
+        raise _missing(
+            key, info, "reset" if first else "step", _MASK_FIX if key == MASK_KEY else _FIX
+        )
 
     def _flat_mask(self, mask: object, path: str) -> np.ndarray:
         return join_masks(mask, path) if self._mask is None else self._mask.flatten(mask, path)
@@ -108,3 +110,9 @@ class InfoObserver:
 def _missing(key: str, info: Any, call: str, fix: str) -> SpaceError:
     found = f"only {show_some(info)}" if isinstance(info, Mapping) and info else "no entries"
     return SpaceError("structure", f"info/{key}", f"the key {key!r} from {call}", found, fix)
+
+
+def with_mask(info: object, ask: Callable[[], object]) -> Any:
+    """Gives the info, with the mask from `ask` if it has none of its own and `ask` gives one."""
+    known = info if isinstance(info, Mapping) else {}
+    return info if MASK_KEY in known or (mask := ask()) is None else {**known, MASK_KEY: mask}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -10,20 +12,35 @@ import numpy as np
 from .._sources import Sink
 from .._sources.apis.single import SingleSource
 from .._sources.apis.time_steps import PyEnvironmentSource
-from .._sources.layers import find_attribute, understands_return_info
+from .._sources.code import step_mentions
+from .._sources.layers import find_attribute, layers, mask_method, understands_return_info
 from .._sources.registry import whole_seed
-from .._sources.results import FIRST, MID, RAISING, TERMINATED, read_discount, read_reset, read_step
+from .._sources.results import (
+    FIRST,
+    MID,
+    RAISING,
+    TERMINATED,
+    TRUNCATED,
+    final_info,
+    final_key,
+    read_discount,
+    read_reset,
+    read_step,
+)
+from .._spaces.errors import warn
+from .._spaces.masks import MASK_KEY
 from .._spaces.rewards import FLOAT32_MAX
 from .codecs import Codecs
+from .info_keys import with_mask
 from .options import EnvOptions
-from .time_limit import NO_LIMIT, TimeOutRelay, outcome_of
+from .time_limit import TimeOutRelay, limit_of, outcome_of
 
 _LEAST = -FLOAT32_MAX
 _PLAIN_REWARDS = frozenset({float, int, np.float64, np.int64, np.int32})
 
 
 class RawLane:
-    """Where an env stands: its seed, its steps and its lives. Values pass as the env gave them."""
+    """Tracks one env's seed, steps and lives. Values pass just as the env gave them."""
 
     # All that changes as the env runs, and so belongs in its state.
     PROGRESS = ("steps", "done", "info", "next_seed", "reset_options", "lives", "paused")
@@ -31,7 +48,7 @@ class RawLane:
     def __init__(self, source: SingleSource, options: EnvOptions, sink: Sink = RAISING) -> None:
         self.source = source
         self.options = options
-        self.limit = options.max_episode_steps or NO_LIMIT
+        self.limit = limit_of(options)
         self.steps = 0  # of the whole game, where lives are episodes
         self.done = True
         self.info: Any = None
@@ -62,7 +79,7 @@ class RawLane:
         self.source.told_seed = None
 
     def call_reset(self) -> Any:
-        """What `reset` returns. After a lost life the game goes on, unless a seed is waiting."""
+        """Resets the env. After a lost life the game goes on instead, unless a seed is waiting."""
         paused, self.paused = self.paused, None
         if paused is not None and self.next_seed is None:
             return paused
@@ -70,13 +87,13 @@ class RawLane:
         return self.source.reset(self.next_seed, self.reset_options)
 
     def begin(self, info: Any) -> None:
-        """Comes last in a reset, so that one that fails keeps its seed."""
+        """Starts the episode. It comes last in a reset, so that one that fails keeps its seed."""
         if self.options.terminal_on_life_loss:
             self.lives = self._count_lives(info)
         self.info, self.done, self.next_seed = info, False, None
 
     def judge(self, result: Any) -> tuple[int, Any, Any] | None:
-        """The outcome, reward and observation of what `step` returned."""
+        """Reads what `step` returned as its outcome, reward and observation."""
         if (step := read_step(result, self._sink)) is None:
             return None
         observation, reward, terminated, truncated, self.info = step
@@ -104,12 +121,12 @@ class RawLane:
 
 
 class Lane(RawLane):
-    """An episode in arrays that match the specs."""
+    """Steps one env, and gives its results as arrays that match the specs."""
 
     def __init__(self, source: SingleSource, options: EnvOptions, wrapped: object = None) -> None:
         """`wrapped` is the env under the `gym_env_wrappers`, which then hear of the time-out."""
         super().__init__(source, options)
-        is_gym = type(source) is SingleSource  # whose `step` only passes the call on
+        is_gym = source.abilities.is_gym  # its `step` only passes the call on
         self.gym, self._step_target = source.env, source.env if is_gym else source
         if is_gym and options.max_episode_steps and wrapped is not None and wrapped is not self.gym:
             self._step_target = TimeOutRelay(source.env, wrapped, self._steps_left)
@@ -118,13 +135,15 @@ class Lane(RawLane):
             self._has_lives
             and (understands_return_info(self.gym) or find_attribute(self.gym, "ale", None) is None)
         )
+        wants_mask = MASK_KEY in options.info_spaces and source.abilities.kind == "single"
+        self._mask_method = mask_method(self.gym) if wants_mask else None
         codecs = Codecs(source, options.spaces)
         self._gives_discount = codecs.gives_discount
         codecs.observe_info(options, lambda: self._first_info(codecs))
         self.use(codecs)
 
     def _first_info(self, codecs: Codecs) -> Any:
-        return read_reset(self.call_reset(), codecs.observations)[1]
+        return self._info_to_observe(read_reset(self.call_reset(), codecs.observations)[1], FIRST)
 
     def use(self, codecs: Codecs) -> None:
         self.codecs = codecs
@@ -136,11 +155,15 @@ class Lane(RawLane):
         return self._first(*read_reset(self.call_reset(), self._observations))
 
     def _first(self, observation: Any, info: Any) -> Any:
-        observation = self._observations.encode(observation)
-        if self._observer is not None:
-            observation = self._observer.attach(observation, info, FIRST)
+        observation = self._encode(observation, info, FIRST)
         self.begin(info)
         return observation
+
+    def _encode(self, observation: Any, info: Any, outcome: int) -> Any:
+        observation = self._observations.encode(observation)
+        if self._observer is None:
+            return observation
+        return self._observer.attach(observation, self._info_to_observe(info, outcome), outcome)
 
     def step(self, action: Any) -> tuple[int, Any, Any]:
         """Takes an action in the env's own form; gives the outcome, reward and observation."""
@@ -157,15 +180,47 @@ class Lane(RawLane):
             self.steps, self.info, self.done = steps, result[size - 1], False
         else:
             outcome, reward, observation = self.judge(result)  # type: ignore[misc]  # or it raises
+            if outcome != MID and (key := final_key(self.info)) and any(result[2:-1]):
+                observation = self._final_observation(observation, key)
         if not (type(reward) in self._plain_rewards and reward >= _LEAST and reward <= FLOAT32_MAX):
             reward = self._encode_reward(reward)
-        observation = self._observations.encode(observation)
-        if self._observer is not None:
-            observation = self._observer.attach(observation, self.info, outcome)
-        return outcome, reward, observation
+        if self._observer is None:  # a call less than `_encode`
+            return outcome, reward, self._observations.encode(observation)
+        return outcome, reward, self._encode(observation, self.info, outcome)
+
+    def _final_observation(self, shown: Any, key: str) -> Any:
+        """An env that resets itself inside `step` shows a first observation, and keeps the last."""
+        if not self.source.abilities.is_gym or self._gives_discount:
+            return shown  # a PyEnvironment has put it in its time step, in its own encoding
+        *wrappers, base = layers(self.gym)
+        above = takewhile(lambda layer: not step_mentions(type(layer), key), wrappers)
+        changer = next((x for x in above if _changes_observations(x)), None)
+        if changer is None and self._observations.fits(self.info[key]):
+            return self.info[key]
+        cause = "is no value of the observation space"
+        if changer is not None:
+            cause = f"has not been through {type(changer).__name__}"
+        warn(
+            f"info/{key}: it {cause}, so LAST shows what step returned. If {type(base).__name__} "
+            "resets itself inside step, that is the next episode's first observation: leave the "
+            "reset to the bridge."
+        )
+        return shown
+
+    def _info_to_observe(self, info: Any, outcome: int) -> Any:
+        if outcome >= TRUNCATED and (last := final_info(info)) is not info:
+            return {**info, **last}
+        # After a termination, or a reset inside `step`, the env has no mask for this step.
+        if (
+            self._mask_method is None
+            or outcome == TERMINATED
+            or (outcome > MID and final_key(info))
+        ):
+            return info
+        return with_mask(info, self._mask_method)
 
     def start(self, _: object = None) -> tuple[int, Any, Any]:
-        """A reset, in the form of a step."""
+        """Resets the env, and gives the result in the form of a step's."""
         return FIRST, self._no_reward(), self.reset()
 
     def advance(self, action: Any) -> tuple[int, Any, Any]:
@@ -173,7 +228,7 @@ class Lane(RawLane):
         return self.start() if self.done else self.step(action)
 
     def own_discount(self) -> float:
-        """Of the latest step, where the env gives discounts."""
+        """Gives the latest step's discount where the env has its own, and else 1."""
         return read_discount(self.info) if self.steps and self._gives_discount else 1.0
 
     def _no_reward(self) -> Any:
@@ -202,7 +257,7 @@ class Lane(RawLane):
 
 
 class TimeStepLane(Lane):
-    """A PyEnvironment is stepped after its own LAST, as in stock's batch, and says what follows."""
+    """The lane of a PyEnvironment, which is stepped after its own LAST, as in stock's batch."""
 
     source: PyEnvironmentSource
 
@@ -211,11 +266,14 @@ class TimeStepLane(Lane):
         if not (self.done and self.source.has_ended) or needs_reset:
             return super().advance(action)
         result = self.source.step(action)
-        if self.source.has_ended:
-            outcome, reward, observation = self.judge(result)  # type: ignore[misc]  # or it raises
-            observation = self._observations.encode(observation)
-            if self._observer is not None:
-                observation = self._observer.attach(observation, self.info, outcome)
-            return outcome, self._encode_reward(reward), observation
-        self.steps = 0
-        return FIRST, self._no_reward(), self._first(*result)
+        if not self.source.has_ended:
+            self.steps = 0
+            return FIRST, self._no_reward(), self._first(*result)
+        outcome, reward, observation = self.judge(result)  # type: ignore[misc]  # or it raises
+        observation = self._encode(observation, self.info, outcome)
+        return outcome, self._encode_reward(reward), observation
+
+
+def _changes_observations(wrapper: Any) -> bool:
+    spaces = (getattr(env, "observation_space", None) for env in layers(wrapper)[:2])
+    return hasattr(type(wrapper), "observation") or operator.ne(*spaces)

@@ -14,7 +14,7 @@ InfoKeys: TypeAlias = "str | Sequence[str] | Mapping[str, Any]"
 
 @dataclass(frozen=True)
 class EnvOptions:
-    """Each field is the argument of `wrap_env` that has its name."""
+    """The arguments of `wrap_env` that shape an env, each under its own name."""
 
     max_episode_steps: int = 0
     spec_dtype_map: Mapping[Any, Any] | None = None
@@ -34,5 +34,12 @@ class EnvOptions:
         return cls(**{**given, "max_episode_steps": step_limit(given.get("max_episode_steps"))})
 
     @property
+    def info_spaces(self) -> dict[str, Any]:
+        """Gives `info_keys` as a dict from each key to its space, or to None."""
+        keys = [self.info_keys] if isinstance(self.info_keys, str) else self.info_keys or ()
+        return dict(keys) if isinstance(keys, Mapping) else dict.fromkeys(keys)
+
+    @property
     def spaces(self) -> SpaceOptions:
+        """Gives the options that decide how spaces are described."""
         return SpaceOptions(self.spec_dtype_map, self.max_size, not self.match_obs_space_dtype)

@@ -1,9 +1,4 @@
-"""Letting `gym_env_wrappers` hear of the bridge's time limit.
-
-The limit counts the agent's steps, so it cannot simply lie under the wrappers. On the last step,
-each layer's `step` is shadowed instead, to report a truncation on its last call. A wrapper that
-skips frames is not told, since it would stop early and give another reward and observation.
-"""
+"""The time limit: the one rule that applies it, and how Gym wrappers hear of it."""
 
 from __future__ import annotations
 
@@ -16,17 +11,23 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._sources import Source
-from .._sources.layers import TRUNCATED_KEY, has_twin_time_limit, layers, shadowed
-from .._sources.results import MID
+from .._sources.layers import has_twin_time_limit, layers, shadowed
+from .._sources.results import MID, write_step
 from .._spaces.errors import warn
+from .options import EnvOptions
 
 NO_LIMIT = sys.maxsize
 _Count = TypeVar("_Count", int, np.ndarray)
 _WATCHED_STEPS = 16  # before the last, to learn how many calls each layer gets in a step
 
 
+def limit_of(options: EnvOptions) -> int:
+    """Gives the most steps that an episode may have, which is NO_LIMIT if none was asked for."""
+    return options.max_episode_steps or NO_LIMIT
+
+
 def outcome_of(terminated: Any, truncated: Any, steps: _Count, limit: int) -> _Count:
-    """The time limit, and its precedence: a termination on the last step is still one."""
+    """Applies the time limit to a step's flags. A termination on the last step is still one."""
     ended = terminated | truncated
     if limit != NO_LIMIT:
         ended = ended | (steps >= limit)
@@ -35,6 +36,7 @@ def outcome_of(terminated: Any, truncated: Any, steps: _Count, limit: int) -> _C
 
 
 def warn_of_inner_limit(source: Source, limit: int) -> None:
+    """Warns of a limit inside the env that defeats ours, or that hides a time-out."""
     if has_twin_time_limit(source.env):
         warn(
             f"{source.name}: Gym's TimeLimit lies over another of the same length, and so reports "
@@ -51,6 +53,13 @@ def warn_of_inner_limit(source: Source, limit: int) -> None:
 
 
 class TimeOutRelay:
+    """Steps an env so that its `gym_env_wrappers` hear of the bridge's time limit.
+
+    The limit counts the agent's steps, so it cannot simply lie under the wrappers. On the last
+    step, each layer's `step` is shadowed instead, to report a truncation on its last call. A
+    wrapper that skips frames is not told, since it would stop early and give other results.
+    """
+
     def __init__(self, env: Any, wrapped: object, steps_left: Callable[[], int]) -> None:
         stack = [layer for layer in layers(env) if hasattr(layer, "__dict__")]
         depth = next((i for i, layer in enumerate(stack) if layer is wrapped), len(stack))
@@ -99,10 +108,9 @@ class TimeOutRelay:
         is_last = self._calls[depth] == last_calls[depth]
         if self._is_ours or (is_last and not _has_ended(result)):
             self._is_ours = is_last
-            if len(result) == 5:
-                return *result[:3], is_last, result[4]
-            # Set anew at each layer, since a wrapper that drops the key would make it a death.
-            return *result[:2], is_last, {**(result[3] or {}), TRUNCATED_KEY: is_last}
+            # Written anew at each layer: an old wrapper that drops the info makes it a death.
+            terminated = len(result) == 5 and result[2]
+            return write_step((result[0], result[1], terminated, is_last, result[-1]), len(result))
         return result
 
 

@@ -1,0 +1,79 @@
+"""`action_masks()`, as sb3-contrib's users write it, reaches the observation."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from tfa_bridge import load_batch, wrap_env
+
+KEYS = {"info_keys": "action_mask"}
+
+
+class Turning(gymnasium.Env):
+    """Step t allows only action t. It ends on the second, and has no mask once it terminates."""
+
+    observation_space, action_space = spaces.Discrete(9), spaces.Discrete(3)
+
+    def __init__(self, terminates=False):
+        self.terminates = terminates
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.t += 1
+        is_over = self.t == 2
+        return self.t, 0.0, is_over and self.terminates, is_over and not self.terminates, {}
+
+    def action_masks(self):
+        assert not (self.terminates and self.t == 2)
+        return [action == self.t for action in range(3)]
+
+
+def masks(env):
+    return [np.ravel(env.step([0]).observation["action_mask"]).tolist() for _ in range(4)]
+
+
+def wrapped():
+    return gymnasium.wrappers.RecordEpisodeStatistics(Turning())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: wrap_env(wrapped(), **KEYS),
+        lambda: load_batch(wrapped, 1, **KEYS),
+        lambda: load_batch(lambda: wrap_env(wrapped()), 1, **KEYS),
+        lambda: wrap_env(SyncVectorEnv([wrapped]), **KEYS),
+        lambda: wrap_env(SyncVectorEnv([wrapped], autoreset_mode=AutoresetMode.DISABLED), **KEYS),
+        pytest.param(lambda: wrap_env(AsyncVectorEnv([wrapped]), **KEYS), marks=pytest.mark.slow),
+        pytest.param(lambda: load_batch(wrapped, 1, parallel=True, **KEYS), marks=pytest.mark.slow),
+    ],
+)
+def test_each_step_has_its_own_mask_and_so_has_a_time_out(make):
+    with make() as env:
+        assert masks(env) == [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [Turning(terminates=True), SyncVectorEnv([Turning], autoreset_mode=AutoresetMode.SAME_STEP)],
+)
+def test_last_allows_everything_where_the_env_has_no_mask_for_it(env):
+    assert masks(wrap_env(env, **KEYS)) == [[1, 0, 0], [0, 1, 0], [1, 1, 1], [1, 0, 0]]
+
+
+def test_several_parts_end_to_end():
+    env = Turning()
+    env.action_space, env.action_masks = spaces.MultiDiscrete([2, 3]), lambda: [1, 0, 0, 1, 1]
+    assert wrap_env(env, **KEYS).reset().observation["action_mask"].tolist() == [1, 0, 0, 1, 1]
+
+
+def test_an_env_with_no_mask_is_told_both_ways_to_give_one():
+    env = Turning()
+    env.action_masks = None
+    with pytest.raises(ValueError, match=r"every info, or give the env an action_masks\(\)"):
+        wrap_env(env, **KEYS).reset()

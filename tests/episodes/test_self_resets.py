@@ -1,0 +1,89 @@
+"""Single envs that reset themselves inside `step`."""
+
+import gym
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces, wrappers
+
+from tfa_bridge import BridgeWarning, adapt, load_batch, to_gymnasium, wrap_env
+
+
+class Restless(gymnasium.Env):
+    """It shows its step, and times out on the second."""
+
+    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(2)
+
+    def __init__(self, key="final_obs", resets=True):
+        self.key, self.resets = key, resets
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.float32([0]), {"t": 0}
+
+    def step(self, action):
+        self.t += 1
+        shown, info, is_over = np.float32([self.t]), {"t": self.t}, self.t == 2
+        if is_over:
+            final = {self.key: shown, "final_info": info}
+            shown, info = self.reset() if self.resets else (shown, info)
+            info = {**info, **final}
+        return shown, 1.0, False, is_over, info
+
+
+def doubled(env):
+    return wrappers.TransformObservation(env, lambda x: 2 * x, env.observation_space)
+
+
+def shown(env):
+    return [env.step([0]).observation.item() for _ in range(6)]
+
+
+@pytest.mark.parametrize("make", [lambda f: wrap_env(f()), lambda f: load_batch(f, 1)])
+@pytest.mark.parametrize(
+    "key", ["final_obs", "final_observation", "terminal_obs", "terminal_observation"]
+)
+def test_last_has_the_final_observation(make, key):
+    env = make(lambda: wrappers.RecordEpisodeStatistics(Restless(key)))
+    assert shown(env) == [0, 1, 2] * 2
+
+
+def test_info_keys_read_the_final_info():
+    env = wrap_env(Restless(), info_keys="t")
+    assert [env.step(0).observation["t"] for _ in range(4)] == [0, 1, 2, 0]
+
+
+def test_a_wrapper_that_resets_above_a_transform_is_believed():
+    class Resets(gymnasium.Wrapper):
+        def step(self, action):
+            observation, reward, _, truncated, _ = self.env.step(action)
+            info = {"final_observation": observation} if truncated else {}
+            return self.reset()[0] if truncated else observation, reward, False, truncated, info
+
+    assert shown(wrap_env(Resets(doubled(Restless(resets=False))))) == [0, 2, 4] * 2
+
+
+@pytest.mark.parametrize(("resets", "last"), [(True, 0), (False, 4)])
+def test_a_final_observation_that_missed_a_transform_is_named_and_not_used(resets, last):
+    with pytest.warns(BridgeWarning, match="final_obs: it has not been through Transform"):
+        assert shown(wrap_env(doubled(Restless(resets=resets))))[:3] == [0, 2, last]
+
+
+def test_an_adapted_env_keeps_its_own_final_observation():
+    def make():
+        return adapt(wrap_env(Restless()), "dqn", stack=2)
+
+    for env in (load_batch(make, 1), wrap_env(to_gymnasium(make()))):
+        assert np.ravel([env.step([0]) for _ in range(3)][-1].observation).tolist() == [1, 2]
+
+
+def test_old_gyms_own_wrapper():
+    wrapper = getattr(gym.wrappers, "AutoResetWrapper", None) or pytest.skip("no such wrapper")
+    envs = [wrap_env(wrap(gym.make("CartPole-v1"))) for wrap in (wrapper, lambda env: env)]
+    finals = []
+    for env in envs:
+        env.seed(0)
+        while not (step := env.step(1)).is_last():
+            pass
+        finals.append(step.observation.tolist())
+    assert finals[0] == finals[1]
