@@ -10,21 +10,26 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 import gin
+import wrapt
 
 from .._episodes.codecs import Codecs, differing_path
 from .._episodes.options import EnvOptions
 from .._sources.gym_wrappers import apply_gym_wrappers
 from .._sources.layers import layers
-from .._sources.registry import Recipe
+from .._sources.registry import GYMNASIUM_FIRST, Recipe, registered_specs
 from .._spaces.custom import CONVERSIONS
 
 
 @dataclass(frozen=True)
 class EnvPlan:
+    """All that it takes to make one env of a batch."""
+
     factory: Callable[[], Any]
     wrappers: Sequence[Callable[[Any], Any]]
     options: EnvOptions
@@ -38,6 +43,7 @@ class EnvPlan:
 
 
 def require_distinct(first: Any, second: Any) -> None:
+    """Refuses two lanes that share an env or a wrapper."""
     if {id(layer) for layer in layers(first)} & {id(layer) for layer in layers(second)}:
         raise SharedInstanceError(
             "load_batch: expected a new env from each call of the factory, found the same instance "
@@ -46,14 +52,19 @@ def require_distinct(first: Any, second: Any) -> None:
 
 
 class SharedInstanceError(ValueError):
+    """A factory gave the same env twice."""
+
     pass
 
 
 class UnequalLanesError(ValueError):
+    """The lanes of a batch differ in their spaces or their agents."""
+
     pass
 
 
 def require_same_spaces(first: Codecs, other: Codecs, lane: int, first_lane: int = 0) -> None:
+    """Refuses a lane whose spaces differ from the first one's."""
     if (path := differing_path(first, other)) is not None:
         raise UnequalLanesError(
             f"lane {lane}, {path}: expected the shape, dtype and bounds of lane {first_lane}, "
@@ -62,9 +73,10 @@ def require_same_spaces(first: Codecs, other: Codecs, lane: int, first_lane: int
 
 
 class ScriptSetup:
-    """Gin's bindings, registered envs and registered spaces.
+    """What a script set up at run time: gin's bindings, registered envs and registered spaces.
 
-    A worker takes only what concerns modules that it has loaded: another might import TensorFlow.
+    A worker takes each part only once it has loaded the module that it concerns, since another
+    might import TensorFlow.
     """
 
     def __init__(self) -> None:
@@ -72,32 +84,40 @@ class ScriptSetup:
         lines = gin.config_str().splitlines()
         self._bindings = "\n".join(x for x in lines if not x.startswith(("import ", "from ")))
         self._scope = gin.current_scope()
-        self._specs: dict[str, bytes] = {}
-        registry = getattr(sys.modules.get("gymnasium"), "registry", {})
-        for name, spec in registry.items():
-            with suppress(Exception):  # an unrelated env must not stop the batch
-                self._specs[name] = cloudpickle.dumps(portable_spec(spec, lazy=True))
+        self._registries: dict[str, dict[str, bytes]] = {}
+        for library in filter(sys.modules.get, GYMNASIUM_FIRST):
+            for name, spec in registered_specs(library).items():
+                with suppress(Exception):  # an unrelated env must not stop the batch
+                    pickled = cloudpickle.dumps(portable_spec(spec, lazy=True))
+                    self._registries.setdefault(library, {})[name] = pickled
 
     @contextmanager
     def applied(self, factory: Callable[[], Any]) -> Iterator[None]:
-        """Around the making of one env."""
+        """Holds around the making of one env, in a worker."""
         if isinstance(factory, Recipe) and isinstance(entry := factory.spec.entry_point, str):
             importlib.import_module(entry.partition(":")[0])  # so that gin knows its names
-        if (gymnasium := sys.modules.get("gymnasium")) is not None and self._specs:
-            # A package that the env imports later registers its own ids again.
-            warnings.filterwarnings("ignore", ".*Overriding environment")
-            for name, spec in self._specs.items():
-                with suppress(Exception):
-                    gymnasium.registry[name] = pickle.loads(spec)
-            self._specs = {}
+        while self._registries:  # the factory itself may be the first to import the library
+            library, specs = self._registries.popitem()
+            wrapt.register_post_import_hook(partial(_register, specs), library)
         gin.parse_config(self._bindings, skip_unknown=True)
         with gin.config_scope(self._scope):
             yield
         CONVERSIONS.update(pickle.loads(x) for home, x in self._spaces if home in sys.modules)
 
 
+def _register(specs: dict[str, bytes], library: ModuleType) -> None:
+    registration = library.envs.registration
+    # A package that the env imports later registers its ids again, which gym before 0.22 refuses.
+    if hasattr(registration, "parse_env_id"):
+        warnings.filterwarnings("ignore", ".*Overriding environment")
+        registry = getattr(registration.registry, "env_specs", registration.registry)
+        for name, spec in specs.items():
+            with suppress(Exception):
+                registry[name] = pickle.loads(spec)
+
+
 def portable_spec(spec: Any, *, lazy: bool = False) -> Any:
-    """A registry's entry that does not name the script. With `lazy`, loading it imports nothing."""
+    """Copies a registry's entry for a worker. With `lazy`, loading it imports nothing."""
     spec, entry = copy.copy(spec), spec.entry_point
     if isinstance(entry, str) and entry.startswith("__main__:"):
         spec.entry_point = getattr(sys.modules["__main__"], entry.partition(":")[2])
