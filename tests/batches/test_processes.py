@@ -285,3 +285,30 @@ def test_a_worker_in_native_code_ends_with_its_killed_parent_and_leaves_no_file(
         if is_running(pid):
             os.kill(pid, signal.SIGKILL)
     assert not list(tmp_path.glob("tfa*"))
+
+
+def test_envs_that_ctrl_c_has_ended_are_not_made_anew_in_silence():
+    with load_batch(partial(Reporter, "interrupt"), 2, **ISOLATED) as batch:
+        batch.reset()
+        with pytest.raises(KeyboardInterrupt):
+            batch.step([0, 1])
+        with pytest.warns(BridgeWarning, match="made anew and have lost their state"):
+            assert batch.reset().is_first().all()
+
+
+LATE_IMPORT = """
+import gym, gymnasium, tfa_bridge
+
+for library in (gym, gymnasium):
+    library.register("Late-v0", entry_point=f"{library.__name__}.envs.classic_control:PendulumEnv")
+
+    def make(name=library.__name__):
+        return __import__(name).make("Late-v0")
+
+    with tfa_bridge.load_batch(make, 1, parallel=True) as batch:
+        print(batch.reset().observation.shape)
+"""
+
+
+def test_workers_know_an_id_when_the_factory_is_the_first_to_import_the_library():
+    assert run_code(LATE_IMPORT).split("\n") == ["(1, 3)"] * 2

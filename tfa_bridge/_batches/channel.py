@@ -1,4 +1,4 @@
-"""Messages between the caller and one worker. Every wait has a time-out, sending too."""
+"""Hearing from a child process: its messages, its stack when it hangs, and how it ended."""
 
 from __future__ import annotations
 
@@ -11,17 +11,32 @@ import time
 from contextlib import suppress
 
 _HEADER = 8
+_LARGEST_PART = 2**20
 _SPIN_SECONDS = 0.002  # waking a process that sleeps costs more than a cheap step
 _LONGEST_WAIT = 1e6  # seconds; the system's calls take no more
 
 
 class Channel:
+    """Messages over a socket. Ctrl-C at any point loses nothing: the next call carries on.
+
+    Python raises KeyboardInterrupt between its own instructions. So each call of the socket and
+    the keeping of its result are one instruction, `list.extend(map(...))`.
+    """
+
     def __init__(self, connection: socket.socket, *, spins: bool) -> None:
         self.socket = connection
-        self.is_torn = False  # a message was left half sent or half read
+        # How many messages have been begun, the latest, and the sizes of its parts that have gone.
+        self._out: tuple[int, memoryview, list[int]] = 0, memoryview(b""), []
+        # How many messages have been read, and the parts of the next that have come.
+        self._in: tuple[int, list[bytes]] = 0, []
         self._poll = select.poll() if spins and hasattr(select, "poll") else None
         if self._poll is not None:
             self._poll.register(connection, select.POLLIN)
+
+    @property
+    def unanswered(self) -> int:
+        """Counts the messages that were sent and have had no reply."""
+        return self._out[0] - self._in[0]
 
     def set_timeout(self, seconds: float | None) -> None:
         seconds = None if seconds is None or seconds > _LONGEST_WAIT else max(seconds, 1e-3)
@@ -29,44 +44,45 @@ class Channel:
             self.socket.settimeout(seconds)
 
     def send(self, message: bytes) -> None:
-        self.is_torn = True
-        self.socket.sendall(len(message).to_bytes(_HEADER, "little") + message)
-        self.is_torn = False
+        self._flush()
+        data = memoryview(len(message).to_bytes(_HEADER, "little") + message)
+        self._out = self._out[0] + 1, data, []
+        self._flush()
 
-    def receive(self) -> bytearray:
+    def receive(self) -> bytes:
         """Raises EOFError if the other side has gone, and TimeoutError if it is silent."""
-        if not self._spin():
-            self.socket.recv(1, socket.MSG_PEEK)  # takes nothing, so Ctrl-C here tears nothing
-        self.is_torn = True
-        message = self._read(int.from_bytes(self._read(_HEADER), "little"))
-        self.is_torn = False
+        self._flush()
+        self._spin()
+        size = int.from_bytes(self._read(_HEADER)[:_HEADER], "little")
+        message = self._read(_HEADER + size)[_HEADER:] if size else b""
+        self._in = self._in[0] + 1, []
         return message
 
-    def _spin(self) -> bool:
-        """Whether a message came soon."""
-        if self._poll is None:
-            return False
-        until = time.perf_counter() + _SPIN_SECONDS
-        while not self._poll.poll(0):
-            if time.perf_counter() > until:
-                return False
-            os.sched_yield()
-        return True
+    def _flush(self) -> None:
+        _, data, sizes = self._out
+        while (done := sum(sizes)) < len(data):
+            sizes.extend(map(self.socket.send, (data[done:],)))
 
-    def _read(self, size: int) -> bytearray:
-        data, done = bytearray(size), 0
-        while done < size:
-            if not (count := self.socket.recv_into(memoryview(data)[done:])):
+    def _spin(self) -> None:
+        until = time.perf_counter() + _SPIN_SECONDS
+        while self._poll is not None and not self._poll.poll(0) and time.perf_counter() < until:
+            os.sched_yield()
+
+    def _read(self, size: int) -> bytes:
+        """Gives the next message's first `size` bytes or more, and never reads past its end."""
+        parts = self._in[1]
+        while (missing := size - sum(map(len, parts))) > 0:
+            parts.extend(map(self.socket.recv, (min(missing, _LARGEST_PART),)))
+            if not parts[-1]:
                 raise EOFError
-            done += count
-        return data
+        return b"".join(parts)
 
 
 STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
 
 
 def dump_stacks_to(place: int | os.PathLike[str]) -> None:
-    """In the child: writes its stack there on a fatal error, and on `STACK_SIGNAL`."""
+    """Makes this process write its stack there on a fatal error, and on `STACK_SIGNAL`."""
     descriptor = place if isinstance(place, int) else os.open(place, os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(descriptor, all_threads=False)
     if STACK_SIGNAL is not None:
@@ -74,6 +90,7 @@ def dump_stacks_to(place: int | os.PathLike[str]) -> None:
 
 
 def describe_exit(code: int | None) -> str:
+    """Puts a process's exit code into words."""
     if code is not None and code < 0:
         with suppress(ValueError):
             return f"signal {signal.Signals(-code).name}"

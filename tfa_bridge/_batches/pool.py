@@ -19,9 +19,10 @@ _EXIT_SECONDS = 2.0
 
 
 class Worker:
+    """A process that steps a share of the envs, as the caller sees it."""
+
     def __init__(self, envs: range, *, spins: bool) -> None:
         self.envs, self.lanes = envs, envs
-        self.is_busy = False  # it owes a reply
         self._timeout: float | None = None
         (ours, theirs), (self._stacks, their_stacks) = socket.socketpair(), socket.socketpair()
         self.channel = Channel(ours, spins=spins)
@@ -41,9 +42,8 @@ class Worker:
     def send(self, message: bytes, timeout: float | None) -> None:
         self._timeout = timeout
         self.channel.set_timeout(timeout)
-        if self.is_busy:
+        if self.channel.unanswered:
             self.receive()  # the reply to a call that Ctrl-C left
-        self.is_busy = True
         try:
             self.channel.send(message)
         except OSError as error:
@@ -54,7 +54,6 @@ class Worker:
             message = self.channel.receive()
         except (EOFError, OSError) as error:
             raise self._diagnose(error) from None
-        self.is_busy = False
         return pickle.loads(message) if message else _EMPTY
 
     def _diagnose(self, error: Exception) -> Exception:
@@ -90,16 +89,15 @@ class Worker:
 def end_workers(workers: Sequence[Worker], seconds: float | None) -> list[Reply | None]:
     """Lets each worker finish its call and close its envs. None marks one that was cut short."""
     replies: list[Reply | None] = [None] * len(workers)
-    closing = [worker for worker in workers if not worker.channel.is_torn]
     deadline = None if seconds is None else time.monotonic() + seconds
     try:
-        for worker in closing:
+        for worker in workers:
             with suppress(OSError):
                 worker.channel.set_timeout(seconds)
                 worker.channel.send(pickle.dumps(("close", ())))
-        for worker in closing:
+        for worker in workers:
             with suppress(EOFError, OSError):
-                for _ in range(1 + worker.is_busy):
+                for _ in range(worker.channel.unanswered or 1):
                     worker.channel.set_timeout(deadline and deadline - time.monotonic())
                     message = worker.channel.receive()
                 replies[workers.index(worker)] = pickle.loads(message) if message else _EMPTY

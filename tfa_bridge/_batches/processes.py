@@ -19,7 +19,7 @@ from .._sources.layers import set_attribute
 from .._sources.registry import Recipe
 from .._sources.rendering import stack_frames
 from .._sources.results import TRUNCATED, merge_infos
-from .._sources.snapshots import allow_legacy_pickling
+from .._sources.snapshots import legacy_pickling
 from .._spaces.arrays import ArrayCodec, DiscreteCodec
 from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, give_warning, warn
 from . import Batch, Lanes, Visitor
@@ -34,7 +34,7 @@ from .plan import (
 from .pool import Worker, end_workers
 from .serial import unequal_agents
 from .shared import StepArrays, allocate
-from .worker import Failure, Layout, Share
+from .worker import Failure, Layout, Share, dumps
 
 _BUILD_SECONDS = 120.0
 _CLOSE_SECONDS = 5.0  # at least
@@ -49,7 +49,7 @@ class WorkerTraceback(Exception):
 
 
 class ProcessLanes(Lanes):
-    """With `isolated`, every share is in a worker. Otherwise the caller steps the first."""
+    """Shares envs out among workers. Unless `isolated`, the caller steps the first share."""
 
     gym = None
 
@@ -66,7 +66,7 @@ class ProcessLanes(Lanes):
         self._plans, self._shares, self._spins, self._timeout = plans, shares, spins, timeout
         self._own = None if isolated else Share()
         self._workers: list[Worker] = []
-        self._is_closed = False
+        self._is_closed = self._was_interrupted = False
         self._lock = threading.RLock()
         self._topics: set[object] = set()
         # What new workers must be told, should the present ones end.
@@ -116,10 +116,10 @@ class ProcessLanes(Lanes):
             end_workers(self._workers, _ABORT_SECONDS)
 
     def _plans_for_workers(self) -> list[EnvPlan]:
-        allow_legacy_pickling()
         try:
-            cloudpickle.dumps(self._plans)
-            setup = ScriptSetup()
+            with legacy_pickling():
+                cloudpickle.dumps(self._plans)
+                setup = ScriptSetup()
         except Exception as error:
             raise TypeError(
                 f"load_batch: the factory and its options cannot be sent to a worker ({error}). "
@@ -174,6 +174,12 @@ class ProcessLanes(Lanes):
             for arguments in list(self._attributes.values()):
                 self.visit(set_attribute, arguments)
             self.seed(self._seeds)
+            if self._was_interrupted:
+                self._was_interrupted = False
+                warn(
+                    "reset: with parallel=True, Ctrl-C ends the workers, so all envs have been "
+                    "made anew and have lost their state. With workers=N alone, they are kept."
+                )
         batch, self._seeds = self._move("reset", lambda _: ()), None
         return batch
 
@@ -259,8 +265,8 @@ class ProcessLanes(Lanes):
                 else "after an error. Call reset()"
             )
             raise RuntimeError(f"This batch's workers have ended, {fix}.")
-        dumps = pickle.dumps if command == "step" and self._has_plain_actions else cloudpickle.dumps
-        messages = [dumps((command, arguments(worker.envs))) for worker in self._workers]
+        dump = pickle.dumps if command == "step" and self._has_plain_actions else dumps
+        messages = [dump((command, arguments(worker.envs))) for worker in self._workers]
         values: list[Any] = []
         errors: list[BaseException] = []
         try:
@@ -270,9 +276,9 @@ class ProcessLanes(Lanes):
                 self._run_own(self._own, command, arguments(self._shares[0]), values, errors)
             replies = [worker.receive() for worker in self._workers]
         except BaseException as error:
-            # Ctrl-C is routine in a notebook, so it ends no worker that can still be understood.
-            is_routine = isinstance(error, KeyboardInterrupt) and self._own is not None
-            if not is_routine or any(worker.channel.is_torn for worker in self._workers):
+            # Ctrl-C is routine in a notebook. With parallel=True, it is how a hung env is ended.
+            self._was_interrupted = isinstance(error, KeyboardInterrupt)
+            if not self._was_interrupted or self._own is None:
                 self._abort()
             raise
         # With parallel=True, an env that fails to move ends all the workers.

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from .._episodes.codecs import Codecs
-from .._sources.snapshots import allow_legacy_pickling
+from .._sources.snapshots import legacy_pickling
 from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, show
 from . import Batch
 from .channel import Channel, dump_stacks_to
@@ -27,13 +27,15 @@ from .shared import StepArrays
 
 
 class Failure(NamedTuple):
+    """An exception in a worker, in a form that can be sent."""
+
     lane: int | None
     error: bytes | None  # pickled, where it can be
     traceback: str
 
 
 class Reply(NamedTuple):
-    """An empty message stands for a reply with nothing in it, as after most steps."""
+    """A worker's answer. An empty message stands for an empty one, as after most steps."""
 
     value: Any = None
     failure: Failure | None = None
@@ -41,13 +43,15 @@ class Reply(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """What a share of the envs turned out to be, once made."""
+
     codecs: Codecs
     lanes_per_env: int
     has_idle_lanes: bool
 
 
 class Share:
-    """Some envs of a batch. The caller's own share is one of these too."""
+    """Some envs of a batch, in a worker or in the caller's own process."""
 
     lanes: SerialLanes
     arrays: StepArrays
@@ -95,7 +99,7 @@ class _WorkerShare(Share):
         """Pickled here, where a failure can be traced to its lane and key."""
         infos = self.lanes.lane_infos()
         try:
-            return _Pickled(cloudpickle.dumps(infos))
+            return _Pickled(dumps(infos))
         except Exception:
             for lane, info in enumerate(infos, self._first_lane):
                 for key, value in info.items() if isinstance(info, dict) else ():
@@ -117,6 +121,7 @@ class _WorkerShare(Share):
 
 
 def serve(connection: socket.socket, stacks: socket.socket, spins: bool) -> None:
+    """Runs a worker: answers each command until it is told to close."""
     # Ctrl-C reaches the whole process group; the parent decides what it ends.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _end_with_parent()
@@ -132,17 +137,18 @@ def serve(connection: socket.socket, stacks: socket.socket, spins: bool) -> None
                 command, arguments = pickle.loads(message)
                 value = share.run(command, arguments)
                 reply = (
-                    _dumps(Reply(value, None, warnings)) if value is not None or warnings else b""
+                    dumps(Reply(value, None, warnings)) if value is not None or warnings else b""
                 )
             except BaseException as error:
-                reply = _dumps(Reply(None, _failure(error, share), warnings))
+                reply = dumps(Reply(None, _failure(error, share), warnings))
             warnings.clear()
             channel.send(reply)
 
 
-def _dumps(reply: Reply) -> bytes:
-    allow_legacy_pickling()
-    return bytes(cloudpickle.dumps(reply))  # it may hold objects of the user's script
+def dumps(message: object) -> bytes:
+    """Pickles a message, which may hold classes of the user's script and envs of old Gym."""
+    with legacy_pickling():
+        return bytes(cloudpickle.dumps(message))
 
 
 def _failure(error: BaseException, share: Share) -> Failure:
