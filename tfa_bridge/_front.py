@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import gin
+
+from ._compat.patches import is_applied, remove_repair
+from ._compat.repairs import IDLE_LANES
 
 if TYPE_CHECKING:
     from multiprocessing.pool import ThreadPool
@@ -46,6 +50,17 @@ def _with_bindings_of_wrap_env(function: _Function) -> _Function:
         return function(**{**bound, **signature.bind_partial(*arguments, **keywords).arguments})
 
     return cast(_Function, call)
+
+
+@contextmanager
+def _without_lasting_repair() -> Iterator[None]:
+    """A game's env applies a repair for its driver's metrics, which our own use does not need."""
+    was_applied = is_applied(IDLE_LANES)
+    try:
+        yield
+    finally:
+        if not was_applied and is_applied(IDLE_LANES):
+            remove_repair(IDLE_LANES)
 
 
 def _time_limit(env: PyEnvironment, duration: int) -> PyEnvironment:
@@ -234,6 +249,7 @@ def spec_from_gym_space(
     return specs_of(codec.structure, simplify=simplify_box_bounds)
 
 
+@_without_lasting_repair()
 def validate_py_environment(
     environment: PyEnvironment | TFEnvironment,
     episodes: int = 5,
@@ -257,6 +273,7 @@ def validate_py_environment(
     validate(environment, episodes, observation_and_action_constraint_splitter, seed, max_steps)
 
 
+@_without_lasting_repair()
 def to_tf_env(env: Any, *, isolation: bool | ThreadPool = False) -> BridgeTFEnvironment:
     """Gives a faster `TFPyEnvironment`.
 
@@ -280,6 +297,7 @@ def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> Gy
     return GymnasiumEnv(py_env, render_mode)
 
 
+@_without_lasting_repair()
 def adapt(
     env: PyEnvironment,
     agent: str,
@@ -305,6 +323,7 @@ def adapt(
     return adapt_env(env, agent, bins, ObservationOptions(flatten, stack, normalize))
 
 
+@_without_lasting_repair()
 def evaluate(
     policy: Policy,
     env: PyEnvironment | TFEnvironment,
@@ -329,6 +348,7 @@ def evaluate(
     return evaluation.evaluate(policy, env, episodes, seed, video, max_steps)
 
 
+@_without_lasting_repair()
 def export_policy(
     policy: Policy, env: PyEnvironment | TFEnvironment, folder: str | os.PathLike[str]
 ) -> None:

@@ -85,3 +85,9 @@ def test_setting_the_envs_attribute_on_the_wrapper_names_the_way_that_works(make
         env.gravity = 1.0
     env.note_of_my_own = 1
     assert env.gym.unwrapped.gravity == 9.8
+
+
+@pytest.mark.parametrize("name", ["pop", "append", "index", "gravity"])
+def test_a_batch_has_no_attribute_of_its_list_and_names_the_way_to_its_envs(name):
+    with pytest.raises(AttributeError, match=rf"use get_attr\('{name}'\)"):
+        getattr(load_batch(make, 2), name)

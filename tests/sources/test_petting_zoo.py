@@ -4,12 +4,22 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tfa_bridge import check_env, load_batch, to_tf_env, validate_py_environment, wrap_env
+from tfa_bridge import (
+    adapt,
+    check_env,
+    load_batch,
+    mask_splitter,
+    to_tf_env,
+    validate_py_environment,
+    wrap_env,
+)
 
 import tensorflow as tf
 from tf_agents.drivers import dynamic_step_driver, py_driver
+from tf_agents.environments import TFPyEnvironment
 from tf_agents.metrics import py_metrics, tf_metrics
 from tf_agents.policies import fixed_policy, py_tf_eager_policy
+from tf_agents.trajectories import Trajectory
 
 from support.games import Relay
 from support.processes import TESTS
@@ -163,3 +173,41 @@ def test_a_real_game_in_which_agents_die():
             assert step.reward[lane] == (rewards[agent] if playing[lane] else 0)
         idle_steps += (~playing).sum()
     assert idle_steps and env.step(actions).is_first().all()
+
+
+@pytest.mark.parametrize("make", [to_tf_env, TFPyEnvironment])
+def test_metrics_traced_before_the_first_step_count_rightly_and_a_bandits_still_do(make):
+    env, metric = make(wrap_env(Relay())), tf_metrics.NumberOfEpisodes()
+    policy = fixed_policy.FixedPolicy(np.int64(2), env.time_step_spec(), env.action_spec())
+    driver = dynamic_step_driver.DynamicStepDriver(env, policy, [metric], num_steps=16)
+    run = tf.function(driver.run).get_concrete_function()
+    env.reset(), run()
+    assert metric.result() == 6
+    for convert in (np.asarray, tf.constant):
+        last, discounts = convert(np.int32([2, 2])), convert(np.float32([0.0, -0.0]))
+        steps = Trajectory(last, (), (), (), last, (), discounts)
+        assert np.array(steps.is_last()).tolist() == [True, False]
+        assert np.array(steps._replace(discount=(), step_type=None).is_last()).all()
+
+
+def test_a_game_that_is_not_driven_changes_no_class():
+    stock = Trajectory.is_last
+    env = adapt(wrap_env(Relay(), info_keys="action_mask"), "dqn")
+    to_tf_env(env), validate_py_environment(env, 2, mask_splitter)
+    assert Trajectory.is_last is stock
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda game: delattr(game, "possible_agents"), "no possible_agents. Set self.possible"),
+        (lambda game: setattr(game, "reset", lambda seed: {}), "found one dict. Return observ"),
+        (lambda game: setattr(game, "agent_iter", iter), "no parallel form. Write a Gymnasium"),
+    ],
+)
+def test_a_faulty_game_is_told_the_real_cause(change, message):
+    game = Relay()
+    game.agents = []
+    change(game)
+    with pytest.raises((TypeError, ValueError), match=message):
+        wrap_env(game).reset()

@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from tfa_bridge import BridgeWarning, adapt, check_env, load, load_batch, to_gymnasium, wrap_env
+from tfa_bridge import (
+    BridgeWarning,
+    adapt,
+    check_env,
+    load,
+    load_batch,
+    to_gymnasium,
+    to_tf_env,
+    wrap_env,
+)
 
 from tf_agents.bandits.environments.bandit_py_environment import BanditPyEnvironment
 from tf_agents.environments import BatchedPyEnvironment, PyEnvironment, wrappers
@@ -190,3 +199,14 @@ def test_a_raw_dm_env():
         ]
         assert env.action_spec() == BoundedArraySpec((), np.int32, 0, 2)
     check_env(Walk, steps=60).raise_for_errors(strict=True)
+
+
+@pytest.mark.parametrize(
+    "around", [lambda env: env, lambda env: BatchedPyEnvironment([env], False)]
+)
+def test_the_tf_env_warns_once_of_an_episode_with_no_first(around):
+    env = to_tf_env(around(Countdown("no restart")))
+    env.reset(), env.step([0])
+    with pytest.warns(BridgeWarning, match="expected FIRST or LAST, found MID.*handle_auto_reset"):
+        env.step([1])
+    env.step([0]), env.step([1])

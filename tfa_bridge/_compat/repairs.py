@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 
 from . import fixes, replay, reverb_alias, suites, wrapt_switch
@@ -28,6 +29,12 @@ NORMALIZER = Repair(
     "masks of an adapted env.",
     fixes.normalizer,
 )
+IDLE_LANES = Repair(
+    "Stock metrics count an episode for each idle step of a PettingZoo game. A game's env applies "
+    "this repair when a program starts to drive it.",
+    lambda: importlib.import_module("tfa_bridge._compat.idle_lanes").changes(),
+    option=None,
+)
 
 REPAIRS = (
     Repair(
@@ -37,6 +44,7 @@ REPAIRS = (
     ),
     CATEGORICAL_PROJECTION,
     NORMALIZER,
+    IDLE_LANES,
     Repair(
         "An n-step transition has NaN in its unused fields, so "
         "`tf.debugging.enable_check_numerics()` stops DQN's first step.",

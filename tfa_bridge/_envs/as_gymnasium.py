@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +13,9 @@ from gymnasium import spaces
 from tf_agents.environments import py_environment
 
 from .._sources import global_random
+from .._sources.apis.time_steps import info_of
 from .._sources.results import DISCOUNT_KEY, HAS_DISCOUNT
+from .._sources.snapshots import detached
 from .._spaces import nest
 from .._spaces.containers import codec_of_leaves
 from .._spaces.describe import SPEC_HINT, SpaceOptions, describe
@@ -116,16 +117,8 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         return result
 
     def _info(self) -> dict[str, Any]:
-        try:
-            info = self.py_env.get_info()
-        except NotImplementedError:
-            return {}
-        if not isinstance(info, Mapping):
-            return {} if info is None else {"info": info}
-        try:
-            return copy.deepcopy(dict(info))
-        except TypeError:
-            return dict(info)
+        info: dict[str, Any] = detached(dict(info_of(self.py_env)))
+        return info
 
 
 def _space_of(structure: Any, *, is_action: bool) -> spaces.Space[Any]:

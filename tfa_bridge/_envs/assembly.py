@@ -15,8 +15,7 @@ from .._episodes.lane import Lane
 from .._episodes.options import EnvOptions
 from .._episodes.time_limit import warn_of_inner_limit
 from .._sources.apis import open_source
-from .._sources.apis.petting_zoo import PettingZooSource
-from .._sources.apis.single import SingleSource
+from .._sources.layers import all_layers, find_attribute, is_tf_agents_env
 from .batch import BatchEnvironment
 from .single import GymWrapper, TimeLimit
 from .state import WrapperState
@@ -32,20 +31,25 @@ def assemble(
     time_limit_wrapper: Callable[[Any, int], Any] | None = None,
     wrapped: object = None,
 ) -> Any:
-    """`wrapped` is the env under the `gym_env_wrappers`."""
-    source, limit = open_source(gym_env), options.max_episode_steps
+    """Builds the PyEnvironment for an env. `wrapped` is the env under the `gym_env_wrappers`."""
+    source = open_source(gym_env)
+    limit, kind = options.max_episode_steps, source.abilities.kind
     custom_limit = limit and time_limit_wrapper is not wrappers.TimeLimit and time_limit_wrapper
-    if not isinstance(source, SingleSource):
+    if kind != "single":
         if not auto_reset or custom_limit:
             argument = "time_limit_wrapper" if auto_reset else "auto_reset=False"
             raise ValueError(
                 f"{argument}: this works on single envs only, since the lanes of a batch end "
                 "and reset one at a time. Leave the argument out."
             )
-        if isinstance(source, PettingZooSource):
+        if kind == "game":
             lanes = SerialLanes([EnvPlan(lambda: gym_env, (), options)])
             return BatchEnvironment(lanes, discount, gym_env)
-        return BatchEnvironment(VectorLanes(source, options), discount)
+        batch = BatchEnvironment(VectorLanes(source, options), discount)
+        for name in ("call", "get_attr", "set_attr"):  # its own keep their own arguments
+            if (own := find_attribute(gym_env, name, None)) is not None:
+                setattr(batch, name, own)
+        return batch
     if custom_limit and not options.terminal_on_life_loss:  # whose limit counts a whole game
         options = replace(options, max_episode_steps=0)
     env = GymWrapper(Lane(source, options, wrapped), discount, auto_reset=auto_reset)
@@ -56,11 +60,11 @@ def assemble(
 
 
 def apply_wrappers(env: Any, env_wrappers: Sequence[Callable[[Any], Any]]) -> Any:
-    """TF-Agents' wrappers answer with the default reward spec, and leave out their own state."""
+    """Applies `env_wrappers`, and gives TF-Agents' own the reward spec and state that they lack."""
     default = py_environment.PyEnvironment.reward_spec
     for wrapper in env_wrappers:
         inner, env = env, wrapper(env)
-        under, stack = _stack(inner), _stack(env)
+        under, stack = ([*filter(is_tf_agents_env, all_layers(x))] for x in (inner, env))
         added = stack[: -len(under)] if any(layer is inner for layer in stack) else []
         for layer in added:
             if type(layer).reward_spec is not default or inner.reward_spec() == default(inner):
@@ -70,7 +74,3 @@ def apply_wrappers(env: Any, env_wrappers: Sequence[Callable[[Any], Any]]) -> An
             state = WrapperState(added, under)
             env.get_state, env.set_state = state.get_state, state.set_state
     return env
-
-
-def _stack(env: Any) -> list[Any]:
-    return [env, *_stack(env.wrapped_env())] if isinstance(env, _Base) else [env]

@@ -18,7 +18,7 @@ FrameStack4 = atari_wrappers.FrameStack4
 
 
 def preprocessing() -> Callable[[Any], Any]:
-    """Without OpenCV, the error waits until a game is loaded."""
+    """Gives TF-Agents' Atari preprocessing. Without OpenCV, the error waits for a game."""
     if not is_installed("cv2"):
         return _needs_opencv
     with gin.unlock_config():

@@ -10,8 +10,9 @@ from tf_agents.environments import py_environment, wrappers
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._sources.layers import find_attribute
-from .._sources.snapshots import allow_legacy_pickling
+from .._sources.apis.time_steps import LAST, order_error
+from .._sources.layers import all_layers, envs_inside, find_attribute, holds_adapted
+from .._sources.snapshots import legacy_pickling
 from .._spaces import nest
 from .._spaces.describe import Description
 from .._spaces.errors import warn
@@ -100,12 +101,15 @@ class BridgeEnvironment(py_environment.PyEnvironment):
         raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
-        allow_legacy_pickling()
-        return dict(vars(self))
+        with legacy_pickling() as entry:  # the pickler keeps it alive for as long as it is at work
+            return {**vars(self), "_copyreg_entry": entry}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _copyreg_entry=None)
 
 
 class Layer(wrappers.PyEnvironmentBaseWrapper):
-    """TF-Agents' base wrapper, mended: it forwards the reward spec, and can be copied."""
+    """TF-Agents' base wrapper, but it forwards the reward spec and can be copied."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(inner_env(self, "_env", name), name)
@@ -136,14 +140,38 @@ class Layer(wrappers.PyEnvironmentBaseWrapper):
         return self._env.time_step_spec()._replace(observation=self.observation_spec())
 
 
+class OrderCheck:
+    """Steps a PyEnvironment that is not the bridge's, and warns if an episode has no FIRST."""
+
+    def __init__(self, env: py_environment.PyEnvironment) -> None:
+        self._env = env
+        # The bridge's own envs keep the order, and an adapted env has a check of its own.
+        is_ours = any(isinstance(inner, BridgeEnvironment) for inner in envs_inside(env))
+        self.is_needed = not is_ours and not holds_adapted(env)
+
+    def step(self, action: Any) -> TimeStep:
+        before = self._env.current_time_step()
+        # A copy, since an env may write its next step types into the same array.
+        types = None if before is None or not self.is_needed else np.array(before.step_type)
+        time_step = self._env.step(action)
+        if types is not None and LAST in types and (error := order_error(types, time_step[0])):
+            self.is_needed = False
+            warn(
+                f"{type(all_layers(self._env)[-1]).__name__}, {error} Until then, agents and "
+                "metrics run two episodes together."
+            )
+        return time_step
+
+
 def inner_env(env: object, holder: str, wanted: str) -> Any:
-    """Where `__getattr__` looks. Copying and pickling probe for dunder names, and get none."""
+    """Gives the env that `__getattr__` forwards to. Copying's dunder names get none."""
     if wanted.startswith("__") or (inner := vars(env).get(holder)) is None:
         raise AttributeError(f"{type(env).__name__} has no attribute {wanted!r}")
     return inner
 
 
 def warn_of_lost_attribute(env: object, name: str, ready_with: str) -> None:
+    """Warns when an attribute of the Gym env is about to be set on our wrapper instead."""
     own = vars(env)
     if name[0] == "_" or name in own or hasattr(type(env), name) or ready_with not in own:
         return
@@ -154,10 +182,12 @@ def warn_of_lost_attribute(env: object, name: str, ready_with: str) -> None:
 
 
 def with_inner_names(names: Any, inner: object) -> list[str]:
+    """Adds the inner env's public names to a wrapper's, for `dir` and completion."""
     return sorted({*names, *(name for name in dir(inner) if not name.startswith("_"))})
 
 
 def specs_of(structure: Any, *, simplify: bool = True) -> Any:
+    """Turns a nest of leaves into TF-Agents' array specs."""
     return nest.map_leaves(lambda leaf: _spec_of(leaf, simplify), structure)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,10 @@ import numpy as np
 from tf_agents.trajectories.time_step import TimeStep
 
 from .._batches import Lanes
-from .._batches.vector import VectorLanes
+from .._compat.patches import apply_repair
+from .._compat.repairs import IDLE_LANES
 from .._sources.layers import (
     call_attribute,
-    find_attribute,
-    has_attribute,
-    mask_by_method,
     set_attribute,
 )
 from .._sources.rendering import stack_frames
@@ -24,8 +21,7 @@ from .._spaces import nest
 from .._spaces.codec import batch_shape_error
 from .._spaces.errors import show
 from .base import BridgeEnvironment, Layer
-from .idle_lanes import count_each_end_once
-from .stepping import BatchStepper
+from .stepping import BatchStepper, GameStepper
 
 
 class BatchEnvironment(BridgeEnvironment):
@@ -36,15 +32,22 @@ class BatchEnvironment(BridgeEnvironment):
     def __init__(self, lanes: Lanes, discount: float, gym_env: object = None) -> None:
         """`gym_env` stands as `gym` in place of the lanes' own list."""
         super().__init__(handle_auto_reset=False)
-        self._open(BatchStepper(lanes, discount))
+        self._open((GameStepper if lanes.has_idle_lanes else BatchStepper)(lanes, discount))
         self._gym_env = lanes.gym if gym_env is None else gym_env
         self._has_idle_lanes = lanes.has_idle_lanes
-        if lanes.has_idle_lanes:
-            count_each_end_once()
-        if isinstance(lanes, VectorLanes):  # a vector env's own methods keep their own arguments
-            for name in ("call", "get_attr", "set_attr"):
-                if (own := find_attribute(lanes.gym, name, None)) is not None:
-                    setattr(self, name, own)
+
+    def time_step_spec(self) -> TimeStep:
+        # Stock's TFPyEnvironment asks for this, and then traces metrics before the first step.
+        if self._has_idle_lanes:
+            apply_repair(IDLE_LANES)
+        return super().time_step_spec()
+
+    def __getattr__(self, name: str) -> Any:
+        own = vars(self)
+        if "_gym_env" in own and isinstance(own["_gym_env"], (list, type(None))):
+            fix = f"For an attribute of its envs, use get_attr({name!r})."
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}. {fix}")
+        return super().__getattr__(name)
 
     @property
     def batched(self) -> bool:
@@ -79,24 +82,14 @@ class BatchEnvironment(BridgeEnvironment):
         lanes.visit(set_attribute, [(name, value) for value in each])
 
     def _lane_masks(self) -> Any:
-        """For the checker: what each env's `action_masks()` gives."""
-        lanes = self._stepper.lanes
-        if isinstance(lanes, VectorLanes):
-            return lanes.masks_by_method()
-        return lanes.visit(mask_by_method, [None] * lanes.env_count)
+        return self._stepper.lanes.masks_by_method()
 
     def _way_to_set(self, name: str) -> str | None:
-        lanes = self._stepper.lanes
-        if isinstance(lanes, VectorLanes):
-            return f"env.gym.unwrapped.{name} = value" if has_attribute(lanes.gym, name) else None
-        with suppress(RuntimeError):  # the workers have ended
-            if any(lanes.visit(has_attribute, [name] * lanes.env_count)):
-                return f"env.set_attr({name!r}, value)"
-        return None
+        return self._stepper.lanes.way_to_set(name)
 
 
 class BatchOfOne(Layer):
-    """An unbatched PyEnvironment with a first axis of length 1."""
+    """Gives an unbatched PyEnvironment a first axis of length 1."""
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -144,6 +137,7 @@ class BatchOfOne(Layer):
 
 
 def unbatch(leaf: Any, value: Any) -> np.ndarray:
+    """Takes the first axis, of length 1, off one leaf of an action."""
     array = np.asarray(value)
     if array.shape == leaf.shape:
         return array

@@ -18,6 +18,8 @@ from .base import Layer, inner_env
 
 
 class EnvThread:
+    """The one thread on which an isolated env is made and called."""
+
     def __init__(self, isolation: bool | ThreadPool) -> None:
         if isinstance(isolation, Pool) and not isinstance(isolation, ThreadPool):
             raise TypeError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,10 +45,10 @@ class _SingleEnvironment(BridgeEnvironment):
         """The env's own `get_state()` if it has one, with all that `set_state` must put back."""
         env, stepper = self._gym_env, self._stepper
         owner = snapshots.state_owner(env)
-        own = None if owner is None else _detached(owner.get_state())
+        own = None if owner is None else snapshots.detached(owner.get_state())
         progress = {name: getattr(stepper.lanes, name) for name in Lane.PROGRESS}
         extra = progress, stepper.time_step, stepper.is_broken
-        saved = snapshots.take(snapshots.layers_to_save(env), list(layers(env)), extra)
+        saved = snapshots.take(snapshots.layers_to_save(env), layers(env), extra)
         return EnvState(own, {"env": saved})
 
     def set_state(self, state: Any) -> None:
@@ -62,22 +61,14 @@ class _SingleEnvironment(BridgeEnvironment):
                     f"set_state: {lane.source.name} has no set_state method. Give it one, or "
                     "pass a state that came from get_state()."
                 )
-            setter(_detached(own) if saved else own)
+            setter(snapshots.detached(own) if saved else own)
         if saved:
-            extra = snapshots.restore(saved["env"], snapshots.layers_to_save(env), [*layers(env)])
+            extra = snapshots.restore(saved["env"], snapshots.layers_to_save(env), layers(env))
             progress, stepper.time_step, stepper.is_broken = extra
             lane.resume(progress)
         elif stepper.time_step is not None:  # or the next step would reset the state away
             stepper.time_step = stepper.time_step._replace(step_type=StepType.MID)
             lane.resume({"steps": 0 if lane.done else lane.steps, "done": False})
-
-
-def _detached(state: object) -> object:
-    """An env may hand out, and later adopt, the very array that its steps write into."""
-    try:
-        return copy.deepcopy(state)
-    except (TypeError, copy.Error):  # a simulator's own handle
-        return state
 
 
 class GymWrapper(_SingleEnvironment):
@@ -107,7 +98,7 @@ class GymWrapper(_SingleEnvironment):
         self._open(stepper, simplify=simplify_box_bounds, direct=direct)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        super().__setstate__(state)
         lane = self._stepper.lanes
         if self._current_time_step is not None and snapshots.copy_forgets_state(self._gym_env):
             self._current_time_step, lane.done = None, True

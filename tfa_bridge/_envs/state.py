@@ -37,7 +37,7 @@ def _rebuild(own: object, saved: dict[object, snapshots.Snapshot]) -> EnvState:
 
 
 def open_state(state: Any) -> tuple[Any, dict[object, snapshots.Snapshot]]:
-    """The env's own state, and what was saved with it: nothing for a state built by hand."""
+    """Splits a state into the env's own and what was saved with it, if anything was."""
     return (state.__wrapped__, state._self_saved) if type(state) is EnvState else (state, {})
 
 

@@ -14,17 +14,21 @@ from numpy import array
 from tf_agents.trajectories.time_step import StepType, TimeStep
 
 from .._batches import Lanes, lane_seeds
+from .._compat.patches import apply_repair
+from .._compat.repairs import IDLE_LANES
 from .._episodes.lane import Lane
+from .._sources.results import IDLE
 from .._spaces.errors import show
 
 new_tuple = tuple.__new__  # builds a TimeStep in half the time that its own constructor takes
 
 _FIRST, _MID, _LAST = StepType.FIRST, StepType.MID, StepType.LAST
-_STEP_TYPES = np.array([0, 1, 2, 2], np.int32)  # by outcome: FIRST, MID, TRUNCATED, TERMINATED
+_STEP_TYPES = np.array([0, 1, 2, 2, 2], np.int32)  # by outcome: FIRST to IDLE
 _FLOAT32 = np.dtype(np.float32)
 
 
 def needs_reset() -> RuntimeError:
+    """Builds the error for a step that follows an exception."""
     return RuntimeError(
         "step: an earlier call ended in an exception, so the episode is in an unknown state. "
         "Call reset() first."
@@ -32,6 +36,8 @@ def needs_reset() -> RuntimeError:
 
 
 class Stepper(ABC):
+    """Turns results into time steps, and refuses a step that follows an exception."""
+
     def __init__(self, lanes: Lane | Lanes, discount: Any) -> None:
         self.lanes = lanes
         self.time_step: TimeStep | None = None
@@ -42,7 +48,8 @@ class Stepper(ABC):
             value = np.array(np.nan)
         if value.shape or not 0 <= value <= 1:
             raise ValueError(f"discount: expected one number from 0 to 1, found {show(discount)}.")
-        self._discounts = np.array([1, value, value, 0], np.float32)  # by outcome
+        # By outcome. The sign of the last one marks an idle step; see `_compat.idle_lanes`.
+        self._discounts = np.array([1, value, value, 0, -0.0], np.float32)
 
     def reset(self) -> TimeStep:
         self.is_broken = True
@@ -66,6 +73,8 @@ class Stepper(ABC):
 
 
 class SingleStepper(Stepper):
+    """Steps one env."""
+
     lanes: Lane
 
     def __init__(self, lane: Lane, discount: Any, auto_reset: bool) -> None:
@@ -73,7 +82,7 @@ class SingleStepper(Stepper):
         self._auto_reset = auto_reset
         self._actions = lane.codecs.actions
         self._has_scalar_reward = lane.codecs.rewards.is_scalar
-        self._scalars = [np.array(value) for value in self._discounts]
+        self._scalars = [np.array(value) for value in self._discounts[:IDLE]]
 
     def _first(self) -> TimeStep:
         observation, (one, _, _, zero) = self.lanes.reset(), self._scalars
@@ -106,7 +115,7 @@ class SingleStepper(Stepper):
 
 
 class DiscountStepper(SingleStepper):
-    """For an env that gives each step a discount of its own."""
+    """Steps one env that gives each step a discount of its own."""
 
     def step(self, action: Any) -> TimeStep:
         time_step = super().step(action)
@@ -117,6 +126,8 @@ class DiscountStepper(SingleStepper):
 
 
 class BatchStepper(Stepper):
+    """Steps a batch of lanes."""
+
     lanes: Lanes
     _seeds: list[int] | None = None
 
@@ -148,3 +159,11 @@ class BatchStepper(Stepper):
         self.lanes.seed(seeds)
         self._seeds = seeds
         return seeds
+
+
+class GameStepper(BatchStepper):
+    """Steps games, whose idle lanes need a repair for stock metrics to count them rightly."""
+
+    def _time_step(self, *batch: Any) -> TimeStep:
+        apply_repair(IDLE_LANES)  # on every step, since `unpatch` may have come between
+        return super()._time_step(*batch)

@@ -13,21 +13,23 @@ import tensorflow as tf
 from tf_agents.environments import tf_environment, tf_py_environment
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._sources.layers import is_tf_agents_env
+from .._compat.patches import apply_repair
+from .._compat.repairs import IDLE_LANES
+from .._sources.layers import has_idle_lanes, is_tf_agents_env
 from .._spaces import nest
 from .._spaces.arrays import shape_error
 from .._spaces.casting import cast
 from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
-from .base import inner_env, with_inner_names
+from .base import OrderCheck, inner_env, with_inner_names
 from .batch import BatchOfOne, unbatch
 from .on_thread import EnvThread, OnThread
 
 _no_autograph = tf.autograph.experimental.do_not_convert
 
 
-class _Crossing:
-    """The Python side: flat arrays in, flat arrays out. Both are copies, as tensors may alias."""
+class _FlatEnv:
+    """Calls the env with flat arrays and gives flat arrays. Both are copies: tensors may alias."""
 
     def __init__(self, batched_env: Any) -> None:
         self._is_single = type(batched_env) is BatchOfOne
@@ -42,6 +44,7 @@ class _Crossing:
         self._expected = [(leaf, outer + leaf.shape, leaf.dtype) for leaf in self.leaves]
         self.is_flat = len(self.leaves) == 4 and list(self.time_steps) == self.leaves
         self._started = False
+        self._order = OrderCheck(self._env)
         self._lock = threading.Lock()
 
     def reset(self) -> list[np.ndarray]:
@@ -55,7 +58,7 @@ class _Crossing:
         if self._is_single:
             arrays = list(map(unbatch, self._action_leaves, arrays))
         action = arrays[0] if self._has_one_action else nest.pack(self.actions, arrays)
-        return self._call(self._env.step, action)
+        return self._call(self._order.step if self._order.is_needed else self._env.step, action)
 
     def _call(self, method: Callable[..., TimeStep], *arguments: Any) -> list[np.ndarray]:
         if not self._lock.acquire(blocking=False):
@@ -109,7 +112,8 @@ class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
         _require_tensor_nests(env)
         batched = env if env.batched else BatchOfOne(env)
         super().__init__(batched, False, False)
-        self._crossing = _Crossing(batched)
+        self._flat_env = _FlatEnv(batched)
+        self._has_idle_lanes = has_idle_lanes(env)
         with tf.init_scope(), tf.device("CPU"):
             self._turn = tf.Variable(False, trainable=False, name="env_turn")
 
@@ -121,21 +125,23 @@ class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
 
     @_no_autograph
     def _current_time_step(self) -> TimeStep:
-        return self._run(self._crossing.current, [])
+        return self._run(self._flat_env.current, [])
 
     @_no_autograph
     def _reset(self) -> TimeStep:
-        return self._run(self._crossing.reset, [])
+        return self._run(self._flat_env.reset, [])
 
     @_no_autograph
     def _step(self, actions: Any) -> TimeStep:
-        crossing = self._crossing
-        return self._run(crossing.step, nest.flatten(crossing.actions, actions, "action"))
+        flat_env = self._flat_env
+        return self._run(flat_env.step, nest.flatten(flat_env.actions, actions, "action"))
 
     def _run(self, function: Callable[..., list[np.ndarray]], inputs: list[Any]) -> TimeStep:
-        crossing = self._crossing
+        flat_env = self._flat_env
         if tf.executing_eagerly():
-            return crossing.pack([tf.constant(array) for array in function(*inputs)])
+            return flat_env.pack([tf.constant(array) for array in function(*inputs)])
+        if self._has_idle_lanes:  # metrics are traced before the game's first step
+            apply_repair(IDLE_LANES)
         inputs = [tf.convert_to_tensor(part) for part in inputs]
         # tf.function orders a loop or a nested function only by the variables that it touches.
         # Without these writes, a driver's first step can run before the reset that precedes it.
@@ -143,15 +149,15 @@ class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
             tensors = tf.numpy_function(function, inputs, self._time_step_dtypes, name="env")
         with tf.control_dependencies(tensors[:1]):
             self._turn.assign(False, read_value=False)
-        for tensor, leaf in zip(tensors, crossing.leaves, strict=True):
-            tensor.set_shape((crossing.size, *leaf.shape))
-        return crossing.pack(tensors)
+        for tensor, leaf in zip(tensors, flat_env.leaves, strict=True):
+            tensor.set_shape((flat_env.size, *leaf.shape))
+        return flat_env.pack(tensors)
 
 
 def as_tf_env(
     env: Any, wrap: Callable[[Any], Any], isolation: bool | ThreadPool
 ) -> BridgeTFEnvironment:
-    """`to_tf_env`. `wrap` makes a PyEnvironment of a Gym env."""
+    """Does the work of `to_tf_env`. `wrap` makes a PyEnvironment of a Gym env."""
 
     def make() -> Any:
         is_factory = isinstance(env, type) or (callable(env) and not hasattr(env, "step"))
@@ -171,4 +177,5 @@ def as_tf_env(
 
 
 def is_tf_env(env: Any) -> bool:
+    """Tells whether this is a TFEnvironment."""
     return isinstance(env, tf_environment.TFEnvironment)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from .._sampling.arrays import random_stream
+from .._sources.apis.time_steps import require_time_step
 from .._sources.global_random import borrowed_globals
 from .._sources.layers import is_tf_agents_env
 from .._spaces import nest
-from .._spaces.arrays import shape_error
-from .._spaces.errors import SpaceError, first_index, show
+from .._spaces.arrays import ArrayCheck
+from .._spaces.errors import SpaceError, show
 from .._spaces.leaf import Leaf
 from .._spaces.masks import Mask
 from .tf_env import is_tf_env
@@ -25,6 +25,7 @@ from .tf_env import is_tf_env
 def validate(
     env: Any, episodes: int, splitter: Callable[[Any], Any] | None, seed: int | None, max_steps: int
 ) -> None:
+    """Does the work of `validate_py_environment`."""
     if not is_tf_agents_env(env):
         raise TypeError(
             f"validate_py_environment: expected a PyEnvironment or TFEnvironment, found "
@@ -37,6 +38,7 @@ def validate(
 
 
 def seed_env(env: Any, seed: int) -> None:
+    """Seeds a TF-Agents env, or the lanes of a stock batch, as far as they take a seed."""
     try:
         env.seed(seed)
     except (NotImplementedError, AttributeError):
@@ -45,6 +47,7 @@ def seed_env(env: Any, seed: int) -> None:
 
 
 def first_mismatch(env: Any, time_step: Any) -> SpaceError | None:
+    """Finds the first part of a time step that breaks the env's specs, or gives None."""
     try:
         _Validation(env, None, np.random.default_rng(0)).check(time_step)
     except SpaceError as error:
@@ -62,7 +65,7 @@ class _Validation:
         self._structure = nest.describe_specs(env.time_step_spec(), "")
         self._actions = nest.describe_specs(env.action_spec(), "action")
         self._mask = Mask(self._actions)
-        self._checks = [_LeafCheck(leaf, self._outer) for leaf in nest.leaves(self._structure)]
+        self._checks = [ArrayCheck(leaf, self._outer) for leaf in nest.leaves(self._structure)]
         self._is_flat = all(type(part) is Leaf for part in self._structure)
         if splitter and not (
             isinstance(self._actions, Leaf)
@@ -114,9 +117,7 @@ class _Validation:
         )
 
     def check(self, time_step: Any) -> Any:
-        if not hasattr(time_step, "step_type") or not isinstance(time_step, tuple):
-            fix = "Build it with ts.restart, ts.transition or ts.termination."
-            raise SpaceError("structure", "time_step", "a TimeStep", show(time_step), fix)
+        require_time_step(time_step, "time_step")
         if self._is_tf:
             time_step = tf.nest.map_structure(_to_numpy, time_step)
         parts = time_step
@@ -143,31 +144,3 @@ class _Validation:
 
 def _to_numpy(value: Any) -> Any:
     return np.asarray(value) if tf.is_tensor(value) else value
-
-
-class _LeafCheck:
-    def __init__(self, leaf: Leaf, outer: tuple[int, ...]) -> None:
-        self._leaf = leaf
-        self._shape = outer + leaf.shape
-        self._dtype = leaf.dtype
-        self._is_batched = bool(outer)
-        self._compares = leaf.is_numeric and (leaf.bounded or leaf.dtype.kind == "f")
-
-    def __call__(self, value: Any) -> None:
-        if type(value) is not np.ndarray:
-            if not isinstance(value, (np.ndarray, np.generic, Number)):
-                fix = f"Return np.array(value, dtype=np.{self._dtype})."
-                raise SpaceError("structure", self._leaf.path, "a NumPy array", show(value), fix)
-            value = np.asarray(value)
-        if value.shape != self._shape:
-            raise shape_error(self._leaf, self._shape, value.shape)
-        if value.dtype != self._dtype and (self._leaf.is_numeric or value.dtype.kind not in "OSU"):
-            fix = f"Return np.array(value, dtype=np.{self._dtype}), or change the spec's dtype."
-            raise SpaceError(
-                "dtype", self._leaf.path, f"dtype {self._dtype}", str(value.dtype), fix
-            )
-        if self._compares and (outside := self._leaf.outside(value)) is not None:
-            fix = "Keep the value inside its bounds, or widen them."
-            error = self._leaf.bounds_error(value, outside, fix)
-            error.lane = first_index(outside)[0] if self._is_batched else None
-            raise error
