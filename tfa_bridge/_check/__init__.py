@@ -1,1 +1,1 @@
-"""The checker: rollouts, rules and report formats. Only `tf_check` touches TF-Agents."""
+"""The checker: it plays an env, applies the rules to what it sees, and reports."""

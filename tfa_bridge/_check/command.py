@@ -18,16 +18,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .isolation.parent import Cancelled, check_in_child, match_in_child
+from .isolation import Cancelled, check_in_child, match_in_child
 from .plan import FORMATS, Job, Plan, make_plan
 from .project import Project, read_project
 from .report.machine import Result, Unloadable, as_github, as_json, as_junit
-from .report.model import failing
 from .report.text import as_text, defuse
-from .report.words import count, printable, unused_ignores
+from .report.words import count, failing, printable, unused_ignores
 from .rules.table import CODES
-from .running.settings import Settings
-from .running.targets import LoadError, is_pattern
+from .settings import Settings
+from .targets import LoadError, is_pattern
 
 _WRITERS: dict[str, Callable[[Sequence[Result], bool], str]] = {
     "json": as_json,
@@ -37,10 +36,11 @@ _WRITERS: dict[str, Callable[[Sequence[Result], bool], str]] = {
 _BAR_WIDTH = 30
 _CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE ended
 _WORDS = {"true": True, "false": False, "null": None}
-_SOUND_FALSE = ("no", "n", "f", "off", "none", "nil")
+_MEANT_AS_FALSE = ("false", "no", "n", "f", "off", "none", "nil")
 
 
 def add_arguments(check: argparse.ArgumentParser) -> None:
+    """Adds the command's targets and flags to its parser."""
     check.add_argument(
         "targets",
         nargs="*",
@@ -108,6 +108,7 @@ def _name_and_value(text: str) -> tuple[str, Any]:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Runs the command, and gives its exit status."""
     cancel, received = threading.Event(), list[int]()
     try:
         with _cancelled_by_signals(cancel, received):
@@ -129,7 +130,7 @@ def _tell(text: str) -> None:
 
 
 def _abandon_failed_streams() -> None:
-    """Python flushes them once more as it exits, and would report that and change the status."""
+    """Points a stream that cannot be flushed at nothing, or Python's exit would fail on it."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
@@ -139,7 +140,7 @@ def _abandon_failed_streams() -> None:
 
 @contextmanager
 def _cancelled_by_signals(cancel: threading.Event, received: list[int]) -> Iterator[None]:
-    """A signal only asks to stop, so that each job clears up in good order."""
+    """Makes a signal only set `cancel`, so that each job clears up in good order."""
 
     def ask(number: int, frame: object) -> None:
         received.append(number)
@@ -179,7 +180,7 @@ def _prepare(arguments: argparse.Namespace) -> Plan:
 
 
 def _misleads(value: object) -> bool:
-    return isinstance(value, str) and value.strip().lower() in ("false", *_SOUND_FALSE)
+    return isinstance(value, str) and value.strip().lower() in _MEANT_AS_FALSE
 
 
 def _run(plan: Plan, cancel: threading.Event) -> int:
@@ -232,7 +233,7 @@ def _write(file: Path, text: str) -> None:
 
 
 def _write_tests(folder: Path, results: Sequence[Result]) -> None:
-    """The names follow from the findings, so that a second run replaces the files of the first."""
+    """Writes a test for each finding, named so that a second run replaces those of the first."""
     names: Counter[str] = Counter()
     for result in results:
         for finding in () if isinstance(result, Unloadable) else result.findings:
@@ -246,7 +247,7 @@ def _write_tests(folder: Path, results: Sequence[Result]) -> None:
 
 
 def _settle_ignores(checked: Sequence[tuple[Job, Result]]) -> list[Result]:
-    """An entry is unused only if it is so for every target that it applies to."""
+    """Keeps an entry as unused only if it is so for every target that it applies to."""
 
     def is_unused(entry: str, job: Job) -> bool:
         return all(

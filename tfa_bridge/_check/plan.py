@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .project import Options, Project
-from .report.codes import known_codes, nearest
+from .report.words import known_codes, nearest
 from .rules.table import CODES
-from .running.settings import Settings
+from .settings import Settings
 
 FORMATS = ("text", "json", "junit", "github")
 
 
 class Job(NamedTuple):
+    """One target, or one pattern of ids, with its settings."""
+
     target: str
     settings: Settings
     own_ignores: frozenset[str]  # those that are not for all targets
@@ -25,6 +27,8 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    """The jobs, and the settings that apply to the whole run."""
+
     jobs: list[Job]
     side_by_side: int
     strict: bool
@@ -34,7 +38,7 @@ class Plan:
 
 
 def make_plan(targets: list[str], flags: Options, project: Project) -> Plan:
-    """`flags` has only what was given. Raises ValueError if something is wrong."""
+    """Combines the flags that were given with the project's settings. Raises ValueError."""
     options = {**project.options, **flags}
     if (chosen := options.get("format", "text")) not in FORMATS:
         advice = nearest(chosen, FORMATS)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .report.codes import nearest
+from .report.words import nearest
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -56,17 +56,19 @@ Options = dict[str, Any]  # by the flag's name, with underscores
 
 @dataclass(frozen=True)
 class Project:
+    """The settings in a project's folder: those for all targets, and each target with its own."""
+
     folder: Path = field(default_factory=Path)
     options: Options = field(default_factory=dict)
     targets: list[tuple[str, Options]] = field(default_factory=list)
 
 
 def read_project(start: Path) -> Project:
-    """From the nearest pyproject.toml, in `start` or above it. Raises ValueError if it is wrong."""
+    """Reads the nearest pyproject.toml, in `start` or above. Raises ValueError if it is wrong."""
     files = (folder / "pyproject.toml" for folder in (start, *start.parents))
-    cure = f"Name a target, or list targets under [tool.{_TABLE}] in pyproject.toml."
+    fix = f"Name a target, or list targets under [tool.{_TABLE}] in pyproject.toml."
     if (file := next(filter(Path.is_file, files), None)) is None:
-        raise ValueError(f"no target was given, and there is no pyproject.toml here. {cure}")
+        raise ValueError(f"no target was given, and there is no pyproject.toml here. {fix}")
     try:
         tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
     except UnicodeDecodeError as error:
@@ -76,12 +78,12 @@ def read_project(start: Path) -> Project:
     if not isinstance(tools, dict) or not isinstance(tools.get(_TABLE), dict):
         near = [name for name in tools if str(name).lower().replace("_", "-") == _TABLE]
         found = f", only [tool.{near[0]}]" if near else ""
-        raise ValueError(f"{file} has no table [tool.{_TABLE}]{found}. {cure}")
+        raise ValueError(f"{file} has no table [tool.{_TABLE}]{found}. {fix}")
     place = f"{file}: [tool.{_TABLE}]"
     options = _read_table(tools[_TABLE], {**_EACH_TARGET, **_WHOLE_RUN}, place)
     entries = enumerate(options.pop("targets", ()), 1)
     if not (targets := [_read_target(entry, f"{place} target {n}") for n, entry in entries]):
-        raise ValueError(f"{place} has no targets. {cure}")
+        raise ValueError(f"{place} has no targets. {fix}")
     return Project(file.parent, options, targets)
 
 

@@ -14,19 +14,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._batches.channel import dump_stacks_to
+from ..api import run_check
+from ..report import Finding
 from ..report.machine import plain
-from ..report.model import Finding
-from ..rules.table import IMPORT_SECONDS
-from ..running.monitor import Hang
-from ..running.rollouts import MOST_RECORDED, Trace
-from ..running.targets import LoadError, matching_ids
-from ..session import run_check
-from .watchdog import Watchdog
+from ..running.driver import MOST_RECORDED, Trace
+from ..settings import IMPORT_SECONDS
+from ..targets import LoadError, matching_ids
+from ..watchdog import Hang, Watchdog
 
 CANNOT_WRITE = 74  # the exit status that sysexits.h gives to a failure of input or output
 
 
 class Call(NamedTuple):
+    """One call into the user's code, as the child writes it down beforehand."""
+
     name: str
     seconds: float | None
     place: tuple[int, int, int] | None  # seed, episode, step
@@ -34,7 +35,7 @@ class Call(NamedTuple):
 
 
 class _RecordingWatchdog(Watchdog):
-    """The file `calls` has the calls since the latest reset; `events` has (kind, value) pairs."""
+    """Writes the calls since the latest reset to `calls`, and (kind, value) pairs to `events`."""
 
     def __init__(self, timeout: float | None, folder: Path) -> None:
         super().__init__(timeout)
@@ -61,7 +62,7 @@ class _RecordingWatchdog(Watchdog):
 
 
 def _write(descriptor: int, record: bytes) -> None:
-    """Leaves at once if the disk is full: an exception here would be taken for the env's."""
+    """Appends a record, and exits if the disk is full: an exception would pass for the env's."""
     try:
         while record:
             record = record[os.write(descriptor, record) :]
@@ -70,7 +71,7 @@ def _write(descriptor: int, record: bytes) -> None:
 
 
 def _portable(finding: Finding) -> Finding:
-    """Without objects of the user's classes, which the parent must not have to import."""
+    """Takes out the objects of the user's classes, which the parent must not have to import."""
     if (reproducer := finding.reproducer) is None:
         return finding
     actions, earlier = plain(reproducer.actions), plain(reproducer.earlier_episodes)
@@ -79,6 +80,7 @@ def _portable(finding: Finding) -> Finding:
 
 
 def main() -> None:
+    """Does the job in the folder that the last argument names, and exits."""
     folder = Path(sys.argv.pop())
     job, target, settings = pickle.loads((folder / "order").read_bytes())
     dump_stacks_to(folder / "stacks")

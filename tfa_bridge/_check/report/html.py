@@ -5,16 +5,18 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterable
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING
 
 from . import words
-from .model import Finding, LeafSummary, ReportData, Spread, failing
+
+if TYPE_CHECKING:
+    from . import Finding, LeafSummary, Report, Spread
 
 _TINTS = {"error": "220,50,47", "warning": "230,160,0", "note": "38,139,210", "ok": "40,160,70"}
 _CELL = "text-align:left;vertical-align:top;padding:4px 10px;border-bottom:1px solid #8884"
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     # Jupyter would typeset whatever stands between two dollar signs.
     return escape(words.printable(value)).replace("$", "<span>$</span>")
 
@@ -34,8 +36,9 @@ def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return f'<table style="{style}"><thead>{head}</thead><tbody>{body}</tbody></table>'
 
 
-def as_html(report: ReportData) -> str:
-    verdict = _badge("FAILED", "error") if failing(report, False) else _badge("OK", "ok")
+def as_html(report: Report) -> str:
+    """The whole report as HTML, with no script and no style sheet."""
+    verdict = _badge("OK", "ok") if report.ok else _badge("FAILED", "error")
     parts = [f"<p><b>{_text(report.target)}</b> {verdict} {_text(words.tally(report))}</p>"]
     if report.findings:
         parts.append(_table(("", "Code", "Where", "Finding"), map(_finding_row, report.findings)))
@@ -47,7 +50,8 @@ def as_html(report: ReportData) -> str:
         parts.append(f'<div style="display:flex;flex-wrap:wrap;gap:12px 32px">{plots}</div>')
     notes = words.unused_ignores(report)
     notes += [f"Agents that {what}: {text}" for what, text in words.agents_by_fit(report)]
-    notes += [f"Skipped {codes}: {reason}" for codes, reason in words.skipped_by_reason(report)]
+    skips = words.skipped_by_reason(report).items()
+    notes += [f"Skipped {', '.join(codes)}: {reason}" for reason, codes in skips]
     parts.append(f'<p style="opacity:.75">{"<br>".join(map(_text, notes))}</p>')
     return f"<div>{''.join(parts)}</div>"
 
@@ -63,7 +67,7 @@ def _finding_row(finding: Finding) -> list[str]:
     if finding.reproducer is not None:
         code = escape("\n".join(map(words.printable, finding.reproducer.code.split("\n"))))
         code = f'<pre style="white-space:pre-wrap;max-height:30em;overflow:auto">{code}</pre>'
-        heading = words.replay_heading(finding).capitalize()
+        heading = words.replay_heading(finding.reproducer.reproduced).capitalize()
         text += f"<details><summary>{heading}</summary>{code}</details>"
     return [
         _badge(finding.severity, finding.severity),

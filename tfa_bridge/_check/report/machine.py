@@ -12,25 +12,26 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from . import words
-from .model import Finding, ReportData, failing
+from . import Finding, Report, words
 from .text import defuse, finding_lines
-from .words import printable
+from .words import failing, printable
 
 SCHEMA_VERSION = 1
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 class Unloadable(NamedTuple):
+    """Stands in for the report of a target that could not be loaded."""
+
     target: str
     reason: str
 
 
-Result = ReportData | Unloadable
+Result = Report | Unloadable
 
 
 def plain(value: Any) -> Any:
-    """`value` in the types that strict JSON has."""
+    """Converts a value to the types that strict JSON has."""
     if is_dataclass(value) and type(value).__module__.startswith("tfa_bridge"):
         names = [field.name for field in fields(value) if not field.name.startswith("_")]
         return {name: plain(getattr(value, name)) for name in names}
@@ -46,6 +47,8 @@ def plain(value: Any) -> Any:
 
 
 def as_json(results: Sequence[Result], strict: bool) -> str:
+    """The results as one JSON document."""
+
     def entry(result: Result) -> dict[str, Any]:
         if isinstance(result, Unloadable):
             target, reason = result
@@ -58,7 +61,7 @@ def as_json(results: Sequence[Result], strict: bool) -> str:
 
 
 def as_junit(results: Sequence[Result], strict: bool, codes: Sequence[str]) -> str:
-    """A suite for each target, and a case for each code."""
+    """The results as JUnit XML: a suite for each target, and a case for each code."""
     root = ElementTree.Element("testsuites", name="tfa-bridge check")
     for result in results:
         target = printable(result.target)
@@ -80,7 +83,7 @@ def as_junit(results: Sequence[Result], strict: bool, codes: Sequence[str]) -> s
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root).decode()
 
 
-def _add_case(suite: ElementTree.Element, report: ReportData, code: str, strict: bool) -> None:
+def _add_case(suite: ElementTree.Element, report: Report, code: str, strict: bool) -> None:
     case = ElementTree.SubElement(suite, "testcase", classname=printable(report.target), name=code)
     findings = [finding for finding in report.findings if finding.code == code]
     text = "\n\n".join("\n".join(finding_lines(f, f.severity)) for f in findings)
@@ -95,6 +98,7 @@ def _add_case(suite: ElementTree.Element, report: ReportData, code: str, strict:
 
 
 def as_github(results: Sequence[Result], strict: bool) -> str:
+    """The results as GitHub's workflow commands: an annotation for each finding."""
     lines = []
     for result in results:
         if isinstance(result, Unloadable):
@@ -109,13 +113,13 @@ def as_github(results: Sequence[Result], strict: bool) -> str:
             lines.append(_annotation("notice" if level == "note" else level, properties, text))
         for text in words.unused_ignores(result):
             lines.append(_annotation("notice", {"title": f"{result.target}: ignore"}, text))
-        verdict = "FAILED" if failing(result, strict) else "OK"
+        verdict = words.verdict(result, strict)
         lines.append(defuse(f"{verdict} {printable(result.target)}: {words.tally(result)}"))
     return "\n".join(lines)
 
 
 def _place(target: str, finding: Finding) -> dict[str, str]:
-    """GitHub can annotate only a file in the repository."""
+    """The file and line to annotate, which must be in the repository."""
     if finding.file and not Path(finding.file).is_absolute() and Path(finding.file).is_file():
         return {"file": finding.file, "line": str(finding.line)}
     file = target.rpartition(":")[0]

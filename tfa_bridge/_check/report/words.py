@@ -1,27 +1,75 @@
-"""Phrases that the formats share."""
+"""The verdict, and the phrases that the formats and the messages share."""
 
 from __future__ import annotations
 
+import difflib
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..._agents.rules import WITH_BINS
 from ..._spaces.rewards import FLOAT32_MAX
-from .model import SEVERITIES, Finding, ReportData
 
-_LONGEST_REPLAY = 8000  # characters
+if TYPE_CHECKING:
+    from . import Finding, Report
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 
-def printable(text: Any) -> str:
-    """With control characters spelt out, so that none can move a cursor or break XML."""
+def failing(report: Report, strict: bool) -> list[Finding]:
+    """The findings that make the report fail."""
+    severities = ("error", "warning") if strict else ("error",)
+    return [f for f in report.findings if f.severity in severities or f.code in report.fail_on]
+
+
+def verdict(report: Report, strict: bool) -> str:
+    """The word "FAILED" or "OK"."""
+    return "FAILED" if failing(report, strict) else "OK"
+
+
+def nearest(word: str, words: Iterable[str]) -> str:
+    """A sentence that suggests one of `words`, or nothing if none is near."""
+    matches = difflib.get_close_matches(word.lower(), list(words), 1, cutoff=0.5)
+    return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+def known_codes(
+    option: str, entries: str | Iterable[str], codes: Sequence[str], *, paths: bool = False
+) -> frozenset[str]:
+    """Checks the codes that a user gave for `option`. With `paths`, each may be CODE:PATH."""
+    chosen = frozenset([entries] if isinstance(entries, str) else entries)
+    for entry in sorted(map(str, chosen)):
+        if (code := entry.partition(":")[0] if paths else entry) not in codes:
+            advice = f"{nearest(code, codes)} Use: {', '.join(codes)}."
+            raise ValueError(f"{option}: no such code as {code!r}.{advice}")
+    return chosen
+
+
+def printable(text: object) -> str:
+    """Spells out control characters, so that none can move a cursor or break XML."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 step" or "2,000 steps"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def tally(report: ReportData) -> str:
+def number(value: Any) -> str:
+    """A number in four digits. The limit of float32 stands for infinity."""
+    if not isinstance(value, float):
+        return str(int(value))
+    return f"{value * float('inf') if abs(value) >= FLOAT32_MAX else value:.4g}"
+
+
+def span(pair: tuple[Any, Any]) -> str:
+    """A range, such as "[0, 1.5]"."""
+    return f"[{number(pair[0])}, {number(pair[1])}]"
+
+
+def tally(report: Report) -> str:
+    """How many findings there are, in how much play."""
     counts = Counter(finding.severity for finding in report.findings)
     found = ", ".join(count(counts[s], s) for s in SEVERITIES if counts[s]) or "no findings"
     coverage = report.coverage
@@ -34,70 +82,37 @@ def tally(report: ReportData) -> str:
 
 
 def occurrence(finding: Finding) -> str:
-    parts = []
-    if finding.step is not None:
-        call = f"step {finding.step}" if finding.step else "reset"
-        parts.append(f"episode {finding.episode}, {call}")
-    if finding.count > 1:
-        parts.append(f"{finding.count:,} times")
-    return ", ".join(parts)
+    """When a finding was first seen, and how often."""
+    call = f"step {finding.step}" if finding.step else "reset"
+    first = [] if finding.step is None else [f"episode {finding.episode}, {call}"]
+    return ", ".join(first + [f"{finding.count:,} times"] * (finding.count > 1))
 
 
-def replay_heading(finding: Finding) -> str:
-    reproduced = finding.reproducer and finding.reproducer.reproduced
+def replay_heading(reproduced: bool | None) -> str:
+    """The heading of a reproducer, which says so if it is not known to show the fault."""
     if reproduced is None:
         return "replay (it was not run, so it may not show the fault)"
     return "replay" if reproduced else "replay (it did not reproduce the fault when it was run)"
 
 
-def replay_lines(finding: Finding) -> list[str]:
-    """All of the code or none of it, since a part would not run."""
-    if finding.reproducer is None:
-        return []
-    lines = finding.reproducer.code.split("\n")
-    if len(finding.reproducer.code) > _LONGEST_REPLAY:
-        return [f"# {len(lines):,} lines: see finding.reproducer, --format json or --write-tests"]
-    return list(map(printable, lines))
-
-
-def ranges(report: ReportData) -> list[tuple[str, str]]:
-    return [
-        (name, f"{span((spread.low, spread.high))}, mean {number(spread.mean)}")
-        for name, spread in report.ranges.items()
-    ]
-
-
-def unused_ignores(report: ReportData) -> list[str]:
+def unused_ignores(report: Report) -> list[str]:
+    """A line for each entry of `ignore` that matched nothing."""
     return [f"ignore {entry} matched nothing: remove it" for entry in report.unused_ignores]
 
 
-def span(pair: tuple[Any, Any]) -> str:
-    return f"[{number(pair[0])}, {number(pair[1])}]"
+def agents_by_fit(report: Report) -> list[tuple[str, str]]:
+    """(How they fit, which agents) for each group. Those that cannot are grouped by the reason."""
+    groups: dict[tuple[str, str], list[str]] = {("fit as is", ""): [], ("fit after adapt", ""): []}
+    for agent, (fit, detail) in report.agents.items():
+        reason = detail.replace(f" {agent} ", " such an agent ").removesuffix(".")
+        group = ("cannot fit", f" ({reason})") if fit == "no" else (f"fit {fit}", "")
+        groups.setdefault(group, []).append(agent + " (with bins=)" * (detail == WITH_BINS))
+    return [(fit, ", ".join(agents) + reason) for (fit, reason), agents in groups.items() if agents]
 
 
-def number(value: Any) -> str:
-    if not isinstance(value, float):
-        return str(int(value))
-    return f"{value * float('inf') if abs(value) >= FLOAT32_MAX else value:.4g}"
-
-
-def agents_by_fit(report: ReportData) -> list[tuple[str, str]]:
-    """(Heading, text) for each group of agents."""
-    groups: dict[str, list[str]] = {"as is": [], "after adapt": [], "no": []}
-    for agent, (verdict, detail) in report.agents.items():
-        groups[verdict].append(f"{agent} (with bins=)" if detail == WITH_BINS else agent)
-    rows = [(f"fit {verdict}", ", ".join(groups[verdict])) for verdict in ("as is", "after adapt")]
-    if groups["no"]:
-        reason = report.agents[groups["no"][-1]][1].removesuffix(".")
-        rows.append(("cannot fit", f"{', '.join(groups['no'])} ({reason})"))
-    return [row for row in rows if row[1]]
-
-
-def skipped_by_reason(report: ReportData) -> list[tuple[str, str]]:
+def skipped_by_reason(report: Report) -> dict[str, list[str]]:
+    """The codes of the skipped checks, under their reasons."""
     groups: dict[str, list[str]] = {}
     for code, reason in report.coverage.skipped.items():
         groups.setdefault(reason, []).append(code)
-    return [
-        (", ".join(codes) if len(codes) <= 8 else f"{len(codes)} checks", reason)
-        for reason, codes in groups.items()
-    ]
+    return groups

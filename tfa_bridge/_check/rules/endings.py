@@ -4,67 +4,53 @@ from __future__ import annotations
 
 import math
 
-from ..running.context import Context
-from ..running.exploration import Endings, Exploration
-from ..running.faults import Fault
+from ..faults import Fault
+from ..running.exploration import Exploration
 
 _ENOUGH = 3  # equal lengths that are no longer taken for chance
 _MOST_SKIPPED = 8  # frames
 
 
-def check_endings(context: Context, explored: Exploration) -> None:
-    endings, limits = explored.endings, context.subject.limits
+def check_endings(explored: Exploration) -> None:
+    """Flags stacked time limits, episodes that never end, and a time-out given as a death."""
+    context, seen, limits = explored.context, explored.statistics, explored.context.subject.limits
     if len(limits) > 1:
         message = (
             f"{len(limits)} time limits are stacked ({', '.join(map(str, limits))} steps), and "
             "only the first to run out ever applies"
         )
-        hint = "Keep one. gymnasium.make(id, max_episode_steps=N) replaces the registered limit."
-        context.add(Fault("time-limit", "warning", "", message, hint))
-    if endings.count:
-        _check_horizon(context, endings)
+        context.add(Fault("time-limit/stacked", "", message, "warning"))
+    if seen.episodes:
+        _check_horizon(explored)
         return
-    context.skip(("time-limit", "last-step"), "no episode end was reached")
-    if limits and min(limits) > endings.longest:
-        context.skip(("never-ends",), f"the time limit of {min(limits):,} is past the budget")
+    context.skip(["time-limit", "last-step"], "no episode end was reached")
+    if limits and min(limits) > seen.longest:
+        context.skip(["never-ends"], f"the time limit of {min(limits):,} is past the budget")
     elif explored.has_broken_runs or context.ran_out_of_time:
-        context.skip(("never-ends",), "episodes were cut short, by faults or for time")
+        cause = "by the faults above" if explored.has_broken_runs else "to keep within max_seconds"
+        context.skip(["never-ends"], f"episodes were cut short {cause}")
     else:
-        message = f"no episode ended; the longest ran for {endings.longest:,} steps"
-        hint = (
-            "Return truncated=True after some number of steps, or pass max_episode_steps. If "
-            "episodes are just long, raise the budget of steps."
-        )
-        context.add(Fault("never-ends", "warning", "", message, hint))
+        message = f"no episode ended; the longest ran for {seen.longest:,} steps"
+        context.add(Fault("never-ends", "", message, "warning"))
 
 
-def _check_horizon(context: Context, endings: Endings) -> None:
-    horizon, limits = endings.longest, context.subject.limits
-    at_horizon = endings.terminated[horizon]
+def _check_horizon(explored: Exploration) -> None:
+    context, seen, subject = explored.context, explored.statistics, explored.context.subject
+    horizon, limit = seen.longest, min(subject.limits, default=0)
     # Without a clock, fewer and fewer episodes last to each further step.
-    needed = max(min(_ENOUGH, endings.count), 2, 3 * endings.terminated[horizon - 1])
-    if horizon > 1 and at_horizon >= needed and not endings.truncated:
+    needed = max(min(_ENOUGH, seen.episodes), 2, 3 * seen.terminated[horizon - 1])
+    if horizon > 1 and seen.terminated[horizon] >= needed and not seen.truncated:
         message = (
-            f"{at_horizon} episodes terminated at exactly step {horizon} and none ran longer, "
-            "which is either a time-out reported as a termination, or a real ending that all this "
-            "play ran into, such as a death at a wall"
+            f"{seen.terminated[horizon]} episodes terminated at exactly step {horizon} and none "
+            "ran longer, which is either a time-out reported as a termination, or a real ending "
+            "that all this play ran into, such as a death at a wall"
         )
-        hint = (
-            "If it is a time-out, return truncated=True (in old Gym, info['TimeLimit.truncated']) "
-            "so that the discount is kept. If it is a real ending, or the horizon is part of the "
-            "task, all is well."
-        )
-        context.add(Fault("time-limit", "note", "terminated", message, hint))
-    if limits and horizon < min(limits) and endings.truncated[horizon] >= _ENOUGH:
-        if context.subject.has_reached_inner_limit() is None:
-            # A limit under a wrapper that repeats each action would run out at such a step.
-            is_limit = any(
-                math.ceil(min(limits) / n) == horizon for n in range(2, _MOST_SKIPPED + 1)
-            )
-        else:
-            is_limit = endings.by_inner_limit > 0
-        if is_limit:
-            return
-        message = f"the env truncates itself at step {horizon}, before its limit of {min(limits)}"
-        hint = "Keep one of the two limits."
-        context.add(Fault("time-limit", "note", "truncated", message, hint))
+        context.add(Fault("time-limit/terminated", "terminated", message, "note"))
+    # A limit under a wrapper that repeats each action runs out early. Only a single env tells.
+    is_limit = seen.by_inner_limit or (
+        (subject.outer or subject.is_native)
+        and any(math.ceil(limit / n) == horizon for n in range(2, _MOST_SKIPPED + 1))
+    )
+    if horizon < limit and seen.truncated[horizon] >= _ENOUGH and not is_limit:
+        message = f"the env truncates itself at step {horizon}, before its limit of {limit}"
+        context.add(Fault("time-limit/truncated", "truncated", message, "note"))

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from ..._sources.layers import innermost, layers
-from ..running.checksums import generator_checksum
-from ..running.faults import is_library, is_ours, source_file
+from ..faults import is_library, is_ours, source_file
+from ..measures import checksum
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _GLOBALS = {"random": random, "np.random": np.random}
@@ -38,7 +38,7 @@ def _parts(value: Any) -> dict[Any, Any]:
 
 
 def find_generators(env: Any) -> dict[str, Route]:
-    """By name: those that the env holds, nearest first, then its classes', and the global ones."""
+    """Finds the generators that the env holds, nearest first, then its classes' and the globals."""
     kind = type(innermost(env))
     roots = [("self", layer) for layer in reversed(list(layers(env)))]
     roots += [(cls.__name__, cls) for cls in kind.__mro__]
@@ -62,13 +62,17 @@ def find_generators(env: Any) -> dict[str, Route]:
     return {**found, **{name: (module, ()) for name, module in _GLOBALS.items()}}
 
 
-def state_of(route: Route) -> tuple[int, int] | None:
-    """Which object is there now, since a reset may replace it, and its state."""
+def state_of(route: Route) -> tuple[object, int] | None:
+    """The generator at the end of a route, which a reset may replace, and its state's checksum."""
     value, keys = route
     with suppress(Exception):
         for key in keys:
             value = _parts(value)[key]
-        return id(value), generator_checksum(value)
+        if isinstance(value, np.random.Generator):
+            return value, checksum(value.bit_generator.state)
+        if hasattr(value, "getstate"):
+            return value, hash(value.getstate())
+        return value, checksum(value.get_state(legacy=False))
     return None
 
 
@@ -90,6 +94,7 @@ class DrawTracer:
             self._home = next((os.path.join(folder, "") for folder in folders), self._home)
 
     def follow(self, play: Callable[[], object]) -> None:
+        """Runs `play`, and sets `draw` and `entropy` to the first line of each kind."""
         tracer, profiler = sys.gettrace(), sys.getprofile()
         sys.settrace(self._on_event)
         if profiler is None:  # a native profiler could not be put back
@@ -115,7 +120,7 @@ class DrawTracer:
         for name, route in self._routes.items():
             before, now = self._states[name], state_of(route)
             self._states[name] = now
-            if self._line and before and now and before[0] == now[0] and before != now:
+            if self._line and before and now and before[0] is now[0] and before != now:
                 self.draw = self.draw or (name, FrameSummary(*self._line))
         here: FrameType | None = frame.f_back if event == "return" else frame
         while here is not None and not self._is_envs(here):

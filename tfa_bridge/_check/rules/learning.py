@@ -11,17 +11,18 @@ import numpy as np
 from ..._sources.global_random import seed_globals
 from ..._spaces import nest
 from ..._spaces.errors import at_index, first_index
+from ..._spaces.images import starts_with_channels
 from ..._spaces.leaf import Leaf
 from ..._spaces.masks import MASK_KEY
+from ..faults import Fault
+from ..measures import Range, checksum
 from ..report.words import count, number
-from ..running.checksums import checksum
-from ..running.context import Context
+from ..running.actions import Element
+from ..running.driver import Trace
 from ..running.exploration import Exploration
-from ..running.faults import Fault
-from ..running.plans import Element
-from ..running.rollouts import Ranges, Trace
 from .repeatability import REPLAY_CODES
 
+CODES = ("obs-constant", "action-ignored", "no-signal", "scale", "obs-channels-first")
 # Errors that leave the play, and what was seen of it, as the task means them to be.
 _HARMLESS = ("obs-bounds", "obs-dtype", "obs-aliased", "tf-failure")
 _ENOUGH_RESETS = 30
@@ -33,12 +34,11 @@ _MOST_PROBED = 64  # elements of the action
 _MOST_LISTED = 8
 _LARGE, _SMALL = 1000.0, 1e-3
 _TINY = 1e-12, 1e-5  # for one element among others; below that it is rounding noise
-_MOST_CHANNELS = 4
 _LEAST_SIDE = 5
 
 
-def _note(code: str, path: str, message: str, hint: str) -> Fault:
-    return Fault(code, "note", path, message, hint)
+def _note(explored: Exploration, kind: str, path: str, message: str, **values: object) -> None:
+    explored.context.add(Fault(kind, path, message, "note", values))
 
 
 def _spoils_evidence(fault: Fault, code: str) -> bool:
@@ -49,36 +49,35 @@ def _spoils_evidence(fault: Fault, code: str) -> bool:
     return fault.severity == "error" and fault.code not in _HARMLESS
 
 
-def _has_grounds(context: Context, explored: Exploration, code: str) -> bool:
+def _has_evidence(explored: Exploration, code: str) -> bool:
     """Whether the play so far says enough about the task. If not, `code` is skipped."""
-    faults = [entry.fault for entry in context.collector.entries.values()]
-    faults = [fault for fault in faults if fault.code not in context.collector.advice]
-    is_brief = context.settings.steps < _AMPLE_BUDGET
+    context, seen = explored.context, explored.statistics
+    faults = [entry.fault for entry in context.entries.values() if entry.fault.code not in CODES]
     reason = None
-    if explored.steps * np.prod(explored.driver.subject.outer) < _ENOUGH_STEPS and (
-        explored.endings.count < _ENOUGH_ALIKE
-    ):
+    if seen.steps < _ENOUGH_STEPS and seen.episodes < _ENOUGH_ALIKE:
         reason = "too few steps were played"
     elif code in context.settings.fail_on:
         pass  # a job that depends on it must not pass because it was left out
     elif any(_spoils_evidence(fault, code) for fault in faults):
         reason = "it needs an env that works: mend or ignore the faults first"
-    elif is_brief and (faults or not explored.endings.count):
+    elif context.settings.steps < _AMPLE_BUDGET and (faults or not seen.episodes):
         case = "other findings" if faults else "no episode end"
         reason = f"with {case}, it needs a budget of {_AMPLE_BUDGET:,} steps"
     if reason:
-        context.skip((code,), reason)
+        context.skip([code], reason)
     return reason is None
 
 
 def _evidence(explored: Exploration) -> str:
-    steps = explored.steps * int(np.prod(explored.driver.subject.outer))
-    return f"{count(steps, 'step')} and {count(explored.endings.count, 'episode')}"
+    seen = explored.statistics
+    return f"{count(seen.steps, 'step')} and {count(seen.episodes, 'episode')}"
 
 
-def _observed(context: Context, ranges: Ranges) -> Iterator[tuple[Leaf, np.ndarray, np.ndarray]]:
+def _observed(
+    explored: Exploration, ranges: dict[str, Range]
+) -> Iterator[tuple[Leaf, np.ndarray, np.ndarray]]:
     """The leaves that feed a network, each with the least and greatest value of every element."""
-    for leaf in nest.leaves(context.subject.observation_leaves):
+    for leaf in nest.leaves(explored.context.subject.observation_leaves):
         is_input = leaf.kind != "character" and not leaf.path.endswith(MASK_KEY)
         if is_input and leaf.path in ranges and ranges[leaf.path][0].shape == leaf.shape:
             yield leaf, *ranges[leaf.path]
@@ -94,10 +93,12 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + rest
 
 
-def check_constants(context: Context, explored: Exploration) -> None:
-    if not _has_grounds(context, explored, "obs-constant"):
-        return
-    if not any(_constants(context, explored.driver.seen)):
+def check_constants(explored: Exploration) -> None:
+    """Notes the elements of the observation that never changed."""
+    context = explored.context
+    if not _has_evidence(explored, "obs-constant") or not any(
+        _constants(explored, explored.driver.seen)
+    ):
         return
     # Long episodes mean few resets, and a goal that each reset draws may have come out the same.
     driver = context.driver(context.env)
@@ -105,22 +106,18 @@ def check_constants(context: Context, explored: Exploration) -> None:
     for seed in range(explored.runs, _ENOUGH_RESETS):
         if context.has_time(1):
             driver.finish(Trace(context.settings.seed + seed), ())
-    for path, change in _constants(context, driver.seen):
-        hint = (
-            "Look for a value that is never written, or is written to the wrong index; drop what "
-            "is unused. If only skilled play changes it, all is well."
-        )
-        context.add(_note("obs-constant", path, f"{change} in {_evidence(explored)}", hint))
+    for path, change in _constants(explored, driver.seen):
+        _note(explored, "obs-constant", path, f"{change} in {_evidence(explored)}")
 
 
-def _constants(context: Context, ranges: Ranges) -> Iterator[tuple[str, str]]:
-    for leaf, low, high in _observed(context, ranges):
+def _constants(explored: Exploration, ranges: dict[str, Range]) -> Iterator[tuple[str, str]]:
+    for leaf, low, high in _observed(explored, ranges):
         is_free = leaf.low < leaf.high  # what the space pins to one value is meant to stay
         still = (low == high) & is_free
         is_all = bool(np.all(low == high))
         if not still.any() or (_is_image(leaf) and not is_all):
             continue
-        if is_all and context.subject.is_bandit:  # it has no context
+        if is_all and explored.context.subject.is_bandit:  # it has no context
             continue
         what = "it"
         if leaf.size > 1 and is_all:
@@ -132,46 +129,36 @@ def _constants(context: Context, ranges: Ranges) -> Iterator[tuple[str, str]]:
         yield leaf.path, f"{what} never changed{value}"
 
 
-def check_signal(context: Context, explored: Exploration) -> None:
-    if not _has_grounds(context, explored, "no-signal"):
+def check_signal(explored: Exploration) -> None:
+    """Notes a reward that gives an agent nothing to prefer."""
+    seen = explored.statistics
+    rewards, returns, lengths = (t.spread() for t in (seen.rewards, seen.returns, seen.lengths))
+    if not _has_evidence(explored, "no-signal") or rewards is None or seen.returns_differ:
         return
-    scores, episodes = explored.scores, explored.endings.count
-    rewards, returns, lengths = (
-        t.spread() for t in (scores.rewards, scores.returns, scores.lengths)
-    )
-    if rewards is None or scores.returns_differ:
-        return
-    hint = (
-        "Check that the reward is reached and depends on the actions. If it is only hard to reach, "
-        "add shaping or an easier start, since an agent begins with random play too."
-    )
+    message, is_enough = "", False
     if rewards.low == rewards.high == 0:
-        message = f"the reward was 0 on every step, in {_evidence(explored)}"
-        is_enough = episodes >= _ENOUGH_UNPAID or explored.steps >= _AMPLE_BUDGET
-    elif returns is None or lengths is None:
-        message, is_enough = "", False
-    elif lengths.low < lengths.high:
-        return  # under a discount, sooner and later are worth different amounts
-    else:
+        message = "the reward was 0 on every step"
+        is_enough = seen.episodes >= _ENOUGH_UNPAID or explored.calls >= _AMPLE_BUDGET
+    elif returns is not None and lengths is not None:
+        if lengths.low < lengths.high:
+            return  # under a discount, sooner and later are worth different amounts
         same = f", {number(returns.low)}" if returns.low == returns.high else ""
-        message = (
-            f"every episode ended on step {lengths.low:g} with the same return{same}, in "
-            f"{_evidence(explored)}"
-        )
-        is_enough = episodes >= _ENOUGH_ALIKE
-    if lengths is not None and lengths.high == 1 and explored.driver.has_seen_mask:
-        hint = "See whether the action mask is inverted: 1 must mean that the action is allowed."
+        message = f"every episode ended on step {lengths.low:g} with the same return{same}"
+        is_enough = seen.episodes >= _ENOUGH_ALIKE
+    may_be_inverted = lengths is not None and lengths.high == 1 and explored.driver.has_seen_mask
     if is_enough:
-        context.add(_note("no-signal", "reward", message, hint))
+        kind = "no-signal/mask" if may_be_inverted else "no-signal"
+        _note(explored, kind, "reward", f"{message}, in {_evidence(explored)}")
     else:
-        context.skip(("no-signal",), f"{count(episodes, 'episode')} ended, which is too few")
+        reason = f"{count(seen.episodes, 'episode')} ended, which is too few"
+        explored.context.skip(["no-signal"], reason)
 
 
-def check_scale(context: Context, explored: Exploration) -> None:
-    """Judges random play alone, since a held action takes any counter far."""
-    if not _has_grounds(context, explored, "scale"):
+def check_scale(explored: Exploration) -> None:
+    """Notes very large or small values in random play. A held action takes any counter far."""
+    if not _has_evidence(explored, "scale"):
         return
-    for leaf, low, high in _observed(context, explored.seen_at_random):
+    for leaf, low, high in _observed(explored, explored.seen_at_random):
         if leaf.kind != "number":
             continue
         size = np.fmax(np.abs(low.astype(np.float64)), np.abs(high.astype(np.float64)))
@@ -184,43 +171,40 @@ def check_scale(context: Context, explored: Exploration) -> None:
         else:
             continue
         message = f"values {word} {size[index]:.3g}{at_index(index)}, in {_evidence(explored)}"
-        hint = "Rescale them to about -1 to 1: the stock networks do not normalise their input."
-        context.add(_note("scale", leaf.path, message, hint))
+        _note(explored, "scale", leaf.path, message)
     if rewards := explored.rewards_at_random:
         most = max(-rewards.low, rewards.high)
         if most > _LARGE or 0 < most < _SMALL:
             word = "reach" if most > _LARGE else "stay within"
             message = f"rewards {word} {most:.3g}, in {_evidence(explored)}"
-            hint = f"Multiply them by about {1 / most:.0e}, in the env or with reward_scale_factor."
-            context.add(_note("scale", "reward", message, hint))
+            _note(explored, "scale/reward", "reward", message, factor=f"{1 / most:.0e}")
 
 
-def check_channels(context: Context, explored: Exploration) -> None:
-    for leaf in nest.leaves(context.subject.observation_leaves):
-        if len(leaf.shape) != 3 or leaf.kind == "character":
-            continue
-        channels, height, width = leaf.shape
-        is_stack = channels < height == width >= 16
-        if min(height, width) >= _LEAST_SIDE and (channels <= _MOST_CHANNELS or is_stack):
+def check_channels(explored: Exploration) -> None:
+    """Notes an image whose channels come first."""
+    for leaf in nest.leaves(explored.context.subject.observation_leaves):
+        is_image = len(leaf.shape) == 3 and leaf.kind != "character"
+        if is_image and starts_with_channels(*leaf.shape) and min(leaf.shape[1:]) >= _LEAST_SIDE:
+            channels, height, width = leaf.shape
             message = (
                 f"its shape {leaf.shape} looks like (channels, height, width), and the stock "
                 f"networks would read it as {channels} by {height} pixels with {width} channels"
             )
-            hint = f"Return np.moveaxis(image, 0, -1), and declare {height, width, channels}."
-            context.add(_note("obs-channels-first", leaf.path, message, hint))
+            _note(
+                explored, "obs-channels-first", leaf.path, message, shape=(height, width, channels)
+            )
 
 
-def check_actions(context: Context, explored: Exploration) -> None:
-    """An element that matters shows it within a few steps, so a sound env costs little."""
-    space = explored.driver.space
-    if not (elements := space.elements()) or not _has_grounds(context, explored, "action-ignored"):
+def check_actions(explored: Exploration) -> None:
+    """Notes the elements of the action that change nothing.
+
+    One that matters shows it within a few steps, so a sound env costs little.
+    """
+    context, elements = explored.context, explored.driver.space.elements()
+    if not elements or not _has_evidence(explored, "action-ignored"):
         return
-    probe = _Probe(context, explored)
+    probe = _Probe(explored)
     leaves: list[Leaf] = nest.leaves(context.subject.actions.structure)
-    hint = (
-        "Look for an action that step never reads, or overwrites; take what is unused out of the "
-        "space. If it matters only in states that random play does not reach, all is well."
-    )
 
     def add(path: str, what: str, evidence: tuple[int, int]) -> None:
         message = (
@@ -228,7 +212,7 @@ def check_actions(context: Context, explored: Exploration) -> None:
             f"{count(evidence[0], 'replay')} that differed only there, on "
             f"{count(evidence[1], 'step')}"
         )
-        context.add(_note("action-ignored", path, message, hint))
+        _note(explored, "action-ignored", path, message)
 
     if evidence := probe.without_effect(elements):
         add(leaves[0].path if len(leaves) == 1 else "action", "the action", evidence)
@@ -247,12 +231,13 @@ def check_actions(context: Context, explored: Exploration) -> None:
 class _Probe:
     """Replays the random episodes with other values in some elements of the action."""
 
-    def __init__(self, context: Context, explored: Exploration) -> None:
-        self._context, self._driver = context, context.driver(context.env)
+    def __init__(self, explored: Exploration) -> None:
+        self._context = context = explored.context
+        self._driver = context.driver(context.env)
         self._traces = [trace for trace in explored.random_traces if trace.step]
         self._has_mask = explored.driver.has_seen_mask
-        self._has_endings = bool(explored.endings.count)
-        self._left = explored.steps // 5  # for all the elements together
+        self._has_endings = bool(explored.statistics.episodes)
+        self._left = explored.calls // 5  # for all the elements together
         self.is_undecided = False
 
     def without_effect(self, elements: list[Element]) -> tuple[int, int] | None:
@@ -284,13 +269,11 @@ class _Probe:
     def _play(self, trace: Trace, actions: Iterator[Any]) -> list[int] | None:
         """A checksum of each action that the env got, or None if the results are not `trace`'s."""
         again, taken = Trace(trace.seed, trace.episode), []
-        width = len(self._driver.columns)
         seed_globals(trace.seed)
-        for _ in self._driver.play(again, actions, judge=False):
-            expected = trace.checksums[again.step * width : (again.step + 1) * width]
-            if len(expected) < width or not self._context.has_time(1):
-                break
-            if again.checksums[-width:] != expected:
+        for difference in self._driver.compare(trace, again, actions):
+            if difference:
                 return None
+            if not self._context.has_time(1):
+                break
             taken += [checksum(again.latest_action)] * bool(again.step)
         return None if again.is_broken else taken

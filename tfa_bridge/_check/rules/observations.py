@@ -13,12 +13,11 @@ from ..._spaces.arrays import shape_error
 from ..._spaces.casting import as_numbers, cast
 from ..._spaces.errors import SpaceError, at_index, first_index, show
 from ..._spaces.leaf import Leaf
-from ..report.model import Severity
-from ..running.context import Context
-from ..running.exploration import Exploration
-from ..running.faults import Fault, from_error
-from ..running.rollouts import Driver, StepRule, Trace
-from ..running.subjects.base import Outcome
+from ..faults import Fault, from_error
+from ..measures import Range, widen
+from ..report.words import Severity
+from ..running.driver import Driver, StepRule, Trace
+from ..subjects.base import Outcome, first_of
 
 _CODES = {"shape": "obs-shape", "dtype": "obs-dtype", "bounds": "obs-bounds"}
 _HELD = 4
@@ -30,7 +29,6 @@ class ObservationRule(StepRule):
 
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
-        self._declared = "observation_spec" if driver.subject.is_native else "space"
         self._narrowed: dict[str, _Narrowed] = {}
         self._trace = Trace(0)
 
@@ -41,15 +39,10 @@ class ObservationRule(StepRule):
             subject.observations.walk(observation, self, ())
 
     def fault(self, error: SpaceError) -> None:
-        fault = from_error(_CODES.get(error.fault, "obs-structure"), error)
-        if self.driver.subject.is_native and error.fault != "bounds":
-            fault = fault._replace(hint=f"{fault.hint} It is declared in observation_spec.")
-        self.driver.flag(fault)
+        self.driver.flag(from_error(_CODES.get(error.fault, "obs-structure"), error))
 
     def conclude(self) -> Iterator[tuple[Fault, Trace]]:
-        for path, narrowed in self._narrowed.items():
-            if found := narrowed.wiped_out(path):
-                yield found
+        return filter(None, (narrowed.lost_change() for narrowed in self._narrowed.values()))
 
     def array(self, leaf: Leaf, dtype: np.dtype[Any], value: Any, outer: tuple[int, ...]) -> None:
         array = as_numbers(value, leaf.path) if leaf.is_numeric else np.asarray(value)
@@ -64,21 +57,16 @@ class ObservationRule(StepRule):
         if outside is not None and excused is not None:
             outside &= ~excused
         if outside is not None and outside.any():
-            cure = (
-                "Keep the value inside its bounds, on the last step too, or widen the "
-                f"{self._declared}."
-            )
-            self.fault(leaf.bounds_error(array, outside, cure))
-        self._note_range(leaf, array, outer)
+            self.fault(leaf.bounds_error(array, outside, ""))
+        seen = self.driver.seen
+        seen[leaf.path] = widen(seen.get(leaf.path), array, is_batch=bool(outer))
 
     def _check_finite(self, leaf: Leaf, array: np.ndarray) -> Any:
         finite = np.isfinite(array)
         if np.count_nonzero(finite) == array.size:
             return None
-        index = first_index(~finite)
-        message = f"expected a finite number, found {array[index]!s}{at_index(index)}"
-        hint = "Look for a division by zero or an overflow; give a finite stand-in for 'nothing'."
-        self.driver.flag(Fault("obs-not-finite", "error", leaf.path, message, hint))
+        message = f"expected a finite number, found {first_of(array, ~finite)}"
+        self.driver.flag(Fault("obs-not-finite", leaf.path, message))
         return ~finite
 
     def _check_dtype(
@@ -91,22 +79,17 @@ class ObservationRule(StepRule):
             self._narrowed[leaf.path].add(array, self._trace)
         new = spoilt if spoilt is None or excused is None else spoilt & ~excused
         if new is not None and np.any(new):
-            index = first_index(new)
             message = (
-                f"expected a value that {dtype} can hold, found {array[index]!s}{at_index(index)}, "
-                f"which the cast turns into {converted[index]!s}"
+                f"expected a value that {dtype} can hold, found {first_of(array, new)}, which the "
+                f"cast turns into {converted[first_index(new)]!s}"
             )
-            hint = "Declare a dtype that holds the values, or round and clip them in the env."
-            self.driver.flag(Fault("obs-lossy-cast", "error", leaf.path, message, hint))
+            self.driver.flag(Fault("obs-lossy-cast", leaf.path, message))
         elif severity := self._dtype_severity(leaf, dtype, value, array):
             is_array = isinstance(value, (np.ndarray, np.generic))
             found = f"dtype {array.dtype}" if is_array else show(value)
             message = f"expected an array of dtype {dtype}, found {found}"
-            hint = (
-                f"Return np.asarray(value, dtype=np.{dtype}), or declare the dtype that you return "
-                f"in the {self._declared}."
-            )
-            self.driver.flag(Fault("obs-dtype", severity, leaf.path, message, hint))
+            values = {"dtype": "bool" if dtype.kind == "b" else f"np.{dtype}"}
+            self.driver.flag(Fault("obs-dtype/cast", leaf.path, message, severity, values))
         if spoilt is None:
             return converted, excused
         return array, spoilt if excused is None else spoilt | excused
@@ -126,23 +109,6 @@ class ObservationRule(StepRule):
         is_wider_kin = array.dtype.kind == dtype.kind and np.can_cast(array.dtype, dtype)
         return "note" if is_wider_kin else "warning"
 
-    def _note_range(self, leaf: Leaf, array: np.ndarray, outer: tuple[int, ...]) -> None:
-        low = high = array
-        if outer:
-            low, high = np.fmin.reduce(array), np.fmax.reduce(array)
-        if (before := self.driver.seen.get(leaf.path)) is None:
-            self.driver.seen[leaf.path] = np.array(low), np.array(high)
-        else:
-            self.driver.seen[leaf.path] = np.fmin(before[0], low), np.fmax(before[1], high)
-
-
-def check_casts(context: Context, explored: Exploration) -> None:
-    for fault, trace in explored.driver.conclude():
-        if context.add(fault, trace):  # then the advice to make that very cast is wrong
-            entries = context.collector.entries
-            for key in [key for key in entries if key[:3] == ("obs-dtype", "warning", fault.path)]:
-                del entries[key]
-
 
 class _Narrowed:
     """The range of a leaf before its cast to a narrower float.
@@ -151,49 +117,42 @@ class _Narrowed:
     """
 
     def __init__(self, leaf: Leaf, dtype: np.dtype[Any]) -> None:
-        self._dtype, self._shape = dtype, leaf.shape
-        self._low, self._high = np.full(leaf.shape, np.inf), np.full(leaf.shape, -np.inf)
+        self._leaf, self._dtype = leaf, dtype
+        self._range: Range = np.full(leaf.shape, np.inf), np.full(leaf.shape, -np.inf)
         self._sightings: list[tuple[np.ndarray, Trace]] = []  # of elements that began to vary
         self._calls = 0
         self._latest = Trace(0)
 
     def add(self, array: np.ndarray, trace: Trace) -> None:
-        for row in (array,) if array.shape == self._shape else array:
-            np.fmin(self._low, row, out=self._low)
-            np.fmax(self._high, row, out=self._high)
-        self._calls += 1
-        if self._calls & (self._calls - 1) == 0:  # ever more seldom, since it is slow
-            self._look(trace)
-        self._latest = trace
+        self._range = widen(self._range, array, is_batch=array.shape != self._leaf.shape)
+        self._calls, self._latest = self._calls + 1, trace
+        is_due = self._calls & (self._calls - 1) == 0  # ever more seldom, since it is slow
+        if is_due and (lost := self._lost()).any():
+            self._sightings.append((lost, replace(trace, actions=list(trace.actions))))
 
-    def _look(self, trace: Trace) -> None:
-        if (wiped := self._wiped()).any():
-            self._sightings.append((wiped, replace(trace, actions=list(trace.actions))))
-
-    def _wiped(self) -> np.ndarray:
-        low, high = self._low, self._high
+    def _lost(self) -> np.ndarray:
+        low, high = self._range
         with np.errstate(all="ignore"):
             cast_low = low.astype(self._dtype)
             is_same = (cast_low == high.astype(self._dtype)) & np.isfinite(cast_low)
             size = np.fmax(np.abs(low), np.abs(high))
             varies = high - low > _NOISE * size
-        wiped = is_same & varies
+        lost = is_same & varies
         # Beside elements that do get through, the tiniest are the rounding errors of a zero.
-        return np.asarray(wiped if is_same.all() else wiped & (size > _NOISE))
+        return np.asarray(lost if is_same.all() else lost & (size > _NOISE))
 
-    def wiped_out(self, path: str) -> tuple[Fault, Trace] | None:
-        if not (wiped := self._wiped()).any():
+    def lost_change(self) -> tuple[Fault, Trace] | None:
+        if not (lost := self._lost()).any():
             return None
-        index = first_index(wiped)
-        low, high = self._low[index], self._high[index]
+        index = first_index(lost)
+        low, high = (end[index] for end in self._range)
         message = (
             f"expected changes that {self._dtype} can hold, found values from {float(low)} to "
             f"{float(high)}{at_index(index)}, which the cast turns all into "
             f"{low.astype(self._dtype)!s}"
         )
-        hint = "Rescale or centre the value in the env, or declare a wider dtype."
         trace = next((t for seen, t in self._sightings if seen[index]), self._latest)
-        return Fault("obs-lossy-cast", "error", path, message, hint, "wiped out"), trace
+        return Fault("obs-lossy-cast/no-change", self._leaf.path, message), trace
 
 
 class AliasRule(StepRule):
@@ -228,6 +187,5 @@ class AliasRule(StepRule):
         for path, then, later in zip(self.driver.checksums.paths, row, now, strict=True):
             if then != later:
                 message = "an observation that the env had handed out changed during a later call"
-                hint = "Return a new array, such as self.state.copy(), in a new dict."
-                self.driver.flag(Fault("obs-aliased", self._severity, path, message, hint))
+                self.driver.flag(Fault("obs-aliased", path, message, self._severity))
         return True

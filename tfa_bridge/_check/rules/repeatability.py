@@ -8,21 +8,21 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from traceback import FrameSummary
 from typing import Any, NamedTuple
 
 from ..._sources import global_random
 from ..._sources.layers import innermost
-from ..._sources.snapshots import allow_legacy_pickling
-from ..report.model import Reproducer, Severity
-from ..running.checksums import checksum
+from ..._sources.snapshots import legacy_pickling
+from ..faults import Fault
+from ..measures import checksum
+from ..proving import run_code, shows_a_difference, tries_for
+from ..report import Reproducer
+from ..report.words import Severity
+from ..reproducers import Comparison
 from ..running.context import Context
+from ..running.driver import MOST_RECORDED, Driver, Run, Trace
 from ..running.exploration import Exploration
-from ..running.faults import Fault
 from ..running.memory import shared_values
-from ..running.proving import run_code, tries_for
-from ..running.reproducers import Comparison
-from ..running.rollouts import MOST_RECORDED, Driver, Run, Trace
 from .generators import DrawTracer, find_generators, state_of
 
 REPLAY_CODES = ("not-deterministic", "state-leak", "state-shared")
@@ -34,35 +34,27 @@ _FEWEST_REPLAYED = 10  # steps, however slow the env is
 _MOST_INTERLEAVED = 1000
 _OTHER_SEEDS = 8
 _MOST_NEW_ENVS = 60
-_USE_OWN_GENERATOR = "Call super().reset(seed=seed), and draw only from self.np_random."
-_NO_GENERATOR_FOUND = (
-    "No unseeded generator of Python's or NumPy's was found. Seed any other library from "
-    "self.np_random, and look for a clock, threads, or the order of a set."
-)
-_DRAW_IN_RESET = "Draw in reset, from self.np_random; or give the constructor a seed of its own."
-_RESTORE_IN_RESET = (
-    "In reset, restore all that step changes: attributes, initial arrays, a physics world."
-)
-_KEEP_ON_SELF = (
-    "Keep state on self, made in __init__, and not on the class, the module or np.random."
-)
 
 
-class Divergence(NamedTuple):
+class _Divergence(NamedTuple):
+    """The first call at which a replay differs from its trace, and the part that differs."""
+
     trace: Trace
     step: int
     path: str
 
 
-class Verdict(NamedTuple):
+class _Verdict(NamedTuple):
+    """The cause of a divergence, and how a reproducer can show it."""
+
     fault: Fault
-    divergence: Divergence
+    divergence: _Divergence
     how: Comparison
 
 
-def check_replays(context: Context, explored: Exploration) -> None:
+def check_replays(explored: Exploration) -> None:
     """Plays episodes again: on the same env, on a new one, and beside another."""
-    traces = [trace for trace in explored.random_traces if trace.checksums]
+    context, traces = explored.context, [t for t in explored.random_traces if t.checksums]
     if getattr(getattr(context.env, "spec", None), "nondeterministic", False):
         context.skip(REPLAY_CODES, "the env is registered as nondeterministic")
     elif not traces:
@@ -71,18 +63,18 @@ def check_replays(context: Context, explored: Exploration) -> None:
         _report(context, verdict, traces)
 
 
-def _find_verdict(context: Context, explored: Exploration, traces: list[Trace]) -> Verdict | None:
+def _find_verdict(context: Context, explored: Exploration, traces: list[Trace]) -> _Verdict | None:
     explored.sample_memory()
     rule, longest = _Replayer(context), max(traces, key=lambda trace: trace.step)
     # In another order, so that each episode follows other ones than it did.
     order = {id(trace): trace for trace in (longest, traces[0], *reversed(traces))}
-    stop_at = context.calls + explored.steps // 2
+    stop_at = context.calls + explored.calls // 2
     for done, trace in enumerate(order.values()):
         if done > 1 and (context.calls > stop_at or not context.has_time(0.75)):
             break
         calls = context.calls
         divergence = rule.replay(rule.main, trace)
-        explored.memory.count(context.calls - calls)
+        explored.memory.calls += context.calls - calls
         if divergence is not None:
             return rule.explain(divergence)
     if context.target.factory is None:
@@ -94,13 +86,13 @@ def _find_verdict(context: Context, explored: Exploration, traces: list[Trace]) 
             return None
         if innermost(env) is innermost(context.env):
             message = "the factory gives the same instance every time"
-            context.add(Fault("state-shared", "error", "", message, "Make a new env at each call."))
+            context.add(Fault("state-shared/factory", "", message))
             return None
         divergence = rule.replay(context.driver(env), traces[-1], _STEPS_ON_NEW_ENV)
     return rule.explain(divergence, on_new_env=True) if divergence else rule.disturbance(longest)
 
 
-def _report(context: Context, verdict: Verdict, traces: list[Trace]) -> None:
+def _report(context: Context, verdict: _Verdict, traces: list[Trace]) -> None:
     fault, (trace, step, _), how = verdict
     subject = context.subject
     if not subject.is_seedable and how != "beside":
@@ -114,26 +106,22 @@ def _report(context: Context, verdict: Verdict, traces: list[Trace]) -> None:
         return  # with no seed to take, the global generator is all that the env has
     elif how != "beside":
         context.skip(REPLAY_CODES, f"it needs episodes that repeat: mend {fault.code} first")
-    if fault.code == "not-deterministic" and fault.hint != _DRAW_IN_RESET:
+    if fault.code == "not-deterministic" and not fault.kind.endswith("/constructor"):
         fault = _Replayer(context).blame_seed(fault, verdict.divergence)
     if entry := context.add(fault):
         entry.episode, entry.step = trace.episode, step
         entry.reproducer = _reproducer(context, verdict._replace(fault=fault), traces)
-        if _has_masks(context):  # a mend changes the episodes, and may mask the recorded actions
-            test = context.whole_check(fault, REPLAY_CODES)
+        if context.main.has_seen_mask:  # a mend changes the episodes, and may mask these actions
+            test = context.template().whole_check(fault, REPLAY_CODES, context.settings.steps)
             entry.reproducer = replace(entry.reproducer, test=test)
 
 
-def _has_masks(context: Context) -> bool:
-    return context.main is not None and context.main.has_seen_mask
-
-
-def _reproducer(context: Context, verdict: Verdict, traces: list[Trace]) -> Reproducer:
+def _reproducer(context: Context, verdict: _Verdict, traces: list[Trace]) -> Reproducer:
     """The first that shows a difference, with no more of the other episodes than it needs."""
     fault, (trace, step, _), how = verdict
-    driver, template = context.driver(context.env), context.template
-    if fault.code != "not-deterministic":  # what constructors draw is then beside the point
-        template = replace(template, making_seed=context.seeded_template().making_seed)
+    driver, template = context.driver(context.env), context.template(seeds_globals=False)
+    if is_chance := fault.code == "not-deterministic":  # what constructors draw may be the cause
+        template = replace(template, making_seed=None)
 
     def run_of(seed: int, steps: int) -> Run:
         actions = driver.random_actions(seed, min(steps, MOST_RECORDED))
@@ -151,19 +139,20 @@ def _reproducer(context: Context, verdict: Verdict, traces: list[Trace]) -> Repr
             yield [run_of(other.seed, other.step) for other in traces[:_OTHER_SEEDS]]
 
     templates = [template]
-    if how == "beside" and _has_masks(context):  # under the same seed, the same actions are allowed
+    if (
+        how == "beside" and context.main.has_seen_mask
+    ):  # under the same seed, the same actions are allowed
         templates.append(replace(template, other_seed_offset=0))
     episode, first = run_of(trace.seed, step), None
     for earlier in histories():
         calls = sum(len(actions) + 1 for _, actions in (episode, *earlier))
-        is_chance = fault.code == "not-deterministic"
         tries = tries_for(calls) if is_chance and not earlier else _TRIES
         tries = tries if how == "same" else min(tries, _MOST_NEW_ENVS)
         for each in context.in_each_action_form(*templates):
             written = each.compare(fault, episode, how, earlier, tries)
             if first is not None and not context.has_time(1):
                 return first
-            if run_code(context, written.code).shows_a_difference:
+            if shows_a_difference(run_code(context, written.code)):
                 return replace(written, reproduced=True)
             first = first or replace(written, reproduced=False)
     assert first is not None
@@ -176,21 +165,19 @@ class _Replayer:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.main = context.driver(context.env)
-        self._entropy: FrameSummary | None = None  # the line that asks the system for chance
 
     def maker(self, offset: int) -> Callable[[], Any]:
         """Makes new envs. With an `offset`, one that takes a seed gets other global draws."""
         context = self._context
         if context.target.factory is None:
-            allow_legacy_pickling()
-            return lambda: copy.deepcopy(context.env)
+            return partial(legacy_pickling()(copy.deepcopy), context.env)
         return partial(context.make, context.settings.seed + offset * context.subject.is_seedable)
 
-    def blame_seed(self, fault: Fault, at: Divergence) -> Fault:
-        """Says so if other seeds repeat their episodes, and this one does not."""
+    def blame_seed(self, fault: Fault, at: _Divergence) -> Fault:
+        """Rewords the fault if other seeds repeat their episodes, and only this one does not."""
 
         def repeats(seed: int) -> bool:
-            run = Divergence(Trace(seed), min(at.step + _FEWEST_REPLAYED, MOST_RECORDED), "")
+            run = _Divergence(Trace(seed), min(at.step + _FEWEST_REPLAYED, MOST_RECORDED), "")
             first = self._record(self.main, run)
             return all(self._record(self.main, run) == first for _ in range(3))
 
@@ -202,47 +189,45 @@ class _Replayer:
         if sum(not repeats(seed) for _ in range(_TRIES)) < _TRIES - 1:
             return fault
         message = f"only seed {seed} fails, of {_OTHER_SEEDS + 1} tried: {fault.message}"
-        hint = "Look for a path that only this seed takes, and that draws from another generator."
-        if seed == 0:
-            hint = "Write `if seed is not None:`, since `if seed:` and `seed or ...` drop seed 0."
-        return fault._replace(message=message, hint=hint)
+        kind = "not-deterministic/one-seed" if seed else "not-deterministic/seed-zero"
+        return fault._replace(kind=kind, message=message)
 
     def replay(
         self,
         driver: Driver,
         trace: Trace,
-        most: int | None = None,
-        between: Callable[[], Any] | None = None,
-    ) -> Divergence | None:
+        most: int = MOST_RECORDED,
+        between: Callable[[], object] = lambda: None,
+    ) -> _Divergence | None:
         """Where `trace` first comes out differently. `between` runs after each call."""
-        width, again = len(driver.columns), Trace(trace.seed, trace.episode)
-        steps = trace.step if most is None else min(trace.step, most)
-        for _ in driver.play(again, driver.random_actions(trace.seed, steps), judge=False):
-            row = again.checksums[-width:]
-            expected = trace.checksums[again.step * width : (again.step + 1) * width]
-            del again.checksums[:]
-            if len(expected) == width and row != expected:
-                column = next(i for i in range(width) if row[i] != expected[i])
-                return Divergence(trace, again.step, driver.columns[column])
+        again = Trace(trace.seed, trace.episode)
+        actions = driver.random_actions(trace.seed, min(trace.step, most))
+        for difference in driver.compare(trace, again, actions):
+            if difference:
+                return _Divergence(trace, again.step, difference)
             if again.step > _FEWEST_REPLAYED and not self._context.has_time(0.9):
                 break
-            if between is not None:
-                between()
+            between()
         return None
 
-    def explain(self, divergence: Divergence, *, on_new_env: bool = False) -> Verdict:
+    def explain(self, divergence: _Divergence, *, on_new_env: bool = False) -> _Verdict:
         """Tells chance, state that leaks between episodes and state that is shared apart."""
-        if verdict := self._unseeded_generator(divergence):
-            return verdict
+        tracer, name = self._trace_draws(divergence)
+        if name is not None:
+            cause = f"; it draws from {name}, which the seed does not set"
+            fault = _chance(divergence, cause, "error", case="").fault
+            return _Verdict(
+                fault.at(tracer.draw[1] if tracer.draw else tracer.entropy), divergence, "same"
+            )
         verdict = self._compare_with_new_envs(divergence, on_new_env)
-        if verdict.fault.code == "not-deterministic" and self._entropy is not None:
-            message = f"{verdict.fault.message}; it draws from the system, which no seed sets"
-            return verdict._replace(fault=verdict.fault._replace(message=message).at(self._entropy))
-        if verdict.fault.hint == _USE_OWN_GENERATOR:
-            return verdict._replace(fault=verdict.fault._replace(hint=_NO_GENERATOR_FOUND))
-        return verdict
+        fault = verdict.fault
+        if fault.code == "not-deterministic" and tracer.entropy is not None:
+            message = f"{fault.message}; it draws from the system, which no seed sets"
+            kind = fault.kind.removesuffix("/unknown")
+            fault = fault._replace(kind=kind, message=message).at(tracer.entropy)
+        return verdict._replace(fault=fault)
 
-    def _compare_with_new_envs(self, divergence: Divergence, on_new_env: bool) -> Verdict:
+    def _compare_with_new_envs(self, divergence: _Divergence, on_new_env: bool) -> _Verdict:
         shared_before = self._shared_checksums()
         # What constructors draw is kept the same, unless that may be the very cause.
         makers = (self.maker(n * on_new_env) for n in itertools.count(1))
@@ -258,8 +243,7 @@ class _Replayer:
                 return _shared(divergence, f", through {changed[0]}", "error", "new")
             if on_new_env:
                 cause = " on two new instances; each repeats itself"
-                verdict = _chance(divergence, cause, "warning")
-                return verdict._replace(fault=verdict.fault._replace(hint=_DRAW_IN_RESET))
+                return _chance(divergence, cause, "warning", case="/constructor")
             return _chance(divergence, "", "error")
         # New envs agree with each other, so the used one should keep differing from them.
         self._record(self.main, divergence)  # past the state that copies were taken from
@@ -274,10 +258,10 @@ class _Replayer:
             "under the same seed and actions, depending on the episodes that ran before"
         )
         severity: Severity = "error" if is_reliable else "warning"
-        fault = Fault("state-leak", severity, divergence.path, message, _RESTORE_IN_RESET)
-        return Verdict(fault, divergence, "same")
+        fault = Fault("state-leak", divergence.path, message, severity)
+        return _Verdict(fault, divergence, "same")
 
-    def disturbance(self, trace: Trace) -> Verdict | None:
+    def disturbance(self, trace: Trace) -> _Verdict | None:
         """Replays `trace` while a second env is made, reset and stepped."""
         found = self._interleave(trace, isolate=False)
         if found is None or self._interleave(trace, isolate=False) is None:
@@ -285,10 +269,12 @@ class _Replayer:
         if self.replay(self.main, trace, found.step) is not None:
             return self.explain(found)
         if self._interleave(trace, isolate=True) is None:
-            return _shared(found, ", through the global random generator", "warning", "beside")
+            return _shared(
+                found, ", through the global random generator", "warning", "beside", "/generator"
+            )
         return _shared(found, "", "error", "beside")
 
-    def _interleave(self, trace: Trace, *, isolate: bool) -> Divergence | None:
+    def _interleave(self, trace: Trace, *, isolate: bool) -> _Divergence | None:
         other = self._run_another(trace.seed + 1)
 
         def between() -> None:
@@ -308,19 +294,19 @@ class _Replayer:
                 for attempt in range(seed, seed + _MOST_INTERLEAVED):
                     yield from other.play(Trace(attempt), other.space.random(attempt), judge=False)
 
-    def _record(self, driver: Driver, divergence: Divergence) -> bytes:
+    def _record(self, driver: Driver, divergence: _Divergence) -> bytes:
         trace = Trace(divergence.trace.seed, divergence.trace.episode)
         actions = driver.random_actions(trace.seed, divergence.step)
         return driver.finish(trace, actions, judge=False).checksums.tobytes()
 
-    def _follows_from_history(self, divergence: Divergence, expected: bytes) -> bool:
+    def _follows_from_history(self, divergence: _Divergence, expected: bytes) -> bool:
         """Whether some other episode, played first, changes this one every time."""
         for seed in range(divergence.trace.seed - 1, divergence.trace.seed + 2 * _OTHER_SEEDS):
             if not self._context.has_time(1):
                 break
             records = set()
             for _ in range(3):
-                self._record(self.main, Divergence(Trace(abs(seed)), _MOST_INTERLEAVED, ""))
+                self._record(self.main, _Divergence(Trace(abs(seed)), _MOST_INTERLEAVED, ""))
                 records.add(self._record(self.main, divergence))
                 if expected in records:
                     break
@@ -328,11 +314,11 @@ class _Replayer:
                 return True
         return False
 
-    def _record_on_new_env(self, divergence: Divergence, make: Callable[[], Any]) -> bytes | None:
+    def _record_on_new_env(self, divergence: _Divergence, make: Callable[[], Any]) -> bytes | None:
         with self._context.extra_env(make) as env:
             return None if env is None else self._record(self._context.driver(env), divergence)
 
-    def _unseeded_generator(self, divergence: Divergence) -> Verdict | None:
+    def _trace_draws(self, divergence: _Divergence) -> tuple[DrawTracer, str | None]:
         """Names a generator that is in another state each time after the same seeded run."""
         env, states = self._context.env, []
         for _ in range(2):
@@ -346,26 +332,22 @@ class _Replayer:
         }
         tracer = DrawTracer(env, unseeded)
         tracer.follow(partial(self._record, self.main, divergence))
-        if unseeded:
-            name, frame = tracer.draw or (next(iter(unseeded)), tracer.entropy)
-            cause = f"; it draws from {name}, which the seed does not set"
-        else:
-            self._entropy = tracer.entropy
-            return None
-        verdict = _chance(divergence, cause, "error", "same")
-        return verdict._replace(fault=verdict.fault.at(frame))
+        return tracer, tracer.draw[0] if tracer.draw else next(iter(unseeded), None)
 
     def _shared_checksums(self) -> dict[str, int]:
         values = shared_values(self._context.env, modules=False)
         return {name: checksum(value) for name, value in values.items()}
 
 
-def _chance(at: Divergence, cause: str, severity: Severity, how: Comparison = "new") -> Verdict:
+def _chance(
+    at: _Divergence, cause: str, severity: Severity, how: Comparison = "new", case: str = "/unknown"
+) -> _Verdict:
     message = f"it differs at step {at.step} under the same seed and actions{cause}"
-    fault = Fault("not-deterministic", severity, at.path, message, _USE_OWN_GENERATOR)
-    return Verdict(fault, at, how)
+    return _Verdict(Fault(f"not-deterministic{case}", at.path, message, severity), at, how)
 
 
-def _shared(at: Divergence, cause: str, severity: Severity, how: Comparison) -> Verdict:
+def _shared(
+    at: _Divergence, cause: str, severity: Severity, how: Comparison, case: str = ""
+) -> _Verdict:
     message = f"it differs at step {at.step} when another instance also runs{cause}"
-    return Verdict(Fault("state-shared", severity, at.path, message, _KEEP_ON_SELF), at, how)
+    return _Verdict(Fault(f"state-shared{case}", at.path, message, severity), at, how)

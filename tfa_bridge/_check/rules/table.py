@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
 from ..._compat.loading import require_tf_agents
-from ..running.context import Context
+from ..running.driver import StepRule
 from ..running.exploration import Exploration
-from ..running.faults import Fault
-from ..running.rollouts import StepRule
+from ..settings import IMPORT_SECONDS
 from .endings import check_endings
 from .frames import check_rendering
 from .learning import check_actions, check_channels, check_constants, check_scale, check_signal
-from .masks import check_first_masks
-from .memory import check_memory
-from .observations import AliasRule, ObservationRule, check_casts
+from .observations import AliasRule, ObservationRule
 from .repeatability import REPLAY_CODES, check_replays
 
-IMPORT_SECONDS = 180.0
 _OBS_FORM = ("obs-shape", "obs-dtype", "obs-structure")
 _OBS_VALUES = ("obs-bounds", "obs-not-finite", "obs-lossy-cast")
 
@@ -28,7 +23,7 @@ _OBS_VALUES = ("obs-bounds", "obs-not-finite", "obs-lossy-cast")
 class Stage(IntEnum):
     """When a rule's `check` runs. Within a stage, the order is the table's."""
 
-    EXPLORE = 0  # it completes the exploration
+    EXPLORE = 0  # it has no check of its own: its codes come up as the env is played
     REVIEW = 1  # it reads what the exploration saw
     PROBE = 2  # it calls the env again; this and the next are left out if their codes are ignored
     LAST = 3  # after the reproducers have been shortened
@@ -36,45 +31,42 @@ class Stage(IntEnum):
 
 
 class Rule(NamedTuple):
-    """With neither `each_step` nor `check`, the codes come up in `running` as the env is called."""
+    """Some codes, and the check that finds them after exploring, or the rule for each step."""
 
     codes: tuple[str, ...]
-    check: Callable[[Context, Exploration], None] | None = None
+    check: Callable[[Exploration], None] | None = None
     stage: Stage = Stage.EXPLORE
     each_step: type[StepRule] | None = None
 
 
-def _check_with_tf(context: Context, explored: Exploration) -> None:
+def _check_with_tf(explored: Exploration) -> None:
     """Imports `tf_check`, and so TensorFlow, only when it is needed."""
-    settings, options = context.settings, context.options
-    if not settings.tf or options.guessed_paths:
-        reason = "it needs max_size" if settings.tf else "TensorFlow was turned off"
-        context.skip(("tf-failure",), reason)
-        return
+    context = explored.context
 
-    env_options = replace(context.target.options, max_size=settings.max_size)
-
-    def check() -> Fault | None:
+    def check() -> None:
         require_tf_agents()
         from .tf_check import check_with_tf
 
-        return check_with_tf(context.subject, env_options, settings.seed)
+        check_with_tf(context)
 
-    if fault := context.guard_slow("the TensorFlow check", check, IMPORT_SECONDS):
-        context.add(fault)
+    if not context.settings.tf or context.options.guessed_paths:
+        reason = "it needs max_size" if context.settings.tf else "TensorFlow was turned off"
+        context.skip(["tf-failure"], reason)
+    else:
+        context.guard_slow("the TensorFlow check", check, IMPORT_SECONDS)
 
 
 # In the order in which reports list the codes.
 RULES = (
     Rule(("space-invalid", "api-invalid")),
-    Rule((*_OBS_FORM, *_OBS_VALUES), check_casts, each_step=ObservationRule),
+    Rule((*_OBS_FORM, *_OBS_VALUES), each_step=ObservationRule),
     Rule(("obs-aliased",), each_step=AliasRule),
     Rule(("action-mutated", "reward-invalid", "flag-invalid", "info-invalid")),
     Rule(REPLAY_CODES, check_replays, Stage.PROBE),
     Rule(("never-ends", "time-limit"), check_endings, Stage.REVIEW),
     Rule(("crash", "hang")),
-    Rule(("memory-growth",), check_memory, Stage.PROBE),
-    Rule(("mask-invalid",), check_first_masks),
+    Rule(("memory-growth",), Exploration.check_memory, Stage.PROBE),
+    Rule(("mask-invalid",)),
     Rule(("render-invalid",), check_rendering, Stage.PROBE),
     Rule(("tf-failure",), _check_with_tf, Stage.LAST),
     Rule(("obs-constant",), check_constants, Stage.ADVICE),

@@ -1,1 +1,1 @@
-"""Running an env: opening it, choosing actions, playing episodes and collecting faults."""
+"""Playing an env: choosing actions, running episodes and collecting faults."""

@@ -3,56 +3,75 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..._sources.global_random import seed_globals
 from ..._sources.layers import innermost
 from ..._spaces.describe import SpaceOptions
-from ..report.model import Reproducer
-from .checksums import has_drawn_since
-from .collector import Collector, Entry
-from .faults import ENV_ERRORS, Fault, Flag
-from .literals import literal
-from .monitor import Monitor
-from .reproducers import Episode, ReplayTemplate
-from .rollouts import Driver, Run, StepRules, Trace, discard
-from .settings import Settings
-from .subjects import open_subject
-from .subjects.base import Subject
-from .targets import Target
+from ..faults import ENV_ERRORS, Fault
+from ..hints import GYMNASIUM, hint_for
+from ..report import Finding, Reproducer
+from ..report.words import SEVERITIES
+from ..reproducers import ReplayTemplate, literal
+from ..settings import Settings
+from ..subjects import open_subject
+from ..subjects.base import Subject
+from ..targets import Target
+from ..watchdog import Hang, Watchdog
+from .driver import Driver, Flag, Run, StepRule, Trace, has_drawn_since
 
 _MAKE_SECONDS = 30.0  # constructors load assets, so they get at least this
 _GUESSED_SIZE = 8
+_MOST_OF_A_CODE = 12
+
+
+@dataclass
+class Entry:
+    """A fault's first sighting, the runs that led to it, and how often it has been seen."""
+
+    fault: Fault
+    episode: int | None = None
+    step: int | None = None
+    count: int = 1
+    run: Run | None = None
+    history: list[Run] = field(default_factory=list)
+    reproducer: Reproducer | None = None
+    always_lacked_mask: bool = False
+    frame: bytes | None = None
+
+    def finding(self, api: str = GYMNASIUM) -> Finding:
+        fault = self.fault
+        what = fault.code, fault.severity, fault.path, fault.message, hint_for(fault, api)
+        where = fault.file, fault.line, self.frame
+        return Finding(*what, self.episode, self.step, self.count, self.reproducer, *where)
 
 
 class Context:
-    """Every call into the user's code goes through `guard` or `guard_slow`."""
+    """The state of one check. Every call into the user's code goes through one of its guards."""
 
-    subject: Subject  # the main env, once it is open
+    main: Driver  # the one that explores, once the env is open
+    subject: Subject
 
     def __init__(
         self,
         target: Target,
         settings: Settings,
-        monitor: Monitor,
-        rules: StepRules,
-        advice: tuple[str, ...],
+        watchdog: Watchdog,
+        rules: Sequence[type[StepRule]],
     ) -> None:
-        self.target = target
-        self.settings = settings
-        self.monitor = monitor
+        self.target, self.settings, self.watchdog, self._rules = target, settings, watchdog, rules
         self.env = target.instance
         self.options = SpaceOptions(max_size=settings.max_size, guess_size=_GUESSED_SIZE)
-        self.collector = Collector(settings.ignore, advice)
-        self.skip = self.collector.skip
+        self.entries: dict[tuple[str, ...], Entry] = {}
+        self.history: list[Run] = []  # what the main env has played
+        self.skipped: dict[str, str] = {}
+        self.unused_ignores = set(settings.ignore)
         self.calls = 0
         self.ran_out_of_time = False
-        self.making_draws = False  # whether the constructor draws from the global generators
-        self.main: Driver | None = None  # the one that explores
-        self._rules = rules
+        self._making_draws = False  # whether the constructor draws from the global generators
         self._trace: Trace | None = None  # of the call in progress, or else of the latest
         self._started = time.monotonic()
 
@@ -64,13 +83,15 @@ class Context:
         return has_time
 
     def guard(self, name: str, run: Callable[[], Any], trace: Trace) -> Any:
+        """Runs a reset or a step under the watchdog."""
         self._trace = trace
         self.calls += 1
-        return self.monitor.call(name, self.settings.step_timeout, run, trace)
+        return self.watchdog.call(name, self.settings.step_timeout, run, trace)
 
     def guard_slow(self, name: str, run: Callable[[], Any], at_least: float = _MAKE_SECONDS) -> Any:
+        """Runs a call that belongs to no episode under the watchdog, with more time."""
         self._trace = None
-        return self.monitor.call(name, self.settings.allowance(at_least), run)
+        return self.watchdog.call(name, self.settings.allowance(at_least), run)
 
     def make(self, seed: int | None = None) -> Any:
         """A new env. By default its constructor draws from the globals what the main one's did."""
@@ -78,83 +99,111 @@ class Context:
         seed_globals(self.settings.seed if seed is None else seed)
         env = self.target.factory()
         if self.env is None:  # the main one
-            self.making_draws = has_drawn_since(self.settings.seed)
+            self._making_draws = has_drawn_since(self.settings.seed)
         return env
 
-    def driver(self, env: Any, flag: Flag = discard) -> Driver:
+    def open(self) -> None:
+        """Reads the main env's spaces, and gives it its driver."""
+        self.subject = open_subject(self.env, self.options, self.target.options)
+        self.main = Driver(self.subject, self.guard, self.flag, self._rules)
+
+    def driver(self, env: Any, flag: Flag = lambda fault: None) -> Driver:
+        """A further driver. By default it drops its faults, which are known already."""
         subject = open_subject(env, replace(self.options, guessed_paths=[]), self.target.options)
         return Driver(subject, self.guard, flag, self._rules)
 
     @contextmanager
     def extra_env(self, make: Callable[[], Any]) -> Iterator[Any]:
-        """A further env, closed afterwards unless it is the main one; None if it cannot be made."""
-        try:
+        """A further env for the block, or None if it cannot be made."""
+        env = None
+        with suppress(*ENV_ERRORS):
             env = self.guard_slow("__init__", make)
-        except ENV_ERRORS:
-            yield None
-            return
         try:
             yield env
         finally:
-            if innermost(env) is not innermost(self.env):
-                trace = self._trace
-                with suppress(*ENV_ERRORS):
-                    self.guard_slow("close", env.close)
-                self._trace = trace
+            self.close_extra(env)
+
+    def close_extra(self, env: Any) -> None:
+        """Closes a further env, unless it turns out to be the main one."""
+        if env is not None and innermost(env) is not innermost(self.env):
+            trace = self._trace
+            with suppress(Hang, *ENV_ERRORS):  # closing the main env will show it
+                self.guard_slow("close", env.close)
+            self._trace = trace
 
     def add(self, fault: Fault, trace: Trace | None = None) -> Entry | None:
-        """Gives the entry if the fault is new."""
-        if entry := self.collector.add(fault, trace):
-            if entry.run is not None:
-                entry.reproducer = self.first_reproducer(fault, entry.run)
-            self.monitor.send("finding", entry.finding())
+        """Counts a fault that `trace` led to, and gives its entry if it is new."""
+        if used := fault.ignored_by(self.settings.ignore):
+            self.unused_ignores -= used
+            return None
+        lacked_mask = trace is not None and trace.lacks_mask and trace.step == 1
+        if entry := self.entries.get(fault.key) or self._overflow(fault):
+            entry.count += 1
+            entry.always_lacked_mask &= lacked_mask
+            return None
+        entry = self.entries[fault.key] = Entry(fault, always_lacked_mask=lacked_mask)
+        if trace is not None:
+            entry.episode, entry.step = trace.episode, trace.step
+            if len(trace.actions) == trace.step:
+                entry.run, entry.history = (trace.seed, list(trace.actions)), list(self.history)
+                entry.reproducer = self._first_reproducer(fault, entry.run)
+        self.watchdog.send("finding", entry.finding(self.api))
         return entry
+
+    def _overflow(self, fault: Fault) -> Entry | None:
+        """The entry that counts this fault, if its code has too many and it is no worse."""
+        same = [entry for entry in self.entries.values() if entry.fault.code == fault.code]
+        milder = SEVERITIES[SEVERITIES.index(fault.severity) + 1 :]
+        is_full = len(same) >= _MOST_OF_A_CODE and same[-1].fault.severity not in milder
+        return same[-1] if is_full else None
 
     def flag(self, fault: Fault) -> Entry | None:
         """Adds a fault of the latest call."""
         return self.add(fault, self._trace)
 
-    @property
-    def template(self) -> ReplayTemplate:
-        template = self.subject.template(self.target.template)
-        if self.subject.is_native:
-            return template
-        has_info = self.main is None or self.main.reset_gives_info
-        return replace(template, seen_at_reset="result[0]" if has_info else "result")
+    def skip(self, codes: Iterable[str], reason: str) -> None:
+        """Says why these checks did not run, unless a reason is known already."""
+        for code in codes:
+            self.skipped.setdefault(code, reason)
 
-    def seeded_template(self, *, certain: bool = True) -> ReplayTemplate:
-        """Also seeds the global generators if the env draws from them, or if that is not known."""
-        draws = not certain or (self.main is not None and self.main.draws_from_globals)
-        seed = self.settings.seed % 2**32 if self.making_draws else None
-        return replace(self.template, seeds_globals=draws, making_seed=seed)
+    def with_runs(self) -> list[Entry]:
+        """The entries that can be replayed, errors first."""
+        entries = [entry for entry in self.entries.values() if entry.run is not None]
+        return sorted(entries, key=lambda entry: entry.fault.severity != "error")
+
+    @property
+    def api(self) -> str:
+        """The API in which the env's author is advised."""
+        return self.subject.api if hasattr(self, "subject") else GYMNASIUM
+
+    def template(self, *, seeds_globals: bool = True) -> ReplayTemplate:
+        """What reproducers are written from. An env that takes no seed has the globals seeded."""
+        given = {"seed": self.settings.seed, "max_size": self.settings.max_size}
+        return replace(
+            self.subject.template(self.target.template),
+            seeds_globals=seeds_globals or not self.subject.is_seedable,
+            making_seed=self.settings.seed % 2**32 if self._making_draws else None,
+            keywords="".join(f", {name}={literal(x)}" for name, x in given.items() if x),
+        )
 
     def in_each_action_form(self, *templates: ReplayTemplate) -> list[ReplayTemplate]:
         """A PyEnvironment is given arrays, and may not take plain numbers in their place."""
         forms = (True, False) if self.subject.is_native else (True,)
         return [replace(each, plain_scalars=form) for form in forms for each in templates]
 
-    def first_reproducer(self, fault: Fault, run: Run) -> Reproducer:
+    def through_checker(self, fault: Fault, runs: Sequence[Run], tries: int = 1) -> tuple[str, str]:
+        """Code and a test that have `check_env` judge these runs."""
+        episodes = [(seed, [*map(self.main.space.to_plain, actions)]) for seed, actions in runs]
+        return self.template().through_checker(fault, episodes, tries)
+
+    def in_env_form(self, run: Run) -> Run:
+        """Converts a run's actions from arrays to what the env takes."""
+        return run[0], [self.subject.decode(arrays) for arrays in run[1]]
+
+    def _first_reproducer(self, fault: Fault, run: Run) -> Reproducer:
         """One that has been neither shortened nor run, in case the check gets no further."""
-        template, episode = self.seeded_template(certain=False), self.in_env_form(run)
+        template, episode = self.template(), self.in_env_form(run)
         if fault.code == "hang":
             return template.in_a_process(fault, episode, (), self.settings.replay_seconds)
         test = self.through_checker(fault, [run])[1]
         return Reproducer(*episode, template.replay(episode), [], test)
-
-    def through_checker(self, fault: Fault, runs: Sequence[Run], tries: int = 1) -> tuple[str, str]:
-        """Code and a test that have `check_env` judge these runs."""
-        assert self.main is not None
-        episodes = [(seed, [*map(self.main.space.to_plain, actions)]) for seed, actions in runs]
-        return self.template.through_checker(fault, episodes, self._keywords(), tries)
-
-    def whole_check(self, fault: Fault, codes: Sequence[str]) -> str:
-        """A test that runs this check again."""
-        keywords = self._keywords(steps=self.settings.steps)
-        return self.template.whole_check(fault, codes, keywords)
-
-    def _keywords(self, **more: object) -> str:
-        given = {"seed": self.settings.seed, "max_size": self.settings.max_size, **more}
-        return "".join(f", {name}={literal(value)}" for name, value in given.items() if value)
-
-    def in_env_form(self, run: Run) -> Episode:
-        return run[0], [self.subject.decode(arrays) for arrays in run[1]]

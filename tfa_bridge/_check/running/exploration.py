@@ -3,80 +3,130 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from ..._sources.layers import layers
 from ..._spaces import nest
 from ..._spaces.errors import show
-from ..report.model import Spread
+from ..faults import Fault
+from ..measures import Range, Tally
+from ..report import Spread
+from ..subjects.base import Outcome, Subject
 from .context import Context
+from .driver import MOST_RECORDED, Trace
 from .memory import MemoryAlarm, MemoryMeter
-from .rollouts import MOST_RECORDED, Driver, Ranges, Trace
-from .tallies import Scores
 
 _MOST_BROKEN_IN_A_ROW = 20
 _MOST_TRACES = 500
+_MOST_STORED = 12_000  # actions: about what the default budget plays at random
 _FEWEST_CALLS = 10  # however slow the env is
 
 
-class Endings:
-    """How the episodes ended."""
+class Statistics:
+    """The rewards, returns, lengths and endings of the episodes, over all lanes.
 
-    def __init__(self) -> None:
-        self.terminated: Counter[int] = Counter()  # by episode length
-        self.truncated: Counter[int] = Counter()
+    The parts of a vector reward are tallied together, and so are those of its return.
+    """
+
+    def __init__(self, subject: Subject) -> None:
+        self.rewards, self.returns, self.lengths = Tally(), Tally(), Tally()
+        self.terminated, self.truncated = Counter[int](), Counter[int]()  # by episode length
+        self.steps = self.episodes = 0
         self.longest = 0  # also of the episodes that did not end
         self.by_inner_limit = 0  # truncations by a time limit among the env's wrappers
+        self.returns_differ = False
+        self._subject, self._lanes = subject, math.prod(subject.outer)
+        self._parts = sum(leaf.size for leaf in nest.leaves(subject.reward_structure))
+        self._first_return: list[float] = []
+        self._lengths = np.zeros(self._lanes, int)
+        self.restart()
 
-    @property
-    def count(self) -> int:
-        return self.terminated.total() + self.truncated.total()
+    def restart(self) -> None:
+        """Drops the episodes that have not ended."""
+        self.longest = max(self.longest, int(self._lengths.max()))
+        self._sums, self._lengths[:] = np.zeros((self._lanes, self._parts)), 0
 
-    def add(self, length: int, terminated: bool) -> None:
+    def add(self, outcome: Outcome) -> None:
+        """Counts one step, in the lanes for which it belongs to an episode."""
+        playing = np.reshape(outcome.playing, -1)
+        self.steps += int(np.count_nonzero(playing))
+        self._lengths += playing
+        with suppress(Exception), np.errstate(all="ignore"):  # reward-invalid says what is wrong
+            parts = nest.flatten(self._subject.reward_structure, outcome.reward, "reward")
+            columns = [np.asarray(part, float).reshape(self._lanes, -1) for part in parts]
+            rewards = np.concatenate(columns, axis=1).reshape(self._sums.shape)[playing]
+            self.rewards.add(rewards)
+            self._sums[playing] += rewards
+        for lane in (playing & (outcome.terminated | outcome.truncated)).nonzero()[0]:
+            self._end(lane, np.reshape(outcome.terminated, -1)[lane])
+
+    def _end(self, lane: int, terminated: bool) -> None:
+        length, total = int(self._lengths[lane]), self._sums[lane].tolist()
+        self.episodes, self.longest = self.episodes + 1, max(self.longest, length)
         (self.terminated if terminated else self.truncated)[length] += 1
-        self.longest = max(self.longest, length)
+        self.by_inner_limit += not terminated and _has_timed_out(self._subject.env)
+        self._first_return = self._first_return or total
+        self.returns_differ |= not all(map(math.isclose, total, self._first_return))
+        self.returns.add(self._sums[lane])
+        self.lengths.add(self._lengths[lane])
+        self._sums[lane] = self._lengths[lane] = 0
+
+    def ranges(self) -> dict[str, Spread]:
+        tallies = {"reward": self.rewards, "return": self.returns, "episode length": self.lengths}
+        return {name: spread for name, tally in tallies.items() if (spread := tally.spread())}
+
+
+def _has_timed_out(env: Any) -> bool:
+    """Whether one of Gym's TimeLimit wrappers has run out, by its own count of steps."""
+    wrappers = (getattr(layer, "__dict__", {}) for layer in layers(env)[:-1])
+    return any(
+        0 < (x.get("_max_episode_steps") or 0) <= (x.get("_elapsed_steps") or 0) for x in wrappers
+    )
 
 
 class Exploration:
     """Plays the main env, and keeps what the rules judge afterwards."""
 
-    def __init__(self, context: Context, driver: Driver) -> None:
-        self.driver = driver
-        self.endings = Endings()
-        self.memory = MemoryMeter(driver.subject.env)
+    def __init__(self, context: Context) -> None:
+        self.context, self.driver = context, context.main
+        self.statistics = Statistics(context.subject)
+        self.memory = MemoryMeter(context.env)
         self.random_traces: list[Trace] = []
-        self.scores = Scores(driver.subject.reward_structure, driver.subject.outer)
-        self.seen_at_random: Ranges = {}  # before any action was held
+        self.seen_at_random: dict[str, Range] = {}  # before any action was held
         self.rewards_at_random: Spread | None = None
-        self.steps = self.runs = 0
+        self.calls = self.runs = self._recorded = self._stored = 0
         self.has_broken_runs = False
-        self._context = context
         self._first_seed = context.settings.seed * 100_003 % 2**30
-        self._budget = 1
+        steps = context.settings.steps
+        self._budget = max(steps // 4, 1) if context.subject.outer else steps
 
-    def run(self, budget: int) -> None:
-        space, outer = self.driver.space, self.driver.subject.outer
-        self._budget = budget = max(budget // 4, 1) if outer else budget
+    def run(self) -> None:
+        """Spends the budget."""
+        space, budget = self.driver.space, self._budget
         share, broken = max(budget // 2, 1), 0
-        longest = max(share // 2, 1) if outer else share  # a batch has no end of its own
-        while self.steps < share and self.runs < max(budget // 80, 3) and self._has_time(0.3):
+        # A batch has no end of its own.
+        longest = max(share // 2, 1) if self.driver.subject.outer else share
+        while self.calls < share and self.runs < max(budget // 80, 3) and self._has_time(0.3):
             # An episode that has begun may pass the share, so that its last step is seen.
-            trace = self._play(space.random(self._next_seed()), longest, 0.3)
+            trace = self._play(space.random(self._first_seed + self.runs), longest, 0.3)
             self._keep(trace)
             broken = broken + 1 if trace.is_broken else 0
             if broken >= _MOST_BROKEN_IN_A_ROW:
                 break
         self.seen_at_random = dict(self.driver.seen)
-        self.rewards_at_random = self.scores.rewards.spread()
+        self.rewards_at_random = self.statistics.rewards.spread()
         swept, held = space.notable()
         sweep, left = iter(swept), len(swept)
         while left > 0 and self._has_time(0.4):
             left -= self._play(sweep, left, 0.4).step or len(swept)
         for done, action in enumerate(held):
-            room = max((budget - self.steps) // (len(held) - done), budget // (4 * len(held)), 1)
+            room = max((budget - self.calls) // (len(held) - done), budget // (4 * len(held)), 1)
             if self._has_time(0.6):
                 self._play(itertools.repeat(action), room, 0.4 + 0.2 * (done + 1) / len(held))
 
@@ -88,41 +138,60 @@ class Exploration:
             actions = map(self.driver.space.from_plain, episode[1])
             self._play(actions, len(episode[1]), np.inf, episode[0])
 
-    def _keep(self, trace: Trace) -> None:
-        """The first, the longest and the latest, so that memory does not grow with the budget."""
-        traces = self.random_traces
-        traces.append(trace)
-        if self.steps <= MOST_RECORDED // 2 and len(traces) <= _MOST_TRACES:
+    def conclude(self) -> None:
+        """Adds the faults that show only over all the runs, and drops those that they explain."""
+        context, entries = self.context, self.context.entries
+        context.subject.conclude()
+        while context.subject.faults:
+            context.add(context.subject.faults.pop())
+        for fault, trace in self.driver.conclude():
+            if context.add(fault, trace):  # a lossy cast, so the advice to make it is wrong
+                entries.pop(Fault("obs-dtype/cast", fault.path, "", "warning").key, None)
+        if not self.driver.has_seen_mask:
+            context.skip(["mask-invalid"], "the env gives no action_mask")
             return
-        longest = max(traces, key=lambda kept: kept.step)
-        while len(traces) > 3 and (
-            len(traces) > _MOST_TRACES or sum(kept.step for kept in traces) > MOST_RECORDED
-        ):
-            del traces[2 if traces[1] is longest else 1]
+        # Old Gym's reset gives no info, so an env may refuse a first action through no fault.
+        for key, entry in list(entries.items()):
+            if entry.fault.code == "crash" and entry.always_lacked_mask:
+                del entries[key]
+                message = "step gives a mask but reset does not, and the env refused a first action"
+                context.add(Fault("mask-invalid/reset", "reset", message, "note"))
 
     def sample_memory(self) -> None:
+        """Resets the env, and measures it."""
         for _ in self.driver.play(Trace(self._first_seed), iter(()), judge=False):
-            self._check_memory(force=True)
+            self._measure_memory(force=True)
 
-    def _next_seed(self) -> int:
-        return self._first_seed + self.runs
+    def check_memory(self) -> None:
+        """Flags memory that grows steadily."""
+        self.sample_memory()
+        if not self.memory.has_trend:
+            self.context.skip(["memory-growth"], "too few steps and resets to see a trend")
+        elif fault := self.memory.steady_growth():
+            self.context.add(fault)
+
+    def _keep(self, trace: Trace) -> None:
+        """Keeps the first, the longest and the latest traces, as many as there is room for."""
+        traces = self.random_traces
+        traces.append(trace)
+        while len(traces) > 3 and (
+            len(traces) > _MOST_TRACES
+            or (self.calls > MOST_RECORDED and sum(kept.step for kept in traces) > MOST_RECORDED)
+        ):
+            del traces[2 if traces[1] is max(traces, key=lambda kept: kept.step) else 1]
 
     def _has_time(self, share: float) -> bool:
-        return self.steps + self.runs < _FEWEST_CALLS or self._context.has_time(share)
+        return self.calls + self.runs < _FEWEST_CALLS or self.context.has_time(share)
 
-    def _check_memory(self, *, force: bool = False) -> None:
+    def _measure_memory(self, *, force: bool = False) -> None:
         if fault := self.memory.after_reset(force=force):
-            self._context.collector.add(fault)
+            self.context.add(fault)
             raise MemoryAlarm
 
     def _play(
         self, actions: Iterator[Any], most: int, time_share: float, seed: int | None = None
     ) -> Trace:
-        trace = Trace(self._next_seed() if seed is None else seed, self.runs)
-        subject, scores = self.driver.subject, self.scores
-        outer, has_ended = subject.outer, False
-        scores.start()
-        began: Any = np.zeros(outer, np.int64)
+        trace = Trace(self._first_seed + self.runs if seed is None else seed, self.runs)
         stop = False
 
         def limited() -> Iterator[Any]:
@@ -130,36 +199,20 @@ class Exploration:
                 yield next(actions, None)
 
         for outcome in self.driver.play(trace, limited()):
-            if outcome.starting is not None:
-                began[outcome.starting] = trace.step
-            if not trace.step:
-                self._check_memory()
+            if trace.step:
+                self.calls += 1
+                self.statistics.add(outcome)
             else:
-                self.steps += 1
-                if outer:
-                    scores.add(outcome.reward, began < trace.step)
-                elif not has_ended:
-                    scores.add(outcome.reward)
-            ended = outcome.terminated | outcome.truncated
-            if outer and trace.step and ended.any():
-                for lane in np.flatnonzero(ended).tolist():
-                    self._end(int(trace.step - began[lane]), outcome.terminated[lane], lane)
-                began[ended] = trace.step + subject.calls_between_episodes
-            elif not outer and ended:
-                self._end(trace.step - int(began), outcome.terminated)
-                has_ended = subject.calls_between_episodes > 0
-                began = np.array(trace.step + subject.calls_between_episodes)
+                self._measure_memory()
             stop = self.memory.is_alarming() or not self._has_time(time_share)
-            if not self.steps % 256:
-                self._context.monitor.send("progress", 0.7 * min(self.steps / self._budget, 1))
-        self.endings.longest = max(self.endings.longest, int(trace.step - began.min()))
+            if not self.calls % 256:
+                self.context.watchdog.send("progress", 0.7 * min(self.calls / self._budget, 1))
+        self.statistics.restart()
         self.has_broken_runs |= trace.is_broken
         self.runs += 1
-        self._context.collector.remember(trace)
+        self._recorded += trace.step + 1
+        self._stored += len(set(map(id, trace.actions))) + 1  # a held action is stored once
+        if self._recorded <= MOST_RECORDED and self._stored <= _MOST_STORED:
+            self.context.history.append((trace.seed, trace.actions))
+        trace.actions = []
         return trace
-
-    def _end(self, length: int, terminated: Any, lane: int = 0) -> None:
-        self.endings.add(length, bool(terminated))
-        self.scores.end(length, lane)
-        if not terminated:
-            self.endings.by_inner_limit += bool(self.driver.subject.has_reached_inner_limit())

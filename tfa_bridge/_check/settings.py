@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-from ..._compat.loading import require_tf_agents_installed
-from ..._spaces.describe import MaxSize
+from .._compat.loading import require_tf_agents_installed
+from .._spaces.describe import MaxSize
 
+IMPORT_SECONDS = 180.0  # the least that an import may take
 _START_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Each field but the last is the argument of `check_env` that has its name."""
+
     seed: int = 0
     tf: bool = True
     steps: int = 20_000

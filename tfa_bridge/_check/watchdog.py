@@ -7,17 +7,27 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..running.monitor import Hang
-from ..running.rollouts import Trace
+if TYPE_CHECKING:
+    from .running.driver import Trace
 
 # Ignored by default, so one that arrives late does no harm.
 _SIGNAL = getattr(signal, "SIGURG", None)
 
 
+class Hang(BaseException):
+    """A call took too long. It is no Exception, so that an env's `except Exception` lets it by."""
+
+    call = ""
+    seconds = 0.0
+
+
 class Watchdog:
-    """Native code that never returns to Python cannot be interrupted; the command covers that."""
+    """Runs each call into the user's code under a deadline.
+
+    Native code that never returns to Python cannot be interrupted; the command covers that.
+    """
 
     def __init__(self, timeout: float | None) -> None:
         self.timeout = timeout
@@ -41,11 +51,12 @@ class Watchdog:
             signal.signal(self._signal, self._old_handler or signal.SIG_DFL)
 
     def send(self, kind: str, value: object) -> None:
-        """Inside the caller's process, nobody needs to be told."""
+        """Passes on a "template", a "finding" or the "progress", where a parent process listens."""
 
     def call(
         self, name: str, seconds: float | None, run: Callable[[], Any], trace: Trace | None = None
     ) -> Any:
+        """Gives what `run` returns, or raises Hang if it takes over `seconds`."""
         if seconds is None:
             return run()
         self._deadline = deadline = time.monotonic() + seconds

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..report.model import Reproducer
+import numpy as np
+
 from .faults import Fault
-from .literals import action_list, indent
+from .report import Reproducer
 
 Episode = tuple[int, list[Any]]  # a seed, and actions
 # How a comparison is shown: on new envs, twice on one, or alone and beside a second.
@@ -32,6 +35,7 @@ _DIFFER = (
     "    except AssertionError:",
     "        return True",
 )
+_WIDTH = 80
 _TRIES_AN_ENV = 20  # since making an env, and checking it, takes time
 _FINISHED = "the replay has finished"
 
@@ -52,46 +56,43 @@ class ReplayTemplate:
     is_instance: bool = False
     plain_scalars: bool = True  # 3, and not np.array(3, np.int32)
     other_seed_offset: int = 1  # of a second env that plays beside the first
+    keywords: str = ""  # for `check_env`, each after a comma
 
     def replay(self, episode: Episode, earlier: Sequence[Episode] = (), tries: int = 1) -> str:
-        """Prints the last result, unless the env raises first."""
+        """Code that prints the last result, unless the env raises first."""
         lines = [*self._making(), *self._episodes([*earlier, episode])]
         if tries > 1:
-            lines = [f"for attempt in range({tries}):  # it is a matter of chance", *indent(lines)]
+            lines = [f"for attempt in range({tries}):  # it is a matter of chance", *_indent(lines)]
         return self._program([*lines, "print(result)"])
 
     def replay_keeping(self, episode: Episode, earlier: Sequence[Episode]) -> str:
-        """Prints a result as it was handed out, and as it is later."""
+        """Code that prints a result as it was handed out, and as it is later."""
         lines = [*_DIFFER, *self._making(), "kept = []"]
         lines += self._episodes([*earlier, episode], "kept.append(({0}, copy.deepcopy({0})))")
-        lines += ["for now, then in kept:", "    if differ(now, then):"]
-        lines += [
-            "        print(then)  # as the env gave it",
-            "        print(now)",
-            "        break",
-        ]
+        shown = ["print(then)  # as the env gave it", "print(now)", "break"]
+        lines += ["for now, then in kept:", *_indent(["if differ(now, then):", *_indent(shown)])]
         return self._program(lines)
 
     def replay_watching_action(self, episode: Episode, earlier: Sequence[Episode]) -> str:
-        """Prints the last action before and after the step."""
+        """Code that prints the last action before and after the step."""
         seed, actions = episode
         lines = [*self._making(), *self._episodes([*earlier, (seed, actions[:-1])])]
-        lines += [f"[action] = {action_list(actions[-1:], False)}", "print(copy.deepcopy(action))"]
+        lines += [f"[action] = {_action_list(actions[-1:], False)}", "print(copy.deepcopy(action))"]
         return self._program([*lines, *self.step, "print(action)  # should be the same"])
 
     def through_checker(
-        self, fault: Fault, episodes: Sequence[Episode], keywords: str, tries: int
+        self, fault: Fault, episodes: Sequence[Episode], tries: int
     ) -> tuple[str, str]:
         """Code and a test in which the checker judges the episodes, as `replay` takes them."""
         wanted = f"(f.code, f.path) == {fault.code, fault.path}"
         played = "episodes" if tries == 1 else f"episodes * {_TRIES_AN_ENV}"
-        check = f"report = tfa_bridge.check_env({self._target}, replay={played}{keywords})"
+        check = f"report = tfa_bridge.check_env({self._target}, replay={played}{self.keywords})"
         start = [f"episodes = {_pairs(episodes, True)}", "", "", *self._factory]
 
         def repeated(*lines: str) -> list[str]:
             envs = -(-tries // _TRIES_AN_ENV)
             loop = f"for attempt in range({envs}):  # it is a matter of chance"
-            return [loop, *indent(lines)] if tries > 1 else list(lines)
+            return [loop, *_indent(lines)] if tries > 1 else list(lines)
 
         found = f"found = [f.message for f in report.findings if {wanted}]"
         stop = ("if found:", "    break") if tries > 1 else ()
@@ -107,10 +108,10 @@ class ReplayTemplate:
         )
         return code, self._test(fault, start, repeated(check, *asserts))
 
-    def whole_check(self, fault: Fault, codes: Sequence[str], keywords: str) -> str:
+    def whole_check(self, fault: Fault, codes: Sequence[str], steps: int) -> str:
         """A test that checks the env anew, and fails on any of `codes`."""
         body = (
-            f"report = tfa_bridge.check_env({self._target}, tf=False{keywords})",
+            f"report = tfa_bridge.check_env({self._target}, tf=False{self.keywords}, {steps=})",
             f"codes = {tuple(codes)}",
             "found = [f.message for f in report.findings if f.code in codes]",
             "assert not found, found[0]",
@@ -121,7 +122,7 @@ class ReplayTemplate:
     def in_a_process(
         self, fault: Fault, episode: Episode, earlier: Sequence[Episode], seconds: float | None
     ) -> Reproducer:
-        """For a fault that would take pytest with it, or keep it waiting."""
+        """A reproducer whose test starts a process, for a fault that would end or stall pytest."""
         code = self.replay(episode, earlier)
         lines = [*code.split("\n"), f"print({_FINISHED!r})"]
         start = ["REPLAY = [", *(f"    {line!r}," for line in lines), "]"]
@@ -143,23 +144,27 @@ class ReplayTemplate:
         earlier: Sequence[Episode],
         tries: int,
     ) -> Reproducer:
-        """Prints two results that should be equal, trying until they differ."""
+        """A reproducer that prints two results that should be equal, trying until they differ."""
         seed, actions = episode
         seen = self.seen if actions else self.seen_at_reset or self.seen
         play, head = self._episodes([episode]), "def play(env):"
-        before = self._making()
         again = [*self._episodes(earlier), "second = play(env)"]
         if how == "new":
-            before, again = self._making(), [*self._making(), "second = play(env)"]
+            again = [*self._making(), "second = play(env)"]
         elif how == "beside":
             head, again = "def play(env, disturbed=False):", ["second = play(env, disturbed=True)"]
             reset = self._reset(seed + self.other_seed_offset)
             other = [f"other = {self.make}", *map(_on_other, reset)]
-            play = [*self._reset(seed), "if disturbed:", *indent(other)]
-            play += [f"for action in {action_list(actions, self.plain_scalars)}:"]
-            play += indent(["if disturbed:", *indent([*map(_on_other, self.step)]), *self.step])
-        start = [head, *indent([*play, f"return copy.deepcopy({seen})"])]
-        loop = [*before, "first = play(env)", f"for attempt in range({tries}):", *indent(again)]
+            play = [*self._reset(seed), "if disturbed:", *_indent(other)]
+            play += [f"for action in {_action_list(actions, self.plain_scalars)}:"]
+            play += _indent(["if disturbed:", *_indent([*map(_on_other, self.step)]), *self.step])
+        start = [head, *_indent([*play, f"return copy.deepcopy({seen})"])]
+        loop = [
+            *self._making(),
+            "first = play(env)",
+            f"for attempt in range({tries}):",
+            *_indent(again),
+        ]
         stop = ["    if differ(first, second):", "        break"]
         shown = ["print(first)", "print(second)  # the two should be equal"]
         code = self._program([*start, *_DIFFER, *loop, *stop, *shown])
@@ -181,16 +186,16 @@ class ReplayTemplate:
             if after_call:
                 reset.append(after_call.format(self.seen_at_reset or self.seen))
                 step.append(after_call.format(self.seen))
-            return [*reset, f"for action in {actions}:", *indent(step)] if actions else reset
+            return [*reset, f"for action in {actions}:", *_indent(step)] if actions else reset
 
         if not episodes:
             return []
         *earlier, (seed, actions) = episodes
-        lines = play(seed, action_list(actions, self.plain_scalars) if actions else None)
+        lines = play(seed, _action_list(actions, self.plain_scalars) if actions else None)
         if not earlier:
             return lines
         pairs = _pairs(earlier, self.plain_scalars)
-        return [f"for seed, actions in {pairs}:", *indent(play("seed", "actions")), *lines]
+        return [f"for seed, actions in {pairs}:", *_indent(play("seed", "actions")), *lines]
 
     @property
     def _target(self) -> str:
@@ -215,7 +220,7 @@ class ReplayTemplate:
         self, fault: Fault, start: Sequence[str], body: Sequence[str], *, bare: bool = False
     ) -> str:
         about = f"{fault.code} at {fault.path}" if fault.path else fault.code
-        lines = [*start, "", "", f"def test_{fault.code.replace('-', '_')}():", *indent(body), ""]
+        lines = [*start, "", "", f"def test_{fault.code.replace('-', '_')}():", *_indent(body), ""]
         program = "\n".join(lines) if bare else self._program(["", "", *lines])
         return f"# Fails while the env has this fault: {ascii(about)[1:-1]}\n{program}"
 
@@ -225,7 +230,58 @@ def _on_other(line: str) -> str:
 
 
 def _pairs(episodes: Sequence[Episode], plain_scalars: bool) -> str:
-    pairs = [f"({seed}, {action_list(actions, plain_scalars)})" for seed, actions in episodes]
+    pairs = [f"({seed}, {_action_list(actions, plain_scalars)})" for seed, actions in episodes]
     if sum(map(len, pairs)) < 70:
         return f"[{', '.join(pairs)}]"
-    return "\n".join(["[", *indent([f"{pair}," for pair in pairs]), "]"])
+    return "\n".join(["[", *_indent([f"{pair}," for pair in pairs]), "]"])
+
+
+def _indent(lines: Iterable[str]) -> list[str]:
+    return [f"    {part}" for line in lines for part in line.split("\n")]
+
+
+def _action_list(actions: Sequence[Any], plain_scalars: bool) -> str:
+    """A list expression over as many lines as it needs, with a long run as `*[a] * n`."""
+
+    def spell(action: Any) -> str:
+        is_scalar = isinstance(action, np.ndarray) and not action.ndim
+        return literal(action.item() if plain_scalars and is_scalar else action)
+
+    items: list[str] = []
+    for text, run in itertools.groupby(map(spell, actions)):
+        count = len(list(run))
+        if count == len(actions) >= 5:
+            return f"[{text}] * {count}"
+        items += [text] * count if count < 5 else [f"*[{text}] * {count}"]
+    if len(one_line := f"[{', '.join(items)}]") <= _WIDTH - 10:
+        return one_line
+    lines = [""]
+    for item in items:
+        if lines[-1] and len(lines[-1]) + len(item) > _WIDTH:
+            lines.append("")
+        lines[-1] += f"{item}, "
+    return "\n".join(["[", *_indent(map(str.rstrip, lines)), "]"])
+
+
+def literal(value: Any) -> str:
+    """Writes a value as a Python expression."""
+    if isinstance(value, np.ndarray):
+        # A float32's shortest digits give the same float32 back.
+        short = value.dtype.kind == "f" and value.dtype.itemsize < 8
+        items = value.astype(str).astype(float).tolist() if short else value.tolist()
+        dtype = "bool" if value.dtype == bool else f"np.{value.dtype}"
+        if not value.size:
+            return f"np.zeros({value.shape}, {dtype})"
+        return f"np.array({literal(items)}, {dtype})"
+    if isinstance(value, np.generic):
+        return literal(value.item())
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, (tuple, list)):
+        items = ", ".join(map(literal, value))
+        if hasattr(value, "_fields"):
+            return f"{type(value).__name__}({items})"
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"float('{value}')"
+    return repr(value)

@@ -1,4 +1,4 @@
-"""What the rules find, before it is counted and given a reproducer."""
+"""A fault as a rule finds it, and the line of the user's code that it comes from."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..._sources.layers import innermost
-from ..._spaces.errors import SpaceError
-from ..report.model import Severity
+from .._sources.layers import innermost
+from .._spaces.errors import SpaceError
+from .report.words import Severity
 
-_PACKAGE = os.path.join(Path(__file__).parents[2], "")
+_PACKAGE = os.path.join(Path(__file__).parents[1], "")
 _LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
 _LONGEST_TEXT = 300
 # What the user's code may raise without ending the check.
@@ -23,42 +23,51 @@ ENV_ERRORS = (Exception, SystemExit)
 
 
 class Fault(NamedTuple):
-    """One sighting. Those with the same `key` become one finding."""
+    """One sighting of a fault. Those with the same `key` become one finding."""
 
-    code: str
-    severity: Severity
+    kind: str  # a row of the table of hints: a code, or "code/case"
     path: str
     message: str
-    hint: str
-    variant: str = ""  # keeps different faults at one path apart
+    severity: Severity = "error"
+    values: Mapping[str, object] = {}  # for the blanks in the hint
+    variant: str = ""  # keeps different faults of one kind and path apart
     file: str | None = None
     line: int | None = None
 
+    @property
+    def code(self) -> str:
+        return self.kind.partition("/")[0]
+
     def at(self, frame: traceback.FrameSummary | None) -> Fault:
-        """With the frame's place in the fields, and at the end of the message."""
+        """Adds the frame's place to the fields, and to the end of the message."""
         if frame is None:
             return self
         message, file = self.message + locate(frame), short_path(frame.filename)
         return self._replace(message=message, file=file, line=frame.lineno)
 
+    def ignored_by(self, ignore: frozenset[str]) -> frozenset[str]:
+        """The entries of `ignore` that accept this fault."""
+        return ignore & {self.code, f"{self.code}:{self.path}"}
+
     @property
     def key(self) -> tuple[str, ...]:
-        return self.code, self.severity, self.path, self.variant
+        return self.kind, self.severity, self.path, self.variant
 
 
-Flag = Callable[[Fault], object]
+def from_error(kind: str, error: SpaceError, severity: Severity = "error") -> Fault:
+    """The fault that a lower package has described. Its hint may quote that error's fix."""
+    values = {"fix": error.fix, "expected": error.expected}
+    return Fault(kind, error.path, error.mismatch, severity, values, error.fault)
 
 
-def from_error(code: str, error: SpaceError, severity: Severity = "error") -> Fault:
-    return Fault(code, severity, error.path, error.mismatch, error.fix, error.fault)
-
-
-def brief(text: Any) -> str:
+def brief(text: object) -> str:
+    """Shortens a text to one line."""
     line = " ".join(str(text).split())
     return line if len(line) <= _LONGEST_TEXT else f"{line[: _LONGEST_TEXT - 3]}..."
 
 
 def users_frame(error: BaseException, env: Any = None) -> traceback.FrameSummary | None:
+    """The frame of an exception's traceback that its reader most needs."""
     return choose_frame(traceback.extract_tb(error.__traceback__), env)
 
 
@@ -73,15 +82,17 @@ def choose_frame(
 
 
 def is_ours(filename: str) -> bool:
-    """The bridge's own code, or a reproducer that it runs."""
+    """Whether a file is the bridge's own code, or a reproducer that it runs."""
     return filename.startswith((_PACKAGE, "<string>"))
 
 
 def is_library(filename: str) -> bool:
+    """Whether a file belongs to Python or to an installed package."""
     return filename.startswith(_LIBRARIES)
 
 
 def source_file(env: Any) -> str | None:
+    """The file that defines the env under its wrappers, if that is known."""
     try:
         return inspect.getsourcefile(type(innermost(env))) if env is not None else None
     except (TypeError, OSError):
@@ -89,6 +100,7 @@ def source_file(env: Any) -> str | None:
 
 
 def short_path(filename: str) -> str:
+    """A file's name from the current folder, or the name of a notebook's cell."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if shell is not None and (label := shell.compile.format_code_name(filename)):
         return " ".join(label)  # "Cell In[3]", and not the cell's temporary file
@@ -97,11 +109,13 @@ def short_path(filename: str) -> str:
 
 
 def locate(frame: traceback.FrameSummary) -> str:
+    """The end of a message that names a frame's file, line and source."""
     line = f": {brief(frame.line)}" if frame.line else ""
     return f", at {short_path(frame.filename)}:{frame.lineno} in {frame.name}{line}"
 
 
 def describe_exception(error: BaseException) -> str:
+    """An exception's type and text, in one line."""
     try:
         text = brief(error)
     except Exception:
@@ -110,21 +124,19 @@ def describe_exception(error: BaseException) -> str:
 
 
 def lacks_module(error: BaseException) -> bool:
+    """Whether an exception says that a package is not installed."""
     return isinstance(error, ImportError) or type(error).__name__ == "DependencyNotInstalled"
 
 
 def crash(call: str, error: BaseException, env: Any = None) -> Fault:
+    """The fault of an env that raised in `call`."""
     frame = users_frame(error, env)
-    hint = "Mend that line: an agent takes every action that the space and the mask allow."
-    if call != "step":
-        hint = "Mend that line."
-    if isinstance(error, SystemExit):
-        hint = "Return, or raise an ordinary exception: this ends the program that uses the env."
+    case = "/exit" if isinstance(error, SystemExit) else "/step" if call == "step" else ""
     variant = f"{type(error).__name__} {frame and (os.path.abspath(frame.filename), frame.lineno)}"
     message = f"raised {describe_exception(error)}"
-    return Fault("crash", "error", call, message, hint, variant).at(frame)
+    return Fault(f"crash{case}", call, message, variant=variant).at(frame)
 
 
 def hang(call: str, seconds: float, frame: traceback.FrameSummary | None) -> Fault:
-    hint = "Look for a loop or a wait with no end. If the env is only slow, raise step_timeout."
-    return Fault("hang", "error", call, f"no answer within {seconds:g} s", hint).at(frame)
+    """The fault of an env that did not return from `call`."""
+    return Fault("hang", call, f"no answer within {seconds:g} s").at(frame)

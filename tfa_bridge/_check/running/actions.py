@@ -29,18 +29,18 @@ class ActionSpace:
         self._structure = structure
         self._leaves: list[Leaf] = nest.leaves(structure)
         self._outer = outer
-        self.sizes = mask.sizes if (mask := Mask.of(structure)) else None
+        self._sizes = mask.sizes if (mask := Mask.of(structure)) else None
 
     def random(self, seed: int) -> Iterator[Any]:
         return random_stream(self._structure, np.random.default_rng(seed), self._outer)
 
     def to_plain(self, arrays: Any) -> Any:
-        """An action as `replay` takes it: its array, or a tuple of them if it has several."""
+        """Converts an action to the form that `replay` takes: its array, or a tuple of them."""
         parts = nest.leaves(arrays)
         return parts[0] if len(parts) == 1 else tuple(parts)
 
     def from_plain(self, action: Any) -> Any:
-        """None if the spec does not hold the action, as when a mend has narrowed the space."""
+        """The inverse of `to_plain`; None if the spec does not hold the action."""
         parts, arrays = [action] if len(self._leaves) == 1 else action, []
         if not nest.is_sequence(parts) or len(parts) != len(self._leaves):
             return None
@@ -54,7 +54,7 @@ class ActionSpace:
         return nest.pack(self._structure, arrays)
 
     def elements(self) -> list[Element]:
-        """Those that can take more than one value."""
+        """The elements of the action that can take more than one value."""
         return [
             (number, tuple(index))
             for number, leaf in enumerate(self._leaves)
@@ -63,7 +63,7 @@ class ActionSpace:
         ]
 
     def varied(self, seed: int, elements: list[Element], way: int) -> Iterator[Any]:
-        """`random(seed)` with other values at `elements`: by `way` random, lowest or highest."""
+        """Gives `random(seed)` with other values at `elements`: by `way` random, low or high."""
         ends = {number: _finite_bounds(self._leaves[number]) for number in dict(elements)}
         for action, other in zip(self.random(seed), self.random(seed + 2**31), strict=False):
             arrays, others = list(map(np.array, nest.leaves(action))), nest.leaves(other)
@@ -84,7 +84,7 @@ class ActionSpace:
         ends = [_finite_bounds(leaf) for leaf in self._leaves]
         low, high = ([x for end in ends for x in end[side].ravel().tolist()] for side in (0, 1))
         middle = [x for leaf in self._leaves for x in leaf.filler().ravel().tolist()]
-        if self.sizes and math.prod(self.sizes) <= _MOST_SWEPT:
+        if self._sizes and math.prod(self._sizes) <= _MOST_SWEPT:
             levels = [range(a, b + 1) for a, b in zip(low, high, strict=True)]
             held = rows = list(itertools.product(*levels))
             if len(rows) > _MOST_HELD:

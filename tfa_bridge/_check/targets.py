@@ -8,21 +8,21 @@ import importlib.util
 import inspect
 import keyword
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..._episodes.lane import Lane
-from ..._episodes.options import EnvOptions
-from ..._sources.layers import innermost
-from ..._sources.registry import GYMNASIUM_FIRST, UnknownEnvError, find_recipe, registered_specs
-from ..._spaces.errors import show, show_some
+from .._episodes.lane import Lane
+from .._episodes.options import EnvOptions
+from .._sources.layers import innermost
+from .._sources.registry import GYMNASIUM_FIRST, UnknownEnvError, find_recipe, registered_specs
+from .._spaces.errors import show, show_some
 from .faults import ENV_ERRORS, describe_exception, is_library, locate, short_path, users_frame
-from .literals import literal
-from .reproducers import ReplayTemplate
+from .reproducers import ReplayTemplate, literal
 
 
 class LoadError(ValueError):
@@ -31,18 +31,21 @@ class LoadError(ValueError):
 
 @dataclass(frozen=True)
 class Target:
+    """An env to check: how to make it, and how a reproducer does."""
+
     name: str
     template: ReplayTemplate
     factory: Callable[[], Any] | None = None
     instance: Any = None
     options: EnvOptions = field(default_factory=EnvOptions)  # the time limit and reset options
-    with_render_mode: Callable[[str], Any] | None = None
+    with_render_mode: Callable[..., Any] | None = None  # takes the keyword render_mode
     # What a reproducer is run with, in place of its imports, where it cannot import the target.
     names: Mapping[str, Any] = field(default_factory=dict)
     loaded: Mapping[str, Any] = field(default_factory=dict)  # what running its file has given
 
 
 def is_pattern(target: str) -> bool:
+    """Whether a target is a pattern of ids."""
     return any(sign in target.rpartition(":")[2] for sign in "*?[")
 
 
@@ -59,12 +62,35 @@ def matching_ids(pattern: str) -> list[str]:
         others.update(i for i, spec in stock.items() if str(spec.entry_point).startswith("gym."))
         matches.insert(0, [i for ids in matches for i in ids if i not in others])
     if not (ids := next(filter(None, matches), None)):
-        cure = "" if where else " Name the module that registers them, as in its_module:Name-*."
-        raise LoadError(f"{pattern}: no registered id matches.{cure}")
+        fix = "" if where else " Name the module that registers them, as in its_module:Name-*."
+        raise LoadError(f"{pattern}: no registered id matches.{fix}")
     return [f"{where}{colon}{env_id}" for env_id in sorted(set(ids))]
 
 
+@contextmanager
+def private_imports(target: object) -> Iterator[None]:
+    """Forgets, after the block, the modules and the search path that a file target brought in."""
+    search_path, known = list(sys.path), set(sys.modules)
+    try:
+        yield
+    finally:
+        if isinstance(target, str) and (where := target.rpartition(":")[0]).endswith(".py"):
+            file = Path(where).resolve()
+            added = {*_folders_of(file)} - {Path(folder).resolve() for folder in search_path}
+            new = {name: module for name, module in sys.modules.copy().items() if name not in known}
+            private = {
+                name.partition(".")[0]
+                for name, module in new.items()
+                if added.intersection(_root_of(module)) or _file_of(module) == str(file)
+            }
+            for name in new:
+                if name.partition(".")[0] in private - known:
+                    del sys.modules[name]
+            sys.path[:] = search_path
+
+
 def resolve(target: Any, keywords: Mapping[str, Any]) -> Target:
+    """Finds the env that a target names, importing what that needs. Raises LoadError."""
     if not isinstance(target, str):
         return _of_object(target, keywords)
     where, _, name = target.rpartition(":")
@@ -124,13 +150,12 @@ def _import_file(where: str) -> tuple[ModuleType, tuple[str, ...]]:
     path = Path(where).resolve()
     if not path.is_file():
         raise LoadError(f"{where}: no such file. Give its path from the current folder.")
-    root, names = path.parent, [path.stem]
-    while (root / "__init__.py").exists():  # so that its relative imports work
-        root, names = root.parent, [root.name, *names]
-    sys.path[:0] = [str(path.parent), str(root)]
-    lines = _path_lines([path.parent, root, Path.cwd()])
+    folder, root = _folders_of(path)
+    sys.path[:0] = [str(folder), str(root)]
+    lines = _path_lines([folder, root, Path.cwd()])
     package_error = None
-    if len(names) > 1:
+    if root != folder:  # as a part of its package, so that its relative imports work
+        names = path.relative_to(root).with_suffix("").parts
         try:
             return importlib.import_module(".".join(names).removesuffix(".__init__")), lines
         except ENV_ERRORS as error:  # the package may need what the file alone does not
@@ -145,9 +170,20 @@ def _import_file(where: str) -> tuple[ModuleType, tuple[str, ...]]:
     return module, lines
 
 
+def _folders_of(file: Path) -> tuple[Path, Path]:
+    """A file's own folder, and the nearest that is no package."""
+    return file.parent, next(up for up in file.parents if not (up / "__init__.py").exists())
+
+
+def _file_of(module: ModuleType | None) -> str | None:
+    """Reads `__file__` without waking a module that loads itself lazily."""
+    file: str | None = inspect.getattr_static(module, "__file__", None)
+    return file
+
+
 def _root_of(module: ModuleType | None) -> list[Path]:
     """The folder that the module was found in, unless it is installed."""
-    if module is None or not (file := getattr(module, "__file__", None)) or is_library(file):
+    if module is None or not (file := _file_of(module)) or is_library(file):
         return []
     depth = module.__name__.count(".") + hasattr(module, "__path__")
     return list(Path(file).resolve().parents)[depth : depth + 1]
@@ -173,8 +209,8 @@ def _of_id(name: str, env_id: str, keywords: Mapping[str, Any], imports: tuple[s
         (f"import {library}", *imports, *setup), _call("spec.make", recipe.keywords)
     )
 
-    def with_render_mode(mode: str) -> Any:
-        return replace(recipe, keywords={**recipe.keywords, "render_mode": mode})()
+    def with_render_mode(render_mode: str) -> Any:
+        return replace(recipe, keywords={**recipe.keywords, "render_mode": render_mode})()
 
     return Target(name, template, recipe, None, EnvOptions(recipe.limit), with_render_mode)
 
@@ -186,15 +222,15 @@ def _of_object(value: Any, keywords: Mapping[str, Any]) -> Target:
         name = getattr(value, "__name__", "<factory>")
         factory = partial(value, **keywords)
         _require_arguments(name, value, keywords)
-        called, imports = name, _import_lines(value)
-        if not name.isidentifier():
-            name, called = "the factory's env", "make_env"
-        if not imports:
-            imports = (f"# First import or define {called}.",)
-        template = ReplayTemplate(imports, _call(called, keywords))
-        renderer = (lambda mode: factory(render_mode=mode)) if isinstance(value, type) else None
-        names = {} if _import_lines(value) else {called: value}
-        return Target(name, template, factory, with_render_mode=renderer, names=names)
+        called, imports = name if name.isidentifier() else "make_env", _import_lines(value)
+        lines = imports or (f"# First import or define {called}.",)
+        return Target(
+            name if name.isidentifier() else "the factory's env",
+            ReplayTemplate(lines, _call(called, keywords)),
+            factory,
+            with_render_mode=factory if isinstance(value, type) else None,
+            names={} if imports else {called: value},
+        )
     if not any(hasattr(value, name) for name in ("reset", "step", "observation_space")):
         raise LoadError(f"Expected an env id, class, factory or instance, found {show(value)}.")
     if keywords:
@@ -208,23 +244,18 @@ def _of_object(value: Any, keywords: Mapping[str, Any]) -> Target:
         value, options = lane.gym, EnvOptions(limit, reset_options=lane.reset_options)
     kind = type(innermost(value))
     make = f"{kind.__name__}()"
-    template = ReplayTemplate(
-        (*_import_lines(kind), f"# Replace {make} with the env as you make it."), make
-    )
-    template, names = replace(template, is_instance=True), {kind.__name__: lambda: value}
+    lines = (*_import_lines(kind), f"# Replace {make} with the env as you make it.")
+    template, names = ReplayTemplate(lines, make, is_instance=True), {kind.__name__: lambda: value}
     return Target(kind.__name__, template, instance=value, options=options, names=names)
 
 
 def _require_arguments(name: str, factory: Any, keywords: Mapping[str, Any]) -> None:
     try:
-        signature = inspect.signature(factory)
-    except (TypeError, ValueError):
-        return
-    try:
-        signature.bind(**keywords)
+        with suppress(ValueError):  # it has no signature
+            inspect.signature(factory).bind(**keywords)
     except TypeError as error:
-        cure = "Give its arguments as env_kwargs, or with --env-arg NAME=VALUE."
-        raise LoadError(f"{name} cannot be called ({error}). {cure}") from None
+        fix = "Give its arguments as env_kwargs, or with --env-arg NAME=VALUE."
+        raise LoadError(f"{name} cannot be called ({error}). {fix}") from None
 
 
 def _import_lines(value: Any) -> tuple[str, ...]:

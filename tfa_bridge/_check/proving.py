@@ -1,0 +1,241 @@
+"""Shortening each finding's run, and running its reproducer to see that it shows the fault."""
+
+from __future__ import annotations
+
+import runpy
+import sys
+import traceback
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from .faults import ENV_ERRORS, Fault, crash, hang, users_frame
+from .measures import checksum
+from .report import Reproducer
+from .running.context import Context, Entry
+from .running.driver import Run, Trace
+from .watchdog import Hang
+
+_CALLS_A_FINDING = 20_000
+_MOST_ATTEMPTS = 300
+_CONFIRMATIONS = 8
+_MOST_SHORTENED = 8
+_OVERTIME = 1.3  # of max_seconds: a reproducer that has been run is worth a little more
+_CALLS_FOR_CHANCE = 50_000
+_MOST_TRIES = 1000
+_HANG_SECONDS = 5.0
+
+_Last = tuple[int, ...]  # the checksums of a run's last observation and reward
+
+
+class Output(NamedTuple):
+    """What a reproducer printed, and what it raised."""
+
+    printed: list[Any]
+    error: BaseException | None
+
+
+def shows_a_difference(output: Output) -> bool:
+    """Whether a reproducer printed two values that differ."""
+    return len(output.printed) == 2 and len(set(map(checksum, output.printed))) == 2
+
+
+def run_code(context: Context, code: str, seconds: float | None = None) -> Output:
+    """Runs a reproducer as it stands, with the target's own object where it cannot import it."""
+    target, lines = context.target, code.split("\n")
+    if target.names:
+        lines = [line for line in lines if line not in target.template.imports]
+    output = _run(context, lines, target.names, seconds)
+    stack = traceback.walk_tb(output.error.__traceback__ if output.error else None)
+    if any(frame.f_code is runpy.run_path.__code__ for frame, _ in stack):
+        # A file that registers with gin or absl can run only once in a process, and it has.
+        lines = [line for line in lines if "runpy.run_path(" not in line]
+        return _run(context, lines, target.loaded, seconds)
+    return output
+
+
+def _run(
+    context: Context, lines: list[str], given: Mapping[str, Any], seconds: float | None
+) -> Output:
+    printed: list[Any] = []
+    code, names = "\n".join(lines), {"print": printed.append, **given}
+    search_path = list(sys.path)
+    seconds = seconds or context.settings.allowance(2 * (context.settings.max_seconds or 300))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # such as that an id is registered again
+            context.watchdog.call("a reproducer", seconds, partial(exec, code, names))
+    except (Hang, *ENV_ERRORS) as error:
+        return Output(printed, error)
+    finally:
+        sys.path[:] = search_path
+        context.close_extra(names.get("env"))
+        context.close_extra(names.get("other"))
+    return Output(printed, None)
+
+
+def tries_for(calls: int) -> int:
+    """How often to repeat a matter of chance that takes so many calls."""
+    return max(min(_CALLS_FOR_CHANCE // calls, _MOST_TRIES), 5)
+
+
+def prove_reproducers(context: Context) -> None:
+    """Gives each finding a reproducer that has been run. The first few are shortened too."""
+    for done, entry in enumerate(context.with_runs()):
+        if entry.run is not None and context.has_time(_OVERTIME):
+            shrinker = _Shrinker(context, entry.fault)
+            last = shrinker.shrink(entry, entry.run, cut=done < _MOST_SHORTENED)
+            entry.reproducer = _prove(context, entry.fault, [*entry.history, entry.run], last)
+
+
+def prove_hang(context: Context, entry: Entry) -> None:
+    """Runs a hang's reproducer for a few seconds, to see that it stalls in the same file."""
+    if entry.run is None or context.target.factory is None:
+        return
+    template, episode = context.template(), context.in_env_form(entry.run)
+    seconds = min(context.settings.step_timeout or _HANG_SECONDS, _HANG_SECONDS)
+    for history in ([], entry.history) if entry.history else ([],):
+        earlier = list(map(context.in_env_form, history))
+        written = template.in_a_process(
+            entry.fault, episode, earlier, context.settings.replay_seconds
+        )
+        error = run_code(context, written.code, seconds).error
+        frame = users_frame(error, context.env) if isinstance(error, Hang) else None
+        reproduced = frame is not None and hang("", seconds, frame).file == entry.fault.file
+        if reproduced or not history:
+            entry.reproducer = replace(written, reproduced=reproduced)
+        if reproduced:
+            return
+
+
+def _prove(context: Context, fault: Fault, runs: list[Run], last: _Last | None) -> Reproducer:
+    """The plainest code that shows the fault, or else the plainest, marked as not showing it."""
+    tries = tries_for(sum(len(actions) + 1 for _, actions in runs)) if last is None else 1
+    judged, test = context.through_checker(fault, runs, tries)
+    *earlier, episode = map(context.in_env_form, runs)
+
+    def candidates() -> Iterator[tuple[str, Callable[[Output], bool]]]:
+        """Each code with the way to tell that it has shown the fault."""
+        template = context.template(seeds_globals=context.main.draws_from_globals)
+        for each in context.in_each_action_form(template):
+            if fault.code == "crash" and fault.path in ("reset", "step"):
+                yield each.replay(episode, earlier, tries), partial(_raises, context, fault)
+            elif last is None or fault.code in ("space-invalid", "crash"):
+                break
+            elif fault.code == "obs-aliased":
+                yield each.replay_keeping(episode, earlier), shows_a_difference
+            elif fault.code == "action-mutated":
+                yield each.replay_watching_action(episode, earlier), shows_a_difference
+            elif not fault.path.endswith("()"):  # what a method gives is not in the result
+                yield each.replay(episode, earlier), partial(_prints, last)
+        yield judged, lambda output: output.error is None and bool(output.printed[-1])
+
+    shown = next((code for code, shows in candidates() if shows(run_code(context, code))), None)
+    return Reproducer(*episode, shown or next(candidates())[0], earlier, test, shown is not None)
+
+
+def _raises(context: Context, fault: Fault, output: Output) -> bool:
+    return (
+        output.error is not None and crash(fault.path, output.error, context.env).key == fault.key
+    )
+
+
+def _prints(last: _Last, output: Output) -> bool:
+    """Whether the result holds the observation and the reward that the fault came with."""
+    if output.error is not None:
+        return False
+    result = output.printed[-1]
+    parts = [result, None, *(result if isinstance(result, (tuple, list)) else ())]
+    return set(last) <= set(map(checksum, parts))
+
+
+class _Shrinker:
+    """Cuts a run down to the few actions that still show its fault."""
+
+    def __init__(self, context: Context, fault: Fault) -> None:
+        self._context, self._key = context, fault.key
+        self._stop_at = context.calls + _CALLS_A_FINDING
+        self._attempts = 0
+        self._last: _Last = ()
+
+    def shrink(self, entry: Entry, run: Run, *, cut: bool) -> _Last | None:
+        """Shortens the entry's run and history. Gives None if the fault does not always show."""
+        (seed, actions), history, entry.history = run, entry.history, []
+        bare: list[Run] = [(earlier_seed, []) for earlier_seed, _ in history]
+        choices: list[list[Run]] = [[], bare[-1:], history[-1:], bare, history] if history else [[]]
+        for earlier in choices:
+            if (shorter := self._attempt(earlier, seed, actions)) is not None:
+                break
+        else:
+            return None
+        if cut:
+            earlier = self._cut_history(earlier, seed, shorter)
+            shorter = self._cut(earlier, seed, shorter)
+        # Among so many attempts, one may have shown the fault by luck.
+        entry.history, lasts, stop_at = earlier, set(), self._context.calls + _CALLS_A_FINDING // 40
+        for _ in range(_CONFIRMATIONS):
+            if self._attempt(earlier, seed, shorter) is None:
+                return None
+            lasts.add(self._last)
+            if self._context.calls > stop_at or not self._context.has_time(1):
+                break
+        entry.run = seed, shorter
+        return self._last if len(lasts) == 1 else ()
+
+    def _cut_history(self, earlier: list[Run], seed: int, actions: list[Any]) -> list[Run]:
+        while len(earlier) > 1 and self._may_go_on():
+            halves = earlier[len(earlier) // 2 :], earlier[: len(earlier) // 2]
+            half = next((h for h in halves if self._attempt(h, seed, actions) is not None), None)
+            if half is None:
+                break
+            earlier = half
+        return earlier
+
+    def _cut(self, earlier: list[Run], seed: int, actions: list[Any]) -> list[Any]:
+        if len(actions) > 2:
+            by_checksum = {checksum(action): action for action in actions}
+            common = Counter(map(checksum, actions)).most_common(3)
+            for action in (actions[-1], *(by_checksum[key] for key, _ in common)):
+                if self._may_go_on():
+                    held = self._attempt(earlier, seed, [action] * len(actions))
+                    actions = actions if held is None else held
+        size = len(actions) // 2 or len(actions)
+        while size and self._may_go_on():
+            start = 0
+            while start < len(actions) and self._may_go_on():
+                shorter = self._attempt(earlier, seed, actions[:start] + actions[start + size :])
+                if shorter is None:
+                    start += size
+                else:
+                    actions = shorter
+            size //= 2
+        return actions
+
+    def _may_go_on(self) -> bool:
+        has_budget = self._context.calls < self._stop_at and self._attempts < _MOST_ATTEMPTS
+        return has_budget and self._context.has_time(1)
+
+    def _attempt(self, earlier: list[Run], seed: int, actions: list[Any]) -> list[Any] | None:
+        """The actions up to the fault, or None if it does not show."""
+        self._attempts += 1
+        found: list[Fault] = []
+        context, factory = self._context, self._context.target.factory
+        with context.extra_env(context.make) if factory else nullcontext(context.env) as env:
+            if env is None:
+                return None
+            driver = context.driver(env, lambda f: found.append(f) if f.key == self._key else None)
+            for earlier_seed, earlier_actions in earlier:
+                driver.finish(Trace(earlier_seed), earlier_actions)
+            found.clear()
+            trace = Trace(seed)
+            for outcome in driver.play(trace, iter(actions)):
+                self._last = tuple(map(checksum, driver.subject.as_given(outcome)))
+                if found:
+                    break
+            self._last = () if trace.is_broken else self._last
+            found += [fault for fault, _ in driver.conclude() if fault.key == self._key]
+        return trace.actions if found else None

@@ -1,0 +1,77 @@
+"""A PettingZoo parallel env, as a batch with a lane for each agent."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..._episodes.game import require_equal_agents
+from ..._episodes.options import EnvOptions
+from ..._sources.apis.petting_zoo import AgentSource, PettingZooSource
+from ..._sources.results import read_step
+from ..._spaces import nest
+from ..._spaces.describe import SpaceOptions
+from ..._spaces.errors import BridgeWarning, SpaceError
+from ..._spaces.leaf import Leaf
+from ..._spaces.masks import find_mask
+from .base import FoundMask, Outcome, SourceSubject
+
+
+class GameSubject(SourceSubject):
+    """Judges each agent's observation alone. The batch has only those that can be read."""
+
+    _source: PettingZooSource
+
+    def __init__(self, source: PettingZooSource, spaces: SpaceOptions, options: EnvOptions) -> None:
+        require_equal_agents(source, spaces)
+        super().__init__(source, spaces, options)
+        self._agents = [AgentSource(source, agent) for agent in source.agents]
+
+    def decode(self, arrays: Any) -> Any:
+        return self.actions.decode_each(arrays, *self.outer)
+
+    def reset(self, seed: int | None) -> Outcome:
+        self._source.reset(seed, None)
+        self._rows = [nest.map_leaves(Leaf.filler, self.observation_leaves)] * len(self._agents)
+        return self._read([])
+
+    def step(self, action: Any) -> Outcome:
+        return self._read(self._source.act(action)) if self._source.playing else self.reset(None)
+
+    def _read(self, acted: list[Any]) -> Outcome:
+        rewards = self.codecs.rewards.zero(self.outer)
+        terminated, truncated = np.zeros((2, *self.outer), bool)
+        observations, playing = [], self._source.playing
+        self._masks, self._mask_path = [None] * len(self._agents), ""
+        for lane, source in enumerate(self._agents):
+            if source.agent in acted and (step := read_step(source.step(None), self)):
+                observation, reward, terminated[lane], truncated[lane], info = step
+                self.faults += self.reward_faults(reward, ())
+                with (
+                    suppress(TypeError, ValueError, LookupError, OverflowError),
+                    np.errstate(all="ignore"),
+                ):
+                    rewards[lane] = np.reshape(reward, rewards[lane].shape)
+            elif source.agent in playing:
+                observation, info = source.reset(None, None)
+            else:
+                continue
+            self.check_info(info, "step" if acted else "reset")
+            observations.append(observation)
+            with suppress(SpaceError), warnings.catch_warnings():
+                warnings.simplefilter("ignore", BridgeWarning)
+                self._rows[lane] = self.observations.encode(observation)
+            if source.agent in playing and (found := find_mask(observation, info)):
+                self._mask_path, self._masks[lane] = found
+        batch = nest.stack(self.observation_leaves, self._rows)
+        have_acted = np.array([agent in acted for agent in self._source.agents])
+        return Outcome(batch, rewards, terminated, truncated, None, have_acted, (*observations,))
+
+    def as_given(self, outcome: Outcome) -> tuple[Any, ...]:
+        return self._source.results[:2]
+
+    def find_mask(self, outcome: Outcome) -> FoundMask | None:
+        return self._stack_masks(self._masks, self._mask_path)
