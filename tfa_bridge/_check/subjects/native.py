@@ -69,7 +69,8 @@ class NativeSubject(Subject):
         except (NotImplementedError, AttributeError):  # it has no other way to say so
             self.is_seedable = False
             seed_globals(seed)
-        self._types: Any = None
+        # An agent who joins late is idle from the start.
+        self._types: Any = np.full(self.outer, LAST) if has_idle_lanes(self.env) else None
         return self._read("reset", self.env.reset())
 
     def step(self, action: Any) -> Outcome | None:
