@@ -15,6 +15,8 @@ from .leaf import Leaf
 
 
 class ArrayCodec(Codec):
+    """The codec of a space whose value is one array."""
+
     def __init__(self, leaf: Leaf, space_dtype: Any = None, *, keep_dtype: bool = False) -> None:
         self.path = leaf.path
         self.structure = self.leaf = leaf
@@ -166,6 +168,7 @@ _INTEGERS = _NUMPY_INTEGERS | {int}
 
 
 def shape_error(leaf: Leaf, expected: tuple[int, ...], found: tuple[int, ...]) -> SpaceError:
+    """Builds the error for a value of the wrong shape, with the fix that fits the two shapes."""
     fix = "Return the declared shape, or declare the shape that is returned."
     if [size for size in found if size != 1] == [size for size in expected if size != 1]:
         fix = f"Only axes of length 1 differ: reshape the value to {expected}."

@@ -18,7 +18,7 @@ _PLAIN = frozenset({float, int, bool, np.float32, np.float64, np.int64, np.ndarr
 
 
 def as_numbers(value: object, path: str) -> np.ndarray:
-    """`value` as an array of real numbers in their own dtype. It may share memory with `value`."""
+    """Reads a value as an array of real numbers in their own dtype, which may share its memory."""
     if type(value) is np.ndarray and value.dtype.kind in "fiub" and value.dtype.isnative:
         return value
     if _has_masked_element(value):
@@ -76,9 +76,9 @@ def _from_objects(array: np.ndarray) -> np.ndarray:
 
 
 def cast(array: np.ndarray, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
-    """A copy in `dtype`, and a mask of the elements that the cast spoilt (None if none).
+    """Copies an array into `dtype`, and marks the elements that the cast changed (None if none).
 
-    Rounding to a float spoils only an integer past 2**53; overflowing the float spoils any value.
+    Rounding to a float changes only an integer past 2**53; overflowing the float changes any value.
     """
     source = array.dtype
     if source == dtype:

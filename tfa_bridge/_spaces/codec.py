@@ -13,7 +13,7 @@ from .leaf import Leaf
 
 
 class Visitor(Protocol):
-    """Is shown each part of a value just as the env gave it."""
+    """Receives each part of a value, just as the env gave it."""
 
     def array(self, leaf: Leaf, dtype: np.dtype[Any], value: Any, outer: tuple[int, ...]) -> None:
         """`dtype` is the one that the space itself declares."""
@@ -111,5 +111,6 @@ class _ShapeVisitor:
 
 
 def batch_shape_error(leaf: Leaf, found: tuple[int, ...], size: int) -> SpaceError:
+    """Builds the error for an array that has not one row for each lane."""
     expected = f"shape {(size, *leaf.shape)}, for a batch size of {size}"
     return SpaceError("shape", leaf.path, expected, f"shape {found}", "Give one for each lane.")

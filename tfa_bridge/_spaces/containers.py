@@ -1,4 +1,4 @@
-"""Dict and Tuple spaces."""
+"""Dict and Tuple spaces, and the nests of specs that stand in their place in TF-Agents."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from .leaf import Leaf, child_path
 
 
 class DictCodec(Codec):
+    """The codec of a Dict space."""
+
     def __init__(self, path: str, parts: Mapping[Any, Codec], form: Any = None) -> None:
         """`form` is a mapping of the type that the env expects."""
         self.path = path
@@ -71,6 +73,8 @@ class DictCodec(Codec):
 
 
 class TupleCodec(Codec):
+    """The codec of a Tuple space."""
+
     def __init__(self, path: str, parts: Sequence[Codec]) -> None:
         self.path = path
         self.structure = tuple(part.structure for part in parts)
@@ -105,7 +109,7 @@ class TupleCodec(Codec):
 
 
 def codec_of_leaves(structure: Any, path: str) -> Codec:
-    """The codec for values that are already a nest of arrays."""
+    """Builds the codec for values that are already a nest of arrays."""
     if isinstance(structure, Leaf):
         is_index = structure.kind == "category" and not structure.shape
         return DiscreteCodec(structure) if is_index else ArrayCodec(structure)
@@ -117,12 +121,14 @@ def codec_of_leaves(structure: Any, path: str) -> Codec:
 
 
 class Specified(NamedTuple):
-    """Stands where a space would."""
+    """The leaves of an env that has specs, passed where a space would be."""
 
     leaves: Any
 
 
 class NestCodec(Codec):
+    """The codec of a nest of specs, whose values keep the specs' own containers."""
+
     def __init__(self, path: str, structure: Any) -> None:
         self.path, self.structure = path, structure
         self._parts = [ArrayCodec(leaf) for leaf in nest.leaves(structure)]

@@ -10,6 +10,8 @@ from .errors import SpaceError, show
 
 
 class Conversion(NamedTuple):
+    """What `register_space` was given for one class."""
+
     as_space: Callable[[Any], Any]
     encode: Callable[[Any, Any], Any] | None
     decode: Callable[[Any, Any], Any] | None
@@ -33,6 +35,24 @@ def register_space(
         encode: `encode(space, value)` turns an observation into a value of the stand-in.
         decode: `decode(space, value)` turns a value of the stand-in into an action.
             Without `encode` or `decode`, values pass as they are.
+
+    Returns:
+        None. The entry holds for every env that is wrapped afterwards, in workers too.
+
+    Raises:
+        TypeError: `space_type` is no class, or `as_space` is no function.
+
+    Example:
+        >>> import gymnasium, tfa_bridge
+        >>> class Heading(gymnasium.Space):
+        ...     pass
+        >>> tfa_bridge.register_space(
+        ...     Heading,
+        ...     lambda space: gymnasium.spaces.Box(-1, 1, (2,)),
+        ...     encode=lambda space, value: [value.real, value.imag],
+        ... )
+        >>> tfa_bridge.spec_from_gym_space(Heading()).shape
+        (2,)
     """
     if not isinstance(space_type, type):
         raise TypeError(
@@ -47,6 +67,8 @@ def register_space(
 
 
 class CustomCodec(Codec):
+    """The codec of a registered space, which goes through the standard one in its place."""
+
     def __init__(self, space: Any, registered_type: type, stand_in: Codec) -> None:
         self.path = stand_in.path
         self.structure = stand_in.structure

@@ -38,6 +38,8 @@ SPEC_HINT = "_tfa_bridge_spec"
 
 @dataclass(frozen=True)
 class SpaceOptions:
+    """The options that decide which specs a space gets."""
+
     dtype_map: Mapping[Any, Any] | None = None
     max_size: MaxSize = None
     keep_dtype: bool = False
@@ -47,6 +49,7 @@ class SpaceOptions:
 
 
 def describe(space: Any, path: str, options: SpaceOptions) -> Codec:
+    """Builds the codec of a space. `path` names the space in errors and specs."""
     if isinstance(space, Specified):
         is_array = isinstance(space.leaves, Leaf)
         return ArrayCodec(space.leaves) if is_array else NestCodec(path, space.leaves)
@@ -270,7 +273,7 @@ _BUILDERS: dict[str, Callable[[Any, str, SpaceOptions], Codec]] = {
 
 
 def signature(structure_leaves: list[Leaf]) -> list[tuple[Any, ...]]:
-    """Equal for two spaces exactly when they give the same specs."""
+    """Gives a value that is equal for two lists of leaves exactly when their specs are."""
     return [
         (leaf.path, leaf.shape, leaf.dtype, leaf.low.tobytes(), leaf.high.tobytes())
         if leaf.is_numeric
@@ -287,6 +290,7 @@ class Description(NamedTuple):
 
 
 def describe_observation(env: Any) -> Description:
+    """Describes a TF-Agents env's observation, with the kinds that its spaces gave the leaves."""
     known = getattr(env, "_description", None)
     if not isinstance(known, Description):
         known = Description()

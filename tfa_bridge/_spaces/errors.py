@@ -19,7 +19,14 @@ _short.maxlevel = 2
 
 
 class BridgeWarning(UserWarning):
-    """Something went through that the user should know about."""
+    """The class of every warning that the bridge gives.
+
+    Example:
+        >>> import warnings, tfa_bridge
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("error", tfa_bridge.BridgeWarning)
+        ...     env = tfa_bridge.load("CartPole-v1")
+    """
 
     topic: object = None  # the shares of one batch give one warning on a topic between them
 
@@ -34,7 +41,7 @@ class SpaceError(ValueError):
     Attributes:
         fault: "shape", "structure", "dtype", "bounds" or "space".
         path: The place, such as "observation/position".
-        expected, found, fix: The parts of the message.
+        expected, found, fix: The parts of the message. `cure` is another name for `fix`.
         lane: The lane of a batch, or None.
     """
 
@@ -62,12 +69,14 @@ class SpaceError(ValueError):
 
 
 def warn(message: str, topic: object = None) -> None:
+    """Gives a BridgeWarning. The shares of a batch give only one on a `topic` between them."""
     warning = BridgeWarning(message)
     warning.topic = topic or message
     (WARNING_SINK.get() or give_warning)(warning)
 
 
 def give_warning(warning: BridgeWarning) -> None:
+    """Hands a warning to Python's `warnings`."""
     warnings.warn(warning, stacklevel=4)
 
 
@@ -87,17 +96,19 @@ def show(value: Any) -> str:
 
 
 def show_some(items: Iterable[Any], most: int = 6) -> str:
+    """Lists the first few items, and counts the rest."""
     shown = [_short.repr(item) for item in items]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
 
 
 def first_index(mask: Any) -> tuple[int, ...]:
-    """The index of the first true element."""
+    """Finds the index of the first true element."""
     return tuple(int(i) for i in np.unravel_index(np.argmax(mask), np.shape(mask)))
 
 
 def at_index(index: tuple[int, ...]) -> str:
+    """Puts an index into words, or gives nothing for a scalar."""
     return f" at index {list(index)}" if index else ""
 
 

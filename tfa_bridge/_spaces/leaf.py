@@ -18,6 +18,8 @@ _FEW = 16  # up to this many elements, Python's comparisons beat NumPy's
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
+    """One array of a space, with its path, shape, dtype and bounds."""
+
     path: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -118,11 +120,12 @@ class Leaf:
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """In this machine's byte order, the only one that TensorFlow reads."""
+    """Gives a dtype in this machine's byte order, the only one that TensorFlow reads."""
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def widest_bounds(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """Gives the least and the greatest value of a dtype."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     if dtype.kind in "fV":  # "V" is bfloat16
@@ -131,6 +134,7 @@ def widest_bounds(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 
 def largest_float(dtype: np.dtype[Any]) -> float:
+    """Gives the greatest finite value of a float dtype."""
     if dtype.kind == "f":
         return float(np.finfo(dtype).max)
     import ml_dtypes  # comes with TensorFlow, the only source of such dtypes
@@ -139,4 +143,5 @@ def largest_float(dtype: np.dtype[Any]) -> float:
 
 
 def child_path(path: str, key: Any) -> str:
+    """Adds a key to a path."""
     return f"{path}/{key}" if path else str(key)

@@ -22,7 +22,7 @@ Allowed = list[np.ndarray]  # booleans for each part, or one array for all combi
 
 
 class Mask:
-    """How a mask covers one action. A part is one element of it, in `tf.nest`'s order.
+    """Reads the masks of one action. A part is one element of the action, in `tf.nest`'s order.
 
     A mask has an entry for each value of each part ("parts"), or for each combination ("joint").
     """
@@ -43,7 +43,7 @@ class Mask:
 
     @classmethod
     def of(cls, actions: Any, form: object = None) -> Mask | None:
-        """None unless the whole action is discrete."""
+        """Builds the reader, or gives None unless the whole action is discrete."""
         leaves = nest.leaves(actions)
         return cls(actions, form) if leaves and all(x.is_discrete for x in leaves) else None
 
@@ -56,7 +56,7 @@ class Mask:
         return nest.leaves(self._actions, sort=False)
 
     def flatten(self, mask: Any, path: str) -> np.ndarray:
-        """One array: a dict or tuple of masks end to end, and any other mask as it is."""
+        """Joins a dict or tuple of masks end to end, and gives any other mask as it is."""
         actions = self._actions
         if not is_nested(mask):
             return as_numbers(mask, path)
@@ -109,7 +109,7 @@ class Mask:
         return arrays
 
     def is_joint(self, shape: tuple[int, ...], path: str, *, was_nested: bool = False) -> bool:
-        """What an array of this shape means. It warns once where that is ambiguous."""
+        """Tells whether a mask of this shape is joint. It warns once where that is ambiguous."""
         by_part, combinations = (sum(self.sizes),), (math.prod(self.sizes),)
         could_be_joint = shape in (tuple(self.sizes), combinations)
         if could_be_joint and (shape != by_part or self.form == "joint"):
@@ -164,7 +164,7 @@ class Mask:
         return np.split(allowed, np.cumsum(self.sizes)[:-1], axis=-1)
 
     def obey(self, action: Any, allowed: Allowed, rng: np.random.Generator) -> Any:
-        """`action`, which is inside its bounds, with a random allowed value for each masked one."""
+        """Replaces each masked value of an action with a random allowed one."""
         outer, parts = allowed[0].shape[:-1], nest.flatten(self._actions, action, "action")
         # In int64, the difference wraps round to the right level for every integer dtype.
         lows = [leaf.low.astype(np.int64) for leaf in self._leaves]
@@ -191,19 +191,19 @@ class Mask:
 
 
 def part_sizes(leaves: list[Leaf]) -> list[int]:
-    """How many values each element of these discrete leaves has."""
+    """Counts the values that each element of these discrete leaves has."""
     return [count for leaf in leaves for count in leaf.counts()]
 
 
 def is_nested(mask: object) -> bool:
-    """Whether it is a dict or a tuple of masks, in which None allows a whole part."""
+    """Tells whether this is a dict or a tuple of masks, in which None allows a whole part."""
     if isinstance(mask, (tuple, list)):
         return bool(mask) and all(m is None or nest.is_sequence(m) or is_nested(m) for m in mask)
     return isinstance(mask, Mapping)
 
 
 def find_mask(observation: object, info: object) -> tuple[str, Any] | None:
-    """The path and the mask, from the observation or else from the info."""
+    """Finds the mask and its path, in the observation or else in the info."""
     for path, holder in (("observation", observation), ("info", info)):
         if isinstance(holder, Mapping) and MASK_KEY in holder:
             return f"{path}/{MASK_KEY}", holder[MASK_KEY]
@@ -211,7 +211,7 @@ def find_mask(observation: object, info: object) -> tuple[str, Any] | None:
 
 
 def join_masks(mask: object, path: str) -> np.ndarray:
-    """End to end as they come, for an action that is not all discrete."""
+    """Joins masks end to end as they come, for an action that is not all discrete."""
     return np.concatenate(_pieces(mask, path), -1) if is_nested(mask) else as_numbers(mask, path)
 
 

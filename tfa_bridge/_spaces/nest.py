@@ -13,7 +13,7 @@ from .leaf import Leaf, child_path
 
 
 def ordered_keys(mapping: Mapping[Any, Any]) -> list[Any]:
-    """Keys in `tf.nest`'s order, which is sorted."""
+    """Lists keys in `tf.nest`'s order, which is sorted."""
     try:
         return sorted(mapping)
     except TypeError:
@@ -21,7 +21,7 @@ def ordered_keys(mapping: Mapping[Any, Any]) -> list[Any]:
 
 
 def rebuild(like: Any, items: Any) -> Any:
-    """A container of the same type as `like`: from a dict for a mapping, else from a list."""
+    """Builds a container of the type of `like`: from a dict for a mapping, else from a list."""
     kind = dict if isinstance(like, defaultdict) else like.__class__  # sees through TF's proxies
     if isinstance(like, Mapping):
         return kind({key: items[key] for key in like})
@@ -29,6 +29,7 @@ def rebuild(like: Any, items: Any) -> Any:
 
 
 def leaves(structure: Any, *, sort: bool = True) -> list[Any]:
+    """Lists the leaves of a nest, in `tf.nest`'s order unless `sort` is off."""
     if isinstance(structure, Mapping):
         structure = [structure[key] for key in (ordered_keys(structure) if sort else structure)]
     if isinstance(structure, (tuple, list)):
@@ -37,7 +38,7 @@ def leaves(structure: Any, *, sort: bool = True) -> list[Any]:
 
 
 def pack(structure: Any, flat: Iterable[Any]) -> Any:
-    """The inverse of `leaves` and `flatten`."""
+    """Puts a flat list back into the containers of `structure`."""
     return _pack(structure, iter(flat))
 
 
@@ -53,11 +54,12 @@ def _pack(structure: Any, flat: Iterator[Any]) -> Any:
 
 
 def map_leaves(function: Callable[[Any], Any], structure: Any) -> Any:
+    """Applies a function to each leaf of a nest."""
     return pack(structure, map(function, leaves(structure)))
 
 
 def flatten(structure: Any, value: Any, path: str) -> list[Any]:
-    """The parts of `value` that stand where `structure` has leaves."""
+    """Lists the parts of `value` that stand where `structure` has leaves."""
     if type(structure) is Leaf:
         return [value]
     if isinstance(structure, Mapping):
@@ -77,7 +79,7 @@ def _names(items: Sequence[Any]) -> Sequence[str]:
 
 
 def stack(structure: Any, items: Sequence[Any]) -> Any:
-    """One nest with a new first axis, from nests that are known to match `structure`."""
+    """Stacks nests that are known to match `structure` along a new first axis."""
     if type(structure) is Leaf:
         if not items:
             return structure.filler((0,))
@@ -92,6 +94,7 @@ def stack(structure: Any, items: Sequence[Any]) -> Any:
 
 
 def key_errors(expected: Mapping[Any, Any], value: Any, path: str) -> list[SpaceError]:
+    """Lists an error for each key that `value` lacks, and one for those that it has too many."""
     if not isinstance(value, Mapping):
         wanted = f"a dict with the keys {show_some(expected)}"
         return [SpaceError("structure", path, wanted, show(value), "Use a dict with those keys.")]
@@ -113,23 +116,26 @@ def key_errors(expected: Mapping[Any, Any], value: Any, path: str) -> list[Space
 
 
 def require_keys(expected: Mapping[Any, Any], value: Any, path: str) -> None:
+    """Raises the first of `key_errors`."""
     if not isinstance(value, Mapping) or value.keys() != expected.keys():
         for error in key_errors(expected, value, path):
             raise error
 
 
 def is_sequence(value: Any) -> bool:
+    """Tells whether this is a tuple, a list or an array with an axis."""
     return isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def require_length(length: int, value: Any, path: str) -> None:
+    """Raises unless `value` is a sequence of this length."""
     if not is_sequence(value) or len(value) != length:
         fix = "Give one item for each part of the space."
         raise SpaceError("structure", path, f"a tuple of {length}", show(value), fix)
 
 
 def require_same_containers(structure: Any, value: Any, path: str) -> None:
-    """`tf.nest` tells a list from a tuple. `value` must already have passed `flatten`."""
+    """Raises where `value` has a list for a tuple or the like, which `tf.nest` would refuse."""
     if isinstance(structure, Mapping):
         for key, child in structure.items():
             require_same_containers(child, value[key], child_path(path, key))
@@ -143,6 +149,7 @@ def require_same_containers(structure: Any, value: Any, path: str) -> None:
 
 
 def require_sortable_keys(structure: Any, path: str) -> None:
+    """Raises for a dict whose keys TensorFlow could not sort."""
     if isinstance(structure, Mapping):
         try:
             children = [(key, structure[key]) for key in sorted(structure)]
@@ -159,7 +166,7 @@ def require_sortable_keys(structure: Any, path: str) -> None:
 
 
 def describe_specs(specs: Any, path: str) -> Any:
-    """The nest of leaves for a nest of TF-Agents specs, in the same containers."""
+    """Turns a nest of TF-Agents specs into leaves, in the same containers."""
     if isinstance(specs, Mapping):
         children = {key: describe_specs(specs[key], child_path(path, key)) for key in specs}
         return rebuild(specs, children)

@@ -1,4 +1,4 @@
-"""Sequence, Graph and OneOf spaces, as arrays of a fixed size.
+"""Spaces whose values vary in size, as arrays of a fixed size: Sequence, Graph, OneOf and Text.
 
 Padding lies inside the bounds, and every array inside the bounds decodes to a value of the space.
 """
@@ -22,6 +22,7 @@ MOST_PADDED_ELEMENTS = 2**26  # every step fills an array of the full size
 
 
 def require_modest_size(path: str, limit: int, item_size: int) -> None:
+    """Refuses a `max_size` whose padding would be too large to fill on every step."""
     if limit > (most := MOST_PADDED_ELEMENTS // max(item_size, 1)):
         expected = f"a max_size of at most {most:,}, or {MOST_PADDED_ELEMENTS:,} padded elements"
         fix = "Pass the largest size that the env really gives."
@@ -79,6 +80,8 @@ class _Rows:
 
 
 class SequenceCodec(Codec):
+    """The codec of a Sequence space: a length, and padded values."""
+
     def __init__(self, path: str, item: Codec, limit: int, *, stacked: bool, guessed: bool) -> None:
         self.path = path
         self._length = _Count(child_path(path, "length"), limit)
@@ -115,6 +118,8 @@ class SequenceCodec(Codec):
 
 
 class GraphCodec(Codec):
+    """The codec of a Graph space: counts, and padded nodes, edges and links."""
+
     def __init__(
         self,
         path: str,
@@ -205,6 +210,8 @@ class GraphCodec(Codec):
 
 
 class OneOfCodec(Codec):
+    """The codec of a OneOf space: an index, and a slot for every option."""
+
     def __init__(self, path: str, options: Sequence[Codec]) -> None:
         self.path = path
         self._options = tuple(options)
@@ -269,7 +276,7 @@ class _PaddedString(Codec):
 
 
 class TextCodec(_PaddedString):
-    """Character i of the sorted character set is i + 1."""
+    """The codec of a Text space. Character i of the sorted character set is i + 1."""
 
     def __init__(
         self, path: str, characters: Iterable[str], lengths: tuple[int, int], dtype: Any
@@ -296,7 +303,7 @@ class TextCodec(_PaddedString):
 
 
 class Utf8Codec(_PaddedString):
-    """For a custom space of strings, which declares neither characters nor a length."""
+    """The codec of a custom space of strings, which declares neither characters nor a length."""
 
     def __init__(self, path: str, limit: int) -> None:
         super().__init__(Leaf.of(path, (limit,), np.uint8, 0, 255, "character"))

@@ -18,6 +18,8 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 class Rewards:
+    """Checks an env's rewards, and turns them into float32."""
+
     def __init__(self, reward_space: Any = None) -> None:
         self.is_scalar = reward_space is None
         self._warned = False
@@ -79,7 +81,7 @@ class Rewards:
 
 
 def reward_array(leaf: Leaf, value: Any, outer: tuple[int, ...]) -> np.ndarray:
-    """`value` in the leaf's shape and its own dtype."""
+    """Reads a reward as an array of the leaf's shape, in its own dtype."""
     array, shape = as_numbers(value, leaf.path), outer + leaf.shape
     if array.shape == shape:
         return array
