@@ -90,7 +90,8 @@ def wrap_env(
     """Makes a PyEnvironment of any Gym or Gymnasium env; a batched one of a vector env.
 
     Args:
-        gym_env: An instance, of any generation of the API.
+        gym_env: An instance, of any generation of the API. It may also be a dm_env or a
+            PettingZoo parallel env.
         discount: The discount of every step but a termination, whose discount is 0.
         max_episode_steps: Truncates episodes after this many steps. None or 0 adds no limit.
         gym_env_wrappers: Applied to `gym_env` first, in order.
@@ -104,7 +105,25 @@ def wrap_env(
         reset_options: Passed as `options` to every reset.
         info_keys: Entries of the info to move into the observation, which becomes
             {"observation": ..., key: ...}. Names, or a dict from name to space.
+            "action_mask" also reads the env's `action_masks()` method.
         terminal_on_life_loss: Ends an episode at each lost life, while the game goes on.
+
+    Returns:
+        A `GymWrapper`, a `TimeLimit` around one, or for a vector env or a game a
+        `BatchEnvironment`; inside any `env_wrappers`.
+
+    Raises:
+        TypeError: `gym_env` is no env.
+        ValueError: An option is wrong, or the env cannot be made to follow it.
+        SpaceError: A space cannot be turned into specs.
+
+    Example:
+        >>> import gymnasium, tfa_bridge
+        >>> env = tfa_bridge.wrap_env(gymnasium.make("MountainCar-v0"), max_episode_steps=1)
+        >>> _ = env.reset()
+        >>> step = env.step(0)
+        >>> bool(step.is_last()), float(step.discount)  # a time-out keeps its discount
+        (True, 1.0)
     """
     from ._envs.assembly import apply_wrappers, assemble
     from ._episodes.options import EnvOptions
@@ -146,6 +165,18 @@ def load(
         gym_kwargs: Passed to the env's constructor.
 
     The other arguments are those of `wrap_env`.
+
+    Returns:
+        What `wrap_env` does.
+
+    Raises:
+        ValueError: No library has the id. The message lists near matches.
+
+    Example:
+        >>> import tfa_bridge
+        >>> env = tfa_bridge.load("CartPole-v1")
+        >>> env.reset().observation.shape, env.duration
+        ((4,), 500)
     """
     return load_with(wrap_env, ("gymnasium", "gym"), **locals())
 
@@ -158,6 +189,7 @@ def load_with(
     gym_kwargs: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> BridgeEnvironment:
+    """Makes a registered env, looking in `libraries` in turn, and wraps it with `wrap`."""
     from ._compat.loading import require_tf_agents
     from ._sources.registry import find_recipe
 
@@ -209,6 +241,21 @@ def load_batch(
         gym_kwargs: Passed to the constructor or the factory.
 
     The other arguments are those of `load`.
+
+    Returns:
+        A `BatchEnvironment`, inside any `env_wrappers`. Close it to end its workers.
+
+    Raises:
+        TypeError: A factory is no function, or cannot be sent to a worker.
+        ValueError: A count is wrong, or the envs differ in their spaces.
+
+    Example:
+        >>> import tfa_bridge
+        >>> batch = tfa_bridge.load_batch("CartPole-v1", 3, seed=0)
+        >>> batch.reset().observation.shape
+        (3, 4)
+        >>> batch.step([0, 1, 0]).reward.tolist()
+        [1.0, 1.0, 1.0]
     """
     arguments = dict(locals())
     from ._batches.opening import open_lanes, plan_envs
@@ -237,10 +284,23 @@ def spec_from_gym_space(
     """Gives the nest of BoundedArraySpecs for any Gym or Gymnasium space.
 
     Args:
+        space: A space of either library, or one given to `register_space`.
         dtype_map: The spec dtype for each class of space, from either library.
         simplify_box_bounds: Whether bounds that all elements share become scalars.
         name: The name of the spec, and the start of its children's names.
         max_size: As in `wrap_env`.
+
+    Returns:
+        One spec, or for a Dict or a Tuple an OrderedDict or a tuple of them.
+
+    Raises:
+        SpaceError: The space is unknown, or needs a `max_size`.
+
+    Example:
+        >>> import gymnasium, tfa_bridge
+        >>> spec = tfa_bridge.spec_from_gym_space(gymnasium.spaces.MultiDiscrete([2, 5]))
+        >>> spec.minimum.tolist(), spec.maximum.tolist()
+        ([0, 0], [1, 4])
     """
     from ._envs.base import specs_of
     from ._spaces.describe import SpaceOptions, describe
@@ -267,6 +327,17 @@ def validate_py_environment(
             not taken.
         seed: Seeds the actions and the env.
         max_steps: Gives up when no episode ends for this many steps.
+
+    Returns:
+        None, if every time step fits.
+
+    Raises:
+        TypeError: The env is not one of TF-Agents'.
+        ValueError: A time step breaks the specs, or no episode ends. The message names the place.
+
+    Example:
+        >>> import tfa_bridge
+        >>> tfa_bridge.validate_py_environment(tfa_bridge.load("CartPole-v1"), seed=0)
     """
     from ._envs.validation import validate
 
@@ -275,12 +346,24 @@ def validate_py_environment(
 
 @_without_lasting_repair()
 def to_tf_env(env: Any, *, isolation: bool | ThreadPool = False) -> BridgeTFEnvironment:
-    """Gives a faster `TFPyEnvironment`.
+    """Makes a TFEnvironment, as stock's `TFPyEnvironment` does, but a faster one.
 
     Args:
         env: Anything that `wrap_env` takes or returns, or a function that makes it.
         isolation: Makes the env on a thread of its own, and runs every call to it there. As in
             `TFPyEnvironment`, it may also be the ThreadPool to use.
+
+    Returns:
+        A `BridgeTFEnvironment`, which is always batched. A TFEnvironment comes back as it is.
+
+    Raises:
+        SpaceError: The observation is empty, or a Dict's keys cannot be sorted.
+
+    Example:
+        >>> import tfa_bridge
+        >>> tf_env = tfa_bridge.to_tf_env(tfa_bridge.load("CartPole-v1"))
+        >>> tf_env.reset().observation.shape
+        TensorShape([1, 4])
     """
     from ._envs.tf_env import as_tf_env
 
@@ -291,6 +374,23 @@ def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> Gy
     """Gives a Gymnasium env for an unbatched PyEnvironment.
 
     LAST with discount 0 is a termination, and any other LAST a truncation.
+
+    Args:
+        py_env: An unbatched PyEnvironment.
+        render_mode: The mode in which the result's `render()` draws.
+
+    Returns:
+        A `GymnasiumEnv`, whose `py_env` is the env that was given.
+
+    Raises:
+        TypeError: The env is batched, or no PyEnvironment.
+
+    Example:
+        >>> import tfa_bridge
+        >>> env = tfa_bridge.to_gymnasium(tfa_bridge.load("CartPole-v1"))
+        >>> observation, info = env.reset(seed=0)
+        >>> env.step(1)[1:4]
+        (1.0, False, False)
     """
     from ._envs.as_gymnasium import GymnasiumEnv
 
@@ -316,6 +416,20 @@ def adapt(
         flatten: False keeps the leaves apart and images uint8, for `env.network_inputs()`.
         stack: How many of an episode's latest observations the agent sees at once.
         normalize: Scales float leaves by a running mean and variance, shared by all lanes.
+
+    Returns:
+        An `AdaptedEnvironment`. For PPO and REINFORCE, the call also applies the two repairs of
+        `patch` that they cannot do without. Neither changes a result outside an adapted env.
+
+    Raises:
+        TypeError: The env is no PyEnvironment.
+        ValueError: An option is wrong, or the agent cannot fit. The message lists those that can.
+
+    Example:
+        >>> import tfa_bridge
+        >>> env = tfa_bridge.adapt(tfa_bridge.load("Pendulum-v1"), "dqn", bins=5)
+        >>> int(env.action_spec().maximum), env.to_env_action(4).tolist()
+        (4, [2.0])
     """
     from ._agents.adapted import adapt_env
     from ._agents.observations import ObservationOptions
@@ -333,7 +447,7 @@ def evaluate(
     video: bool = False,
     max_steps: int = 100_000,
 ) -> Evaluation:
-    """Resets the env and plays whole episodes. The result has their `returns` and `lengths`.
+    """Resets the env and plays whole episodes with a policy.
 
     Args:
         policy: A TF policy, a Python policy, or one that `PolicySaver` saved.
@@ -342,6 +456,22 @@ def evaluate(
         seed: Seeds the env and a TF policy's random choices.
         video: Records the first episode, which a notebook then shows.
         max_steps: An episode that has not ended after this many steps is an error.
+
+    Returns:
+        An `Evaluation`, with a return and a length for each episode.
+
+    Raises:
+        TypeError: The policy or the env is of no known kind.
+        ValueError: A count is wrong, or the policy was built for other specs.
+        RuntimeError: An episode did not end within `max_steps`.
+
+    Example:
+        >>> import tfa_bridge
+        >>> from tf_agents.policies.random_py_policy import RandomPyPolicy
+        >>> env = tfa_bridge.load("MountainCar-v0")
+        >>> policy = RandomPyPolicy(env.time_step_spec(), env.action_spec())
+        >>> tfa_bridge.evaluate(policy, env, episodes=2).returns.tolist()
+        [-200.0, -200.0]
     """
     from ._agents import evaluation
 
@@ -354,16 +484,36 @@ def export_policy(
 ) -> None:
     """Writes a SavedModel from the env's own observations to its own actions.
 
-    It loads with TensorFlow alone:
-
-        model = tf.saved_model.load(folder)
-        state = model.initial_state(batch_size)
-        action, state = model.act(observation, state)
+    The model loads with TensorFlow alone, and refuses a mask that allows no action.
 
     Args:
-        policy: A TF policy, such as `agent.policy`.
+        policy: A TF policy, such as `agent.policy`, or one that `PolicySaver` saved.
         env: The adapted env that the policy was built for, or its TF env.
-        folder: An earlier export there is replaced, once the new one is complete.
+        folder: A path, or a URL that `tf.io.gfile` can write. The folder appears only when it is
+            whole, and an earlier export there stays whole until then.
+
+    Returns:
+        None.
+
+    Raises:
+        TypeError: The policy or the env is of no known kind.
+        ValueError: The policy does not fit the env, or the folder holds something else.
+        OSError: The folder cannot be written.
+
+    Example:
+        >>> import tempfile, tfa_bridge, tensorflow as tf
+        >>> from tf_agents.networks.q_network import QNetwork
+        >>> from tf_agents.policies.greedy_policy import GreedyPolicy
+        >>> from tf_agents.policies.q_policy import QPolicy
+        >>> env = tfa_bridge.to_tf_env(tfa_bridge.adapt(tfa_bridge.load("CartPole-v1"), "dqn"))
+        >>> network = QNetwork(env.observation_spec(), env.action_spec())
+        >>> policy = GreedyPolicy(QPolicy(env.time_step_spec(), env.action_spec(), network))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     tfa_bridge.export_policy(policy, env, folder)
+        ...     model = tf.saved_model.load(folder)
+        >>> action, state = model.act(tf.zeros([1, 4]), model.initial_state(1))
+        >>> action.shape
+        TensorShape([1])
     """
     from ._agents.export import export
 
