@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,21 +19,27 @@ from tf_agents.trajectories import TimeStep
 from .._compat.fixes import UnnormalizedName
 from .._compat.patches import apply_repair
 from .._compat.repairs import CATEGORICAL_PROJECTION, NORMALIZER
-from .._envs.base import Layer, specs_of
+from .._envs.base import Layer, OrderCheck, specs_of
 from .._envs.state import EnvState, open_state
 from .._envs.stepping import needs_reset, new_tuple
 from .._episodes.codecs import replace_ignored
-from .._sources.layers import declared_mask_form, inherits
+from .._sources.layers import (
+    all_layers,
+    declared_mask_form,
+    has_mask_method,
+    inherits,
+    is_tf_agents_env,
+)
 from .._spaces import nest
 from .._spaces.describe import Description, describe_observation, signature
 from .._spaces.errors import show, warn
 from .._spaces.leaf import Leaf
-from .._spaces.masks import MASK_KEY
+from .._spaces.masks import MASK_KEY, find_mask
 from .memory import Moments, Stream
 from .networks import network_inputs
 from .observations import DEFAULTS, ObservationOptions, ObservationPlan
 from .ops import Array, Nest
-from .policies import outline, require_whole
+from .policies import outline
 from .rules import AGENTS, POLICY_AGENTS, WITH_BINS, Bins, Misfit, Plan, agent_fit, make_plan
 
 _STATE_KEY = "adapt"
@@ -44,7 +52,7 @@ def adapt_env(
     for name, value in (("flatten", options.flatten), ("normalize", options.normalize)):
         if not isinstance(value, (bool, np.bool_)):
             raise ValueError(f"adapt: expected True or False as {name}, found {show(value)}.")
-    require_whole("adapt", "stack", options.stack, 1)
+    require_count("adapt", "stack", options.stack)
     # Programs may rely on a second call with the defaults.
     _require_py_env("adapt", env, may_be_adapted=options == DEFAULTS)
     if not isinstance(agent, str) or (name := agent.lower()) not in AGENTS:
@@ -65,9 +73,11 @@ def adapt_env(
             f"Agents that fit: {', '.join(fitting)}." if fitting else "Until then no agent fits."
         )
         raise ValueError(f"adapt cannot fit this env to {name}. {misfit} {others}") from None
-    _warn_of_unused_parts(plan.observations)
+    _warn_of_images(plan.observations)
     stream = Stream(plan.observations, plan.observations.new_moments(), learns=True)
     adapted = AdaptedEnvironment(env, name, plan, stream)
+    if not plan.observations.has_mask and not _warn_of_unused_mask(env, plan.observations):
+        adapted._looks_for_mask = 2  # in the infos of the first reset and the first step
     # Neither repair changes a result outside an adapted env: stock raises without the first, and
     # the second touches only the specs that `_with_unnormalized_name` marks.
     if name in POLICY_AGENTS and any(leaf.is_discrete for leaf in nest.leaves(leaves[1])):
@@ -77,21 +87,27 @@ def adapt_env(
     return adapted
 
 
+def require_count(caller: str, name: str, value: object, least: int = 1) -> None:
+    """Raises ValueError unless the argument is a whole number of at least `least`."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(
+            f"{caller}: expected a whole number from {least} up as {name}, found {show(value)}."
+        )
+
+
 def _require_py_env(caller: str, env: object, may_be_adapted: bool) -> None:
     if not inherits(env, "tf_agents", "PyEnvironment"):
         raise TypeError(
             f"{caller}: expected a PyEnvironment, found {show(env)}. Pass what wrap_env, load or "
             "load_batch returned, and call to_tf_env last."
         )
-    if not may_be_adapted and any(isinstance(x, AdaptedEnvironment) for x in env_layers(env)):
+    if not may_be_adapted and any(isinstance(x, AdaptedEnvironment) for x in tf_agents_layers(env)):
         raise ValueError(f"{caller}: this env is adapted already. Pass the one inside it.")
 
 
-def env_layers(env: PyEnvironment | TFEnvironment) -> Iterator[PyEnvironment | TFEnvironment]:
-    """The env and those that it wraps, outermost first."""
-    while isinstance(env, (PyEnvironment, TFEnvironment)):
-        yield env
-        env = vars(env).get("_env")
+def tf_agents_layers(env: PyEnvironment | TFEnvironment) -> list[PyEnvironment | TFEnvironment]:
+    """Lists the env and the TF-Agents envs that it wraps, down to the first that is a Gym env."""
+    return list(takewhile(is_tf_agents_env, all_layers(env)))
 
 
 def _describe(env: PyEnvironment, options: ObservationOptions) -> tuple[Nest, Nest, Nest]:
@@ -108,7 +124,9 @@ def _describe(env: PyEnvironment, options: ObservationOptions) -> tuple[Nest, Ne
 def _describe_through_history(env: PyEnvironment) -> Nest:
     """Returns the observation's leaves. A category under a `HistoryWrapper` is still one."""
     observation = describe_observation(env).observation
-    history = next((x for x in env_layers(env) if isinstance(x, wrappers.HistoryWrapper)), None)
+    history = next(
+        (x for x in tf_agents_layers(env) if isinstance(x, wrappers.HistoryWrapper)), None
+    )
     if history is None:
         return observation
     sources = nest.leaves(_describe_through_history(history.wrapped_env()))
@@ -128,12 +146,29 @@ def _with_kind_of(history: Leaf, source: Leaf) -> Leaf:
     return Leaf.of(history.path, history.shape, history.dtype, low, high, "category")
 
 
-def _warn_of_unused_parts(plan: ObservationPlan) -> None:
+def _warn_of_unused_mask(env: PyEnvironment, plan: ObservationPlan) -> bool:
+    """Returns whether it found a mask. It neither resets the env nor calls `action_masks()`."""
+    info = None
+    with suppress(Exception):  # many envs have no info, and a batch may fail to join its lanes'
+        info = env.get_info() if env._current_time_step is not None else None
+    found = find_mask(plan.inner, info[0] if isinstance(info, list) and info else info)
+    if found is None and not has_mask_method(env):
+        return False
+    place = found[0] if found else "action_masks()"
     if plan.skips_mask:
-        warn(
-            f"observation/{MASK_KEY}: a dict or tuple of masks is taken for features, so it masks "
-            f"nothing. Set metadata[{MASK_KEY!r}] = 'parts' on the env to use it as the mask."
+        fix = (
+            "A dict or tuple of masks is taken for features. Set "
+            f"metadata[{MASK_KEY!r}] = 'parts' on the env to use it as the mask."
         )
+    elif place.startswith("observation"):
+        fix = "It is taken for features, since only an action that is all discrete can be masked."
+    else:
+        fix = f"Make the env with info_keys=[{MASK_KEY!r}], and give the agent mask_splitter."
+    warn(f"{place}: this mask is left unused, so it masks nothing. {fix}")
+    return True
+
+
+def _warn_of_images(plan: ObservationPlan) -> None:
     fix = "and build the networks with **env.network_inputs()."
     for leaf, channels in plan.images.items():
         if plan.flattens:
@@ -233,6 +268,8 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
         self._stream = stream
         self._description = Description(plan.observations.outer)
         self._is_broken = False
+        self._looks_for_mask = 0
+        self._order = OrderCheck(env)
         self._maps_observations = bool(plan.observations.changes)
         self._observation_spec = env.observation_spec()
         if self._maps_observations:
@@ -393,9 +430,13 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
             if not last.shape and last:
                 action = nest.map_leaves(Leaf.filler, actions.outer)
             inner = actions.to_env(replace_ignored(actions.outer, action, last))
-        return self._convert(self._env.step(inner))
+        return self._convert((self._order if self._order.is_needed else self._env).step(inner))
 
     def _convert(self, time_step: TimeStep, learn: bool = True) -> TimeStep:
+        if self._looks_for_mask:
+            left, self._looks_for_mask = self._looks_for_mask - 1, 0  # the warning may be raised
+            if not _warn_of_unused_mask(self._env, self._plan.observations):
+                self._looks_for_mask = left
         if not self._maps_observations:
             return time_step
         self._is_broken = True  # the env has moved, so a failure here loses a time step

@@ -19,9 +19,9 @@ from .._envs.validation import seed_env
 from .._sources.global_random import borrowed_globals
 from .._sources.layers import envs_inside
 from .._spaces.errors import warn
-from .adapted import AdaptedEnvironment
+from .adapted import AdaptedEnvironment, require_count
 from .ops import Nest
-from .policies import Policy, actor_for, require_whole
+from .policies import Policy, actor_for
 from .results import Evaluation, VideoRecorder
 
 QUIET_SECONDS = 5.0  # a run shows its progress once it has taken this long
@@ -37,9 +37,9 @@ def evaluate(
     max_steps: int,
 ) -> Evaluation:
     """Checks the arguments of `tfa_bridge.evaluate`, and plays the episodes."""
-    require_whole("evaluate", "episodes", episodes, 1)
-    require_whole("evaluate", "max_steps", max_steps, 1)
-    require_whole("evaluate", "seed", 0 if seed is None else seed, 0)
+    require_count("evaluate", "episodes", episodes)
+    require_count("evaluate", "max_steps", max_steps)
+    require_count("evaluate", "seed", 0 if seed is None else seed, 0)
     seeded = nullcontext() if seed is None else borrowed_globals(seed)
     with seeded, _fixed_statistics(env), _progress_line() as show_progress:
         act = actor_for(policy, env, seed)

@@ -15,7 +15,7 @@ from .._spaces import nest
 from .._spaces.errors import show, show_some, warn
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, Mask
-from .adapted import AdaptedEnvironment, env_layers
+from .adapted import AdaptedEnvironment, tf_agents_layers
 from .ops import Array, Nest
 from .policies import Policy, SavedPolicy, act_in_graph, open_policy
 from .saving import save_model
@@ -53,7 +53,7 @@ def export(
 
 def _find_adapted(env: PyEnvironment | TFEnvironment) -> AdaptedEnvironment | None:
     """Returns the one adapted env whose transforms the export needs, if there is one."""
-    layers = list(env_layers(env))
+    layers = tf_agents_layers(env)
     found = [layer for layer in layers if isinstance(layer, AdaptedEnvironment)]
     lanes = vars(layers[-1]).get("_envs", ())  # those of a stock batch
     if vars(layers[-1]).get("_holds_adapted"):

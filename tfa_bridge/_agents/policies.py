@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,14 +22,6 @@ from .ops import Array, Nest
 
 Policy: TypeAlias = Any  # a TFPolicy, a PyPolicy, or what PolicySaver saved
 Actor: TypeAlias = Callable[[TimeStep], Nest]  # from arrays to arrays; it keeps the policy's state
-
-
-def require_whole(caller: str, name: str, value: object, least: int) -> None:
-    """Raises ValueError unless the argument is a whole number of at least `least`."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(
-            f"{caller}: expected a whole number from {least} up as {name}, found {show(value)}."
-        )
 
 
 class SavedPolicy:
