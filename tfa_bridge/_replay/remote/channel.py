@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import grpc
 
+from .. import waiting
 from ..status import Code, StatusError
 from .schema import M, Message
 
@@ -40,35 +41,42 @@ class Channel:
         self._lost_at: float | None = None
         self._has_warned = False
 
-    def call(self, method: str, request: Message, response: type[M], timeout: float | None) -> M:
-        """Makes one call, with no retry."""
+    def call(
+        self,
+        method: str,
+        request: Message,
+        response: type[M],
+        timeout: float | None = None,
+        *,
+        retry: bool = True,
+    ) -> M:
+        """Makes a call. With `retry`, it is sent again until a server answers."""
         send: grpc.UnaryUnaryMultiCallable[bytes, bytes]
         send = self._channel.unary_unary(_SERVICE + method)
+        data, reason = request.SerializeToString(), "it is silent"
+        future = send.future(data)
         try:
-            answer = send(request.SerializeToString(), timeout)
-        except grpc.RpcError as error:
-            raise status_of(error) from None
-        self.note_answer()
-        return response.FromString(answer)
-
-    def call_until_answered(
-        self, method: str, request: Message, response: type[M], timeout: float | None = None
-    ) -> M:
-        """Makes a call that is safe to repeat, and waits for a server that is down."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        reason = "It did not answer"
-        while deadline is None or (timeout := deadline - time.monotonic()) > 0:
-            try:
-                return self.call(method, request, response, timeout)
-            except StatusError as error:
-                if error.code is Code.DEADLINE_EXCEEDED:
-                    break
+            for seconds in waiting.slices(timeout):
+                try:
+                    answer = future.result(seconds)
+                except grpc.FutureTimeoutError:
+                    continue
+                except grpc.RpcError as failure:
+                    error = status_of(failure)
+                else:
+                    self.note_answer()
+                    return response.FromString(answer)
                 if error.code is not Code.UNAVAILABLE:
-                    raise
-                self.note_loss(error)
+                    raise error
                 reason = error.message
-            time.sleep(RETRY_SECONDS)
-        raise StatusError(Code.DEADLINE_EXCEEDED, self.unreachable(reason))
+                if not retry:
+                    raise StatusError(error.code, self._unreachable(reason))
+                self.note_loss(error)
+                time.sleep(RETRY_SECONDS)
+                future = send.future(data)
+        finally:
+            future.cancel()
+        raise StatusError(Code.DEADLINE_EXCEEDED, self._unreachable(reason))
 
     def stream(self, method: str, requests: Iterator[bytes]) -> grpc._CallIterator[bytes]:
         """Opens a stream. A thread of gRPC's takes the requests."""
@@ -86,10 +94,9 @@ class Channel:
         self._lost_at = lost_at = self._lost_at or now
         if now - lost_at >= _QUIET_SECONDS and not self._has_warned:
             self._has_warned = True
-            _log.warning("Still waiting. %s", self.unreachable(error.message))
+            _log.warning("Still waiting. %s", self._unreachable(error.message))
 
-    def unreachable(self, reason: str) -> str:
-        """Returns the message for a server that does not answer."""
+    def _unreachable(self, reason: str) -> str:
         return (
             f"No Reverb server answers at {self.address!r} ({reason}). Check the address, and that "
             "the server runs on real Reverb (Linux, Python 3.11 or older, pip install "

@@ -12,7 +12,6 @@ import numpy.typing as npt
 
 from .. import info
 from ..backend import Backend, InsertStream, SampleStream
-from ..status import Code, StatusError
 from . import messages
 from .channel import Channel
 from .inserts import RemoteInserts
@@ -59,16 +58,16 @@ class RemoteBackend:
         pairs = zip(keys.tolist(), priorities.tolist(), strict=True)
         updates = [messages.Priority(key=key, priority=priority) for key, priority in pairs]
         request = messages.MutateRequest(table=table, updates=updates, deletes=map(int, deletes))
-        self._channel.call_until_answered("MutatePriorities", request, messages.Empty)
+        self._channel.call("MutatePriorities", request, messages.Empty)
 
     def reset(self, table: str) -> None:
         """Empties a table, and resets its rate limiter."""
         request = messages.ResetRequest(table=table)
-        self._channel.call_until_answered("Reset", request, messages.Empty)
+        self._channel.call("Reset", request, messages.Empty)
 
     def server_info(self, timeout: float | None) -> list[info.TableState]:
         """Describes every table."""
-        response = self._channel.call_until_answered(
+        response = self._channel.call(
             "ServerInfo", messages.Empty(), messages.ServerInfoResponse, timeout
         )
         return [_table_state(table) for table in response.tables]
@@ -76,12 +75,7 @@ class RemoteBackend:
     def checkpoint(self) -> str:
         """Has the server save every table, and returns the path on the server's machine."""
         request, response = messages.Empty(), messages.CheckpointResponse
-        try:
-            return self._channel.call("Checkpoint", request, response, timeout=None).path
-        except StatusError as error:
-            if error.code is not Code.UNAVAILABLE:
-                raise
-            raise StatusError(error.code, self._channel.unreachable(error.message)) from None
+        return self._channel.call("Checkpoint", request, response, retry=False).path
 
 
 def _table_state(table: messages.Table) -> info.TableState:

@@ -21,19 +21,20 @@ Sample: TypeAlias = Sequence[messages.SamplePart]
 class _Decoded(NamedTuple):
     info: messages.SampleInfo
     specs: list[Spec]
+    squeezed: list[bool]
     columns: list[list[Rows]]
 
 
 def decode(samples: Sequence[Sample]) -> list[Samples]:
     """Returns the samples in order, as one batch for each run of items of one shape."""
-    runs = itertools.groupby(map(_decode_one, samples), lambda decoded: decoded.specs)
-    return [_stack(specs, list(run)) for specs, run in runs]
+    runs = itertools.groupby(map(_decode_one, samples), lambda item: (item.specs, item.squeezed))
+    return [_stack(list(run)) for _, run in runs]
 
 
 def _decode_one(sample: Sample) -> _Decoded:
     info = sample[0].info
     chunks = {chunk.key: chunk for part in sample for chunk in part.chunks}
-    decoded = _Decoded(info, [], [])
+    decoded = _Decoded(info, [], [], [])
     try:
         for column in info.item.trajectory.columns:
             row, length, pieces = None, 0, []
@@ -46,6 +47,7 @@ def _decode_one(sample: Sample) -> _Decoded:
             if row is None or (column.squeeze and length != 1):
                 raise ValueError(f"a column cannot have {length} steps")
             decoded.specs.append(row if column.squeeze else Spec(row.dtype, (length, *row.shape)))
+            decoded.squeezed.append(column.squeeze)
             decoded.columns.append(pieces)
     except (LookupError, ValueError, cramjam.DecompressionError) as error:
         place = f"Item {info.item.key} of table {info.item.table!r}"
@@ -54,9 +56,9 @@ def _decode_one(sample: Sample) -> _Decoded:
     return decoded
 
 
-def _stack(specs: Sequence[Spec], run: Sequence[_Decoded]) -> Samples:
+def _stack(run: Sequence[_Decoded]) -> Samples:
     columns = []
-    for index, (dtype, shape) in enumerate(specs):
+    for index, (dtype, shape) in enumerate(run[0].specs):
         pieces = [rows for decoded in run for rows in decoded.columns[index]]
         columns.append(join_rows(pieces, dtype).reshape(len(run), *shape))
     items = [decoded.info.item for decoded in run]
@@ -67,4 +69,5 @@ def _stack(specs: Sequence[Spec], run: Sequence[_Decoded]) -> Samples:
         priorities=np.array([item.priority for item in items], np.float64),
         times_sampled=np.array([item.times_sampled for item in items], np.int32),
         columns=columns,
+        squeezed=tuple(run[0].squeezed),
     )
