@@ -120,6 +120,12 @@ REPAIRS = (
         is_early=True,
     ),
     Repair(
+        "`ReverbReplayBuffer` builds each batch item by item, and the observers build each window "
+        "array by array.",
+        replay.embedded,
+        option="embedded",
+    ),
+    Repair(
         "PPO and REINFORCE treat a time-out as a termination, n-step windows run on past one, and "
         "most agents learn from the idle lanes of a game.",
         fixes.truncation,

@@ -19,3 +19,10 @@ def py_buffer() -> Iterator[Replacement]:
     from . import replay_py_buffer
 
     return replay_py_buffer.changes()
+
+
+def embedded() -> Iterator[Replacement]:
+    """Has TF-Agents sample whole batches and write whole windows, which the bridge's API can do."""
+    from . import replay_embedded
+
+    return replay_embedded.changes()
