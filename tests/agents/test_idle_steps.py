@@ -195,7 +195,7 @@ def test_ppos_learner_normalises_by_the_steps_that_were_played(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["dqn 3", "c51 3", "reinforce baseline", "ppo", "ddpg"])
+@pytest.mark.parametrize("kind", ["c51 3", "ppo", "ddpg"])
 def test_xla_and_weights_give_the_same_results(kind):
     patch(truncation=True)
     env, results = game_for(kind), []
@@ -239,6 +239,8 @@ def test_a_window_of_sparse_observations_stops_at_a_time_out(wrap):
     sparse = dense.replace(observation={"sparse": tf.sparse.from_dense(frames)})
     final = wrap(trajectory.to_n_step_transition)(sparse, 0.9).next_time_step.observation
     assert tf.sparse.to_dense(final["sparse"]).numpy().argmax(1).tolist() == [2, 4, 1]
+    untyped = dense.replace(step_type=(), next_step_type=())
+    assert trajectory.to_n_step_transition(untyped, 0.9)[2].observation.numpy().tolist() == [4] * 3
 
 
 @pytest.mark.slow

@@ -110,8 +110,9 @@ def _waiting_steps(steps: Trajectory) -> tf.Tensor:
 
 
 def _n_step_transition(stock: _Function, trajectory: Trajectory, gamma: float) -> Transition:
-    if len(trajectory.discount.shape) != 2 or trajectory.discount.shape[1] in (0, 1, 2):
-        return stock(trajectory, gamma)  # one step has nothing to stop, and stock refuses the rest
+    shape, has_step_types = trajectory.discount.shape, tf.nest.flatten(trajectory.next_step_type)
+    if not has_step_types or len(shape) != 2 or shape[1] in (0, 1, 2):
+        return stock(trajectory, gamma)  # there is nothing to stop, or stock refuses the shape
     windows, is_past = _stop_at_time_out(trajectory)
     first, action, final = stock(windows, gamma)
     is_past, discounts = is_past[:, :-1], windows.discount[:, :-1]
@@ -139,7 +140,7 @@ def _stop_at_time_out(windows: Trajectory) -> tuple[Trajectory, tf.Tensor]:
         return tf.SparseTensor(joined.indices, joined.values, frames.dense_shape)
 
     stopped = windows.replace(
-        step_type=ending_there(windows.step_type),
+        step_type=tf.nest.map_structure(ending_there, windows.step_type),
         observation=tf.nest.map_structure(ending_there, windows.observation),
         reward=tf.where(is_past, tf.zeros_like(windows.reward), windows.reward),
     )
