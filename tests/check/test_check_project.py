@@ -207,3 +207,73 @@ def test_output_that_cannot_be_written_is_no_finding(tmp_path):
             == run("-o", full.name, stdout=subprocess.DEVNULL)
             == 2
         )
+
+
+def jobs_for(*targets, **flags):
+    project = read_project(Path.cwd(), needs_targets=False)
+    return make_plan(list(targets), flags, project).jobs
+
+
+@pytest.mark.parametrize(
+    "spelling", ["envs/room.py:Room", "./envs/../envs/room.py:Room", "envs.room:Room", "room:Room"]
+)
+def test_a_named_target_keeps_its_settings_however_it_is_spelt(spelling):
+    settings("""
+        steps = 7
+        env-arg = { lit = true }
+        targets = [
+            { target = "envs/room.py:Room", env-arg = { size = 1 } },
+            { target = "envs.room:Room", env-arg = { size = 2 } },
+            { target = "other/hall.py:Room", env-arg = { size = 3 } },
+        ]
+    """)
+    found = [
+        (job.target, job.settings.steps, job.settings.env_kwargs) for job in jobs_for(spelling)
+    ]
+    assert found == [(spelling, 7, {"lit": True, "size": size}) for size in (1, 2)]
+
+
+def test_a_target_that_is_not_listed_gets_no_other_envs_arguments(monkeypatch):
+    settings('seed = 4\nenv-arg = { size = 1 }\ntargets = [{ target = "r:Room-*", steps = 9 }]')
+    Path("below").mkdir()
+    Path("below/pyproject.toml").write_text("[tool.other]")
+    monkeypatch.chdir("below")
+    listed, other = (job.settings for job in jobs_for("r:Room-v1", "CartPole-v1"))
+    assert (listed.seed, listed.steps, listed.env_kwargs) == (4, 9, {"size": 1})
+    assert (other.seed, other.steps, other.env_kwargs) == (4, 20_000, {})
+
+
+@pytest.mark.slow
+def test_settings_hold_for_named_targets_in_a_subfolders_project(tmp_path):
+    settings("""
+        ignore = ["hang"]
+        output = "~/out/report.txt"
+        format = "github"
+        targets = [{ target = "rooms:Room-v0", env-arg = { broken = true } }]
+    """)
+    Path("bad.py").write_text(
+        "from rooms import Room\nclass Bad(Room):\n    move = lambda *_: 1 / 0"
+    )
+    variables = {"HOME": str(tmp_path), "GITHUB_WORKSPACE": str(tmp_path.parent)}
+    command = [sys.executable, *CHECK, "rooms:Room-*0", "~/bad.py:Bad"]
+    done = subprocess.run(
+        command, env=clean_environment(**variables), capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "reward-invalid" in done.stdout and not Path("~").exists()
+    assert "pyproject.toml" in done.stderr and "matched nothing" not in done.stdout
+    assert f"::error file={tmp_path.name}/bad.py,line=3," in Path("out/report.txt").read_text()
+
+
+def test_a_temporary_file_that_cannot_be_deleted_costs_no_report(monkeypatch, capsys):
+    unlink = os.unlink
+
+    def held_open(path, **keywords):  # as Windows answers while another process has the file
+        if os.path.basename(path) == "output":
+            raise PermissionError(13, "The process cannot access the file", path)
+        unlink(path, **keywords)
+
+    monkeypatch.setattr("tempfile.tempdir", os.getcwd())
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "unlink", held_open)
+        assert main(["check", "CartPole-v1", "--no-tf", "--steps=20"]) == 0
+    assert "CartPole-v1: OK" in capsys.readouterr().out

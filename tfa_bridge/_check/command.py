@@ -20,7 +20,7 @@ from typing import Any
 
 from .isolation import Cancelled, check_in_child, match_in_child
 from .plan import FORMATS, Job, Plan, make_plan
-from .project import Project, read_project
+from .project import read_project
 from .report.machine import Result, Unloadable, as_github, as_json, as_junit
 from .report.text import as_text, defuse
 from .report.words import count, failing, printable, unused_ignores
@@ -112,7 +112,7 @@ def run(arguments: argparse.Namespace) -> int:
     cancel, received = threading.Event(), list[int]()
     try:
         with _cancelled_by_signals(cancel, received):
-            status = _run(_prepare(arguments), cancel)
+            status = _run(_prepare(arguments, cancel), cancel)
     except Cancelled:
         status = 2
     except (ValueError, ImportError, OSError) as error:
@@ -158,11 +158,21 @@ def _cancelled_by_signals(cancel: threading.Event, received: list[int]) -> Itera
             signal.signal(number, handler)
 
 
-def _prepare(arguments: argparse.Namespace) -> Plan:
+def _prepare(arguments: argparse.Namespace, cancel: threading.Event) -> Plan:
     flags = dict(vars(arguments))
     targets, flags["env_arg"] = flags.pop("targets"), dict(flags.get("env_arg", ()))
-    project = Project() if targets else read_project(Path.cwd())
+    project = read_project(Path.cwd(), needs_targets=not targets)
     plan = make_plan(targets, flags, project)
+    if targets and project.targets:  # the ids that a pattern stands for may have their own settings
+        targets = list({each.target: 0 for job in plan.jobs for each, _ in _expand(job, cancel)})
+        plan = make_plan(targets, flags, project)
+    for target in targets if project.options or project.targets else ():
+        which = (
+            "its own settings and the project's"
+            if project.entries_for(target)
+            else "the project's settings, but no target's,"
+        )
+        _tell(f"{target}: using {which} from {project.folder / 'pyproject.toml'}")
     given = {
         pair for job in plan.jobs for pair in job.settings.env_kwargs.items() if _misleads(pair[1])
     }
@@ -175,7 +185,8 @@ def _prepare(arguments: argparse.Namespace) -> Plan:
         plan.output.open("a").close()
     if plan.tests_folder:
         plan.tests_folder.mkdir(parents=True, exist_ok=True)
-    os.chdir(project.folder)  # its targets are named from there
+    if not targets:
+        os.chdir(project.folder)  # its targets are named from there
     return plan
 
 
@@ -205,7 +216,7 @@ def _run(plan: Plan, cancel: threading.Event) -> int:
             elif shows_text:  # what is unused is known only when all are done
                 text = as_text(replace(result, unused_ignores=()), strict=strict, colour=colour)
                 show("\n" * (len(checked) > 1) + text)
-    results = _settle_ignores(checked)
+    results = _settle_ignores(checked, plan)
     if shows_text:
         for result in results:
             for line in () if isinstance(result, Unloadable) else unused_ignores(result):
@@ -246,11 +257,11 @@ def _write_tests(folder: Path, results: Sequence[Result]) -> None:
     _tell(f"wrote {count(names.total(), 'test')} to {folder}")
 
 
-def _settle_ignores(checked: Sequence[tuple[Job, Result]]) -> list[Result]:
+def _settle_ignores(checked: Sequence[tuple[Job, Result]], plan: Plan) -> list[Result]:
     """Keeps an entry as unused only if it is so for every target that it applies to."""
 
     def is_unused(entry: str, job: Job) -> bool:
-        return all(
+        return entry not in plan.shared_ignores and all(
             not isinstance(result, Unloadable) and entry in result.unused_ignores
             for other, result in checked
             if other.source == job.source

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
@@ -35,6 +36,7 @@ class Plan:
     format: str
     output: Path | None
     tests_folder: Path | None
+    shared_ignores: frozenset[str]  # the project's, which may be for targets that are left out
 
 
 def make_plan(targets: list[str], flags: Options, project: Project) -> Plan:
@@ -48,15 +50,26 @@ def make_plan(targets: list[str], flags: Options, project: Project) -> Plan:
 
     def path(name: str) -> Path | None:
         base = Path.cwd() if name in flags else project.folder
-        return base / options[name] if name in options else None
+        return base / os.path.expanduser(options[name]) if name in options else None
 
-    entries: list[tuple[str, Options]] = [(target, {}) for target in targets] or project.targets
+    entries = [(target, project.options, own) for target, own in project.targets]
+    if targets:
+        entries = [entry for target in targets for entry in _named(target, project)]
     jobs = [
-        Job(target, _settings(project.options, own, flags), _codes(own.get("ignore", ())), number)
-        for number, (target, own) in enumerate(entries)
+        Job(target, _settings(common, own, flags), _codes(own.get("ignore", ())), number)
+        for number, (target, common, own) in enumerate(entries)
     ]
+    ignored = frozenset[str]().union(*(job.settings.ignore for job in jobs if targets))
+    shared = ignored - _codes(flags.get("ignore", ()))
     strict = options.get("strict", False)
-    return Plan(jobs, side_by_side, strict, chosen, path("output"), path("write_tests"))
+    return Plan(jobs, side_by_side, strict, chosen, path("output"), path("write_tests"), shared)
+
+
+def _named(target: str, project: Project) -> list[tuple[str, Options, Options]]:
+    """A target of the command line, with the project's settings and each set of its own."""
+    if (listed := project.entries_for(target)) or not project.targets:
+        return [(target, project.options, own) for own in listed or [{}]]
+    return [(target, {**project.options, "env_arg": {}}, {})]  # those are for other envs
 
 
 def _settings(*layers: Options) -> Settings:

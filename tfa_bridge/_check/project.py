@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .report.words import nearest
+from .targets import split_target
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -62,29 +64,61 @@ class Project:
     options: Options = field(default_factory=dict)
     targets: list[tuple[str, Options]] = field(default_factory=list)
 
+    def entries_for(self, target: str) -> list[Options]:
+        """The settings of each listed target that is this one, however it is spelt."""
+        where, name = split_target(target)
+        place = _parts(Path.cwd(), where)
 
-def read_project(start: Path) -> Project:
-    """Reads the nearest pyproject.toml, in `start` or above. Raises ValueError if it is wrong."""
-    files = (folder / "pyproject.toml" for folder in (start, *start.parents))
+        def is_same(listed_where: str, listed_name: str) -> bool:
+            other = _parts(self.folder, listed_where)
+            size = min(len(place), len(other))  # a module's parts are the end of its file's
+            is_match = not name.isidentifier() and fnmatch.fnmatch(name, listed_name)
+            is_there = place[len(place) - size :] == other[len(other) - size :]
+            return is_there and (name == listed_name or is_match)
+
+        return [own for listed, own in self.targets if is_same(*split_target(listed))]
+
+
+def _parts(folder: Path, where: str) -> tuple[str, ...]:
+    if not where.endswith(".py"):
+        return tuple(filter(None, where.split(".")))
+    return tuple(p for p in (folder / where).resolve().with_suffix("").parts if p != "__init__")
+
+
+def read_project(start: Path, *, needs_targets: bool = True) -> Project:
+    """Reads the nearest pyproject.toml with our table, in `start` or above. Raises ValueError."""
+    files = [file for up in (start, *start.parents) if (file := up / "pyproject.toml").is_file()]
     fix = f"Name a target, or list targets under [tool.{_TABLE}] in pyproject.toml."
-    if (file := next(filter(Path.is_file, files), None)) is None:
-        raise ValueError(f"no target was given, and there is no pyproject.toml here. {fix}")
+    for file in files:
+        if (table := _our_table(file)) is not None:
+            place = f"{file}: [tool.{_TABLE}]"
+            options = _read_table(table, {**_EACH_TARGET, **_WHOLE_RUN}, place)
+            entries = enumerate(options.pop("targets", ()), 1)
+            targets = [_read_target(entry, f"{place} target {n}") for n, entry in entries]
+            if needs_targets and not targets:
+                raise ValueError(f"{place} has no targets. {fix}")
+            return Project(file.parent, options, targets)
+    if needs_targets:
+        found = (
+            f"{files[0]} has no table [tool.{_TABLE}]" if files else "there is no pyproject.toml"
+        )
+        raise ValueError(f"no target was given, and {found}. {fix}")
+    return Project()
+
+
+def _our_table(file: Path) -> Mapping[str, Any] | None:
     try:
         tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
     except UnicodeDecodeError as error:
         raise ValueError(f"{file}: {error}. Save it as UTF-8, as TOML requires.") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{file}: {error}") from None
-    if not isinstance(tools, dict) or not isinstance(tools.get(_TABLE), dict):
-        near = [name for name in tools if str(name).lower().replace("_", "-") == _TABLE]
-        found = f", only [tool.{near[0]}]" if near else ""
-        raise ValueError(f"{file} has no table [tool.{_TABLE}]{found}. {fix}")
-    place = f"{file}: [tool.{_TABLE}]"
-    options = _read_table(tools[_TABLE], {**_EACH_TARGET, **_WHOLE_RUN}, place)
-    entries = enumerate(options.pop("targets", ()), 1)
-    if not (targets := [_read_target(entry, f"{place} target {n}") for n, entry in entries]):
-        raise ValueError(f"{place} has no targets. {fix}")
-    return Project(file.parent, options, targets)
+    for name, table in tools.items() if isinstance(tools, dict) else ():
+        if name == _TABLE and isinstance(table, dict):
+            return table
+        if name.lower().replace("_", "-") == _TABLE:
+            raise ValueError(f"{file}: expected the table [tool.{_TABLE}], found tool.{name}.")
+    return None
 
 
 def _read_target(entry: object, place: str) -> tuple[str, Options]:

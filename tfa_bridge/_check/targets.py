@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import inspect
 import keyword
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -44,14 +45,20 @@ class Target:
     loaded: Mapping[str, Any] = field(default_factory=dict)  # what running its file has given
 
 
+def split_target(target: str) -> tuple[str, str]:
+    """A target's module or file, which may be empty, and its name or id."""
+    where, _, name = target.rpartition(":")
+    return os.path.expanduser(where), name
+
+
 def is_pattern(target: str) -> bool:
     """Whether a target is a pattern of ids."""
-    return any(sign in target.rpartition(":")[2] for sign in "*?[")
+    return any(sign in split_target(target)[1] for sign in "*?[")
 
 
 def matching_ids(pattern: str) -> list[str]:
     """Targets for the registered ids that match. Those that the named module adds come first."""
-    where, colon, name = pattern.rpartition(":")
+    where, name = split_target(pattern)
     others = set(registered_specs(GYMNASIUM_FIRST[0]))
     if where:
         _import(where)
@@ -64,7 +71,7 @@ def matching_ids(pattern: str) -> list[str]:
     if not (ids := next(filter(None, matches), None)):
         fix = "" if where else " Name the module that registers them, as in its_module:Name-*."
         raise LoadError(f"{pattern}: no registered id matches.{fix}")
-    return [f"{where}{colon}{env_id}" for env_id in sorted(set(ids))]
+    return [pattern.removesuffix(name) + env_id for env_id in sorted(set(ids))]
 
 
 @contextmanager
@@ -74,7 +81,7 @@ def private_imports(target: object) -> Iterator[None]:
     try:
         yield
     finally:
-        if isinstance(target, str) and (where := target.rpartition(":")[0]).endswith(".py"):
+        if isinstance(target, str) and (where := split_target(target)[0]).endswith(".py"):
             file = Path(where).resolve()
             added = {*_folders_of(file)} - {Path(folder).resolve() for folder in search_path}
             new = {name: module for name, module in sys.modules.copy().items() if name not in known}
@@ -93,7 +100,7 @@ def resolve(target: Any, keywords: Mapping[str, Any]) -> Target:
     """Finds the env that a target names, importing what that needs. Raises LoadError."""
     if not isinstance(target, str):
         return _of_object(target, keywords)
-    where, _, name = target.rpartition(":")
+    where, name = split_target(target)
     if target.endswith(".py"):
         raise LoadError(f"{target}: name the env in the file too, as in {target}:MyEnv.")
     if not where:

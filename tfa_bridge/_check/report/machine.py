@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -119,11 +120,14 @@ def as_github(results: Sequence[Result], strict: bool) -> str:
 
 
 def _place(target: str, finding: Finding) -> dict[str, str]:
-    """The file and line to annotate, which must be in the repository."""
-    if finding.file and not Path(finding.file).is_absolute() and Path(finding.file).is_file():
-        return {"file": finding.file, "line": str(finding.line)}
-    file = target.rpartition(":")[0]
-    return {"file": file} if file.endswith(".py") else {}
+    """The finding's file or else the target's, named from the repository's root as GitHub needs."""
+    root = Path(os.environ.get("GITHUB_WORKSPACE") or ".").resolve()
+    for name, line in (finding.file or "", finding.line), (target.rpartition(":")[0], None):
+        file = Path(os.path.expanduser(name)).resolve()
+        if file.is_file() and file.is_relative_to(root) and "site-packages" not in file.parts:
+            place = {"file": file.relative_to(root).as_posix()}
+            return {**place, "line": str(line)} if line else place
+    return {}
 
 
 def _annotation(level: str, properties: Mapping[str, str], text: str) -> str:
