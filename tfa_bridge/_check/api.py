@@ -160,7 +160,8 @@ def _open(context: Context) -> Fault | None:
     except ENV_ERRORS as error:
         frames = traceback.extract_tb(error.__traceback__)
         names = (frame.name for frame in reversed(frames) if not is_ours(frame.filename))
-        return crash(next((n for n in names if n in _SPACES), _SPACES[0]), error, context.env)
+        fault = crash(next((n for n in names if n in _SPACES), _SPACES[0]), error, context.env)
+        return fault._replace(kind="crash/space")
     return None
 
 

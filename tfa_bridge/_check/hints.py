@@ -40,19 +40,21 @@ _TERMS = {
     },
     "generator": {ANY: "`self.np_random`", PY_ENV: "`self._rng`", DM_ENV: "`self._rng`"},
     "seed_it": {
-        GYMNASIUM: "call `super().reset(seed=seed)` first in `reset`",
-        VECTOR: "call `super().reset(seed=seed)` first in `reset`",
-        GAME: "start `reset` with "
-        "`if seed is not None: self.np_random = np.random.default_rng(seed)`",
+        **dict.fromkeys((GYMNASIUM, VECTOR), "Start `reset` with `super().reset(seed=seed)`."),
+        GAME: "Set `self.np_random = np.random.default_rng()` in `__init__`. Give `reset` the "
+        "argument `seed=None`, and start it with "
+        "`if seed is not None: self.np_random = np.random.default_rng(seed)`.",
         **dict.fromkeys(
             (GYM, VEC_ENV),
-            "give the env the method "
-            "`def seed(self, seed=None): self.np_random = np.random.default_rng(seed)`",
+            "Give the env the method "
+            "`def seed(self, seed=None): self.np_random = np.random.default_rng(seed)`, and call "
+            "`self.seed()` in `__init__`.",
         ),
         **dict.fromkeys(
             (PY_ENV, DM_ENV),
-            "give the env the method "
-            "`def seed(self, seed): self._rng = np.random.default_rng(seed)`",
+            "Give the env the method "
+            "`def seed(self, seed=None): self._rng = np.random.default_rng(seed)`, and call "
+            "`self.seed()` in `__init__`.",
         ),
     },
     "time_out": {
@@ -132,12 +134,22 @@ HINTS: dict[str, dict[str, str]] = {
         ANY: "Return `np.asarray(value, dtype=$dtype)`, or declare the dtype that you return in "
         "$observation_space.",
     },
+    "obs-dtype/iterator": {
+        ANY: "Make an array of its items: `np.array(list(value), dtype=$dtype)`.",
+    },
     "obs-structure": {
         ANY: "$fix",
         **dict.fromkeys(
             _SPECS,
             "Return just the parts that $observation_space declares, in the same kind of "
             "container, on the last step too.",
+        ),
+    },
+    "obs-structure/dict": {
+        ANY: "Declare a `spaces.Dict` with these keys in $observation_space, or return one array.",
+        **dict.fromkeys(
+            _SPECS,
+            "Declare a dict of specs with these keys in $observation_space, or return one array.",
         ),
     },
     "obs-bounds": {
@@ -153,7 +165,7 @@ HINTS: dict[str, dict[str, str]] = {
         ANY: "Rescale or centre the value, or declare a wider dtype in $observation_space.",
     },
     "obs-aliased": {ANY: "Return a new array, such as `self.state.copy()`, and a new dict."},
-    "action-mutated": {ANY: "Work on a copy: start $step with `action = np.copy(action)`."},
+    "action-mutated": {ANY: "Change a copy, `copy.deepcopy(action)`, and not the action itself."},
     "reward-invalid": {
         ANY: "$fix",
         PY_ENV: "Give a number for the reward, of the shape in `reward_spec()`, or mend that spec.",
@@ -191,13 +203,13 @@ HINTS: dict[str, dict[str, str]] = {
         VECTOR: "Set `infos = {}` when there is nothing to say.",
         VEC_ENV: "Set `infos = [{} for _ in range(self.num_envs)]` when there is nothing to say.",
     },
-    "not-deterministic": {ANY: "Draw only from $generator, and $seed_it."},
+    "not-deterministic": {ANY: "Draw only from $generator. $seed_it"},
     "not-deterministic/unknown": {
         ANY: "No unseeded generator of Python's or NumPy's was found. Seed any other library from "
         "the env's seed, and look for a clock, threads, or the order of a set.",
     },
     "not-deterministic/constructor": {
-        ANY: "Draw in $reset, and not in `__init__`. Draw only from $generator, and $seed_it.",
+        ANY: "Draw in $reset, and not in `__init__`. Draw only from $generator. $seed_it",
     },
     "not-deterministic/one-seed": {
         ANY: "Look for a path that only this seed takes, and that draws from another generator.",
@@ -213,8 +225,8 @@ HINTS: dict[str, dict[str, str]] = {
         ANY: "Keep state on `self`, made in `__init__`, and not on the class or the module.",
     },
     "state-shared/generator": {
-        ANY: "Do not seed or draw from `np.random` or `random`. Draw only from $generator, and "
-        "$seed_it.",
+        ANY: "Do not seed or draw from `np.random` or `random`. Draw only from $generator. "
+        "$seed_it",
     },
     "state-shared/factory": {ANY: "Make a new env at each call."},
     "never-ends": {
@@ -223,9 +235,9 @@ HINTS: dict[str, dict[str, str]] = {
     },
     "time-limit/stacked": {
         ANY: "Keep one. `gymnasium.make(id, max_episode_steps=N)` replaces the registered limit.",
-        GYM: "Keep one. `gym.make(id).unwrapped` leaves out the registered limit.",
-        PY_ENV: "Keep one `TimeLimit` wrapper. A suite's `load` adds one unless it is given "
-        "`max_episode_steps=0`.",
+        GYM: "Keep one. `gym.make(id).unwrapped` leaves out the registered limit, and so does a "
+        "suite's `load` with `max_episode_steps=0`.",
+        PY_ENV: "Keep one `TimeLimit` wrapper.",
     },
     "time-limit/terminated": {
         ANY: "If it is a time-out, $time_out, so that the discount is kept. If it is a real "
@@ -235,6 +247,10 @@ HINTS: dict[str, dict[str, str]] = {
     "crash": {ANY: "Mend that line."},
     "crash/step": {
         ANY: "Mend that line: an agent takes every action that $action_space and the mask allow.",
+    },
+    "crash/space": {
+        ANY: "Mend that line. Spaces and specs are read before the first reset, so set what they "
+        "need in `__init__`.",
     },
     "crash/exit": {
         ANY: "Return, or raise an ordinary exception: this ends the program that uses the env.",
@@ -266,7 +282,8 @@ HINTS: dict[str, dict[str, str]] = {
     },
     "render-invalid/text": {ANY: "Return the text from `render`, and do not print it."},
     "render-invalid/frame": {
-        ANY: "Return such an array from `render`, or take the mode out of `metadata`.",
+        ANY: "Return such an array from `render`, or take the mode out of `metadata`. "
+        "`frame[..., :3]` drops an alpha channel.",
     },
     "render-invalid/size": {ANY: "Draw every frame at one size; video needs that."},
     "tf-failure": {ANY: "Mend any other error first; this may follow from it."},
@@ -282,6 +299,10 @@ HINTS: dict[str, dict[str, str]] = {
     "obs-constant": {
         ANY: "Look for a value that is never written, or is written to the wrong index; drop what "
         "is unused. If only skilled play changes it, all is well.",
+    },
+    "obs-constant/episode": {
+        ANY: "Build the observation anew in $step, from the state that it has changed. If only "
+        "skilled play changes it, all is well.",
     },
     "action-ignored": {
         ANY: "Look for an action that $step never reads, or overwrites; take what is unused out of "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING
@@ -19,6 +20,11 @@ _CELL = "text-align:left;vertical-align:top;padding:4px 10px;border-bottom:1px s
 def _text(value: object) -> str:
     # Jupyter would typeset whatever stands between two dollar signs.
     return escape(words.printable(value)).replace("$", "<span>$</span>")
+
+
+def _prose(text: str) -> str:
+    """Escapes a sentence, and sets what stands between backticks as code."""
+    return re.sub("`([^`]+)`", r"<code>\1</code>", _text(text))
 
 
 def _badge(label: str, tint: str) -> str:
@@ -50,15 +56,20 @@ def as_html(report: Report) -> str:
         parts.append(f'<div style="display:flex;flex-wrap:wrap;gap:12px 32px">{plots}</div>')
     notes = words.unused_ignores(report)
     notes += [f"Agents that {what}: {text}" for what, text in words.agents_by_fit(report)]
-    skips = words.skipped_by_reason(report).items()
-    notes += [f"Skipped {', '.join(codes)}: {reason}" for reason, codes in skips]
-    parts.append(f'<p style="opacity:.75">{"<br>".join(map(_text, notes))}</p>')
+    parts.append(f'<p style="opacity:.75">{"<br>".join(map(_prose, notes))}</p>')
+    if skipped := report.coverage.skipped:
+        rows = (
+            [" ".join(f"<code>{code}</code>" for code in codes), _text(reason)]
+            for reason, codes in words.skipped_by_reason(report).items()
+        )
+        summary = f"<summary>{words.count(len(skipped), 'check')} skipped</summary>"
+        parts.append(f"<details>{summary}{_table(('Checks', 'Why'), rows)}</details>")
     return f"<div>{''.join(parts)}</div>"
 
 
 def _finding_row(finding: Finding) -> list[str]:
     where = f"<code>{_text(finding.path)}</code><br>" if finding.path else ""
-    text = f"{_text(finding.message)}<br><b>Fix:</b> {_text(finding.hint)}"
+    text = f"{_prose(finding.message)}<br><b>Fix:</b> {_prose(finding.hint)}"
     if finding._frame is not None:
         source = f"data:image/png;base64,{base64.b64encode(finding._frame).decode()}"
         style = "display:block;margin:6px 0;border:1px solid #8884"

@@ -24,11 +24,11 @@ def check_endings(explored: Exploration) -> None:
         _check_horizon(explored)
         return
     context.skip(["time-limit", "last-step"], "no episode end was reached")
-    if limits and min(limits) > seen.longest:
-        context.skip(["never-ends"], f"the time limit of {min(limits):,} is past the budget")
-    elif explored.has_broken_runs or context.ran_out_of_time:
-        cause = "by the faults above" if explored.has_broken_runs else "to keep within max_seconds"
+    if explored.has_broken_runs or context.ran_out_of_time:
+        cause = "by a fault" if explored.has_broken_runs else "to keep within max_seconds"
         context.skip(["never-ends"], f"episodes were cut short {cause}")
+    elif limits and min(limits) > seen.longest:
+        context.skip(["never-ends"], f"the time limit of {min(limits):,} is past the budget")
     else:
         message = f"no episode ended; the longest ran for {seen.longest:,} steps"
         context.add(Fault("never-ends", "", message, "warning"))

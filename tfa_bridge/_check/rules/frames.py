@@ -24,6 +24,7 @@ from ..faults import (
     lacks_module,
     users_frame,
 )
+from ..hints import DM_ENV
 from ..running.context import Context
 from ..running.driver import Trace
 from ..running.exploration import Exploration
@@ -37,7 +38,7 @@ _CHECKED_MODES = ("rgb_array", "ansi")  # "human" would open a window
 def check_rendering(explored: Exploration) -> None:
     """Draws a few frames in each declared mode that needs no window."""
     context, env = explored.context, explored.context.env
-    if context.subject.is_native or context.subject.outer:
+    if context.subject.is_native or context.subject.outer or context.api == DM_ENV:
         context.skip(_CODE, "it is checked on single Gym envs only")
         return
     current, modes = find_attribute(env, "render_mode", None), rendering.declared_modes(env) or []

@@ -86,6 +86,7 @@ class DrawTracer:
         self._states = {name: state_of(route) for name, route in routes.items()}
         self._line: tuple[str, int, str] | None = None
         self._lines = 0
+        self._asked: FrameSummary | None = None  # the current line, if it has asked the system
         # An installed env's lines are those of its package, unless that is Gym itself.
         self._home = source_file(env) or ""
         package = type(innermost(env)).__module__.partition(".")[0]
@@ -122,6 +123,9 @@ class DrawTracer:
             self._states[name] = now
             if self._line and before and now and before[0] is now[0] and before != now:
                 self.draw = self.draw or (name, FrameSummary(*self._line))
+            elif now and (not before or before[0] is not now[0]):
+                self._asked = None  # it made this generator, which is at fault only if drawn from
+        self.entropy, self._asked = self.entropy or self._asked, None
         here: FrameType | None = frame.f_back if event == "return" else frame
         while here is not None and not self._is_envs(here):
             here = None if is_ours(here.f_code.co_filename) else here.f_back
@@ -133,4 +137,4 @@ class DrawTracer:
             line = FrameSummary(*self._line)
             # RandomState asks the system even when it is given a seed, and then overwrites that.
             if not re.search(r"RandomState\((?!\))", line.line or ""):
-                self.entropy = line
+                self._asked = line

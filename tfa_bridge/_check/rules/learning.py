@@ -25,8 +25,10 @@ from .repeatability import REPLAY_CODES
 CODES = ("obs-constant", "action-ignored", "no-signal", "scale", "obs-channels-first")
 # Errors that leave the play, and what was seen of it, as the task means them to be.
 _HARMLESS = ("obs-bounds", "obs-dtype", "obs-aliased", "tf-failure")
+_HARMLESS_CASES = ("api-invalid/no-first", "reward-invalid/dtype")
 _ENOUGH_RESETS = 30
 _AMPLE_BUDGET = 5000
+_TRIAL_BUDGET = 2000  # up to this, a check is a quick look for faults
 _ENOUGH_STEPS = 100
 _ENOUGH_UNPAID = 10  # episodes
 _ENOUGH_ALIKE = 30  # where rewards are paid, a rare success is likelier to be out there
@@ -38,7 +40,16 @@ _LEAST_SIDE = 5
 
 
 def _note(explored: Exploration, kind: str, path: str, message: str, **values: object) -> None:
-    explored.context.add(Fault(kind, path, message, "note", values))
+    """Adds a note. A short check that has little to go on gives it as the reason for a skip."""
+    context, fault = explored.context, Fault(kind, path, message, "note", values)
+    has_faults = any(entry.fault.code not in CODES for entry in context.entries.values())
+    is_early = (has_faults and context.settings.steps <= _TRIAL_BUDGET) or (
+        not explored.statistics.episodes and context.settings.steps < _AMPLE_BUDGET
+    )
+    if is_early and fault.code not in (*context.settings.fail_on, "obs-channels-first"):
+        context.skip([fault.code], f"at {path}, {message}; confirm it with {_AMPLE_BUDGET:,} steps")
+    else:
+        context.add(fault)
 
 
 def _spoils_evidence(fault: Fault, code: str) -> bool:
@@ -46,23 +57,20 @@ def _spoils_evidence(fault: Fault, code: str) -> bool:
         return code == "action-ignored" and fault.severity == "error"  # it compares replays
     if fault.code == "memory-growth":
         return True  # further play would feed the leak
-    return fault.severity == "error" and fault.code not in _HARMLESS
+    is_harmless = fault.code in _HARMLESS or fault.kind in _HARMLESS_CASES
+    return fault.severity == "error" and not is_harmless
 
 
 def _has_evidence(explored: Exploration, code: str) -> bool:
     """Whether the play so far says enough about the task. If not, `code` is skipped."""
     context, seen = explored.context, explored.statistics
-    faults = [entry.fault for entry in context.entries.values() if entry.fault.code not in CODES]
+    spoilers = [e.fault.code for e in context.entries.values() if _spoils_evidence(e.fault, code)]
     reason = None
-    if seen.steps < _ENOUGH_STEPS and seen.episodes < _ENOUGH_ALIKE:
-        reason = "too few steps were played"
-    elif code in context.settings.fail_on:
-        pass  # a job that depends on it must not pass because it was left out
-    elif any(_spoils_evidence(fault, code) for fault in faults):
-        reason = "it needs an env that works: mend or ignore the faults first"
-    elif context.settings.steps < _AMPLE_BUDGET and (faults or not seen.episodes):
-        case = "other findings" if faults else "no episode end"
-        reason = f"with {case}, it needs a budget of {_AMPLE_BUDGET:,} steps"
+    # A job that depends on a code must not pass because that was left out.
+    if spoilers and code not in context.settings.fail_on:
+        reason = f"it needs an env that works: mend or ignore {spoilers[0]} first"
+    elif seen.steps < _ENOUGH_STEPS and seen.episodes < _ENOUGH_ALIKE:
+        reason = f"it needs {_ENOUGH_STEPS} steps, and {seen.steps} were played"
     if reason:
         context.skip([code], reason)
     return reason is None
@@ -94,11 +102,15 @@ def _listed(names: list[str]) -> str:
 
 
 def check_constants(explored: Exploration) -> None:
-    """Notes the elements of the observation that never changed."""
-    context = explored.context
-    if not _has_evidence(explored, "obs-constant") or not any(
-        _constants(explored, explored.driver.seen)
-    ):
+    """Notes an observation that no step changes, and the elements of one that never changed."""
+    context, still = explored.context, explored.driver.still_steps or 0
+    if not _has_evidence(explored, "obs-constant"):
+        return
+    ranges = _observed(explored, explored.driver.seen)
+    if still >= _ENOUGH_STEPS and any((low < high).any() for _, low, high in ranges):
+        message = f"it never changed inside an episode, in {_evidence(explored)}"
+        _note(explored, "obs-constant/episode", "observation", message)
+    if not any(_constants(explored, explored.driver.seen)):
         return
     # Long episodes mean few resets, and a goal that each reset draws may have come out the same.
     driver = context.driver(context.env)
@@ -204,6 +216,9 @@ def check_actions(explored: Exploration) -> None:
     if not elements or not _has_evidence(explored, "action-ignored"):
         return
     probe = _Probe(explored)
+    if not probe.repeats():
+        context.skip(["action-ignored"], "it compares replays, and the episodes do not repeat")
+        return
     leaves: list[Leaf] = nest.leaves(context.subject.actions.structure)
 
     def add(path: str, what: str, evidence: tuple[int, int]) -> None:
@@ -239,6 +254,14 @@ class _Probe:
         self._has_endings = bool(explored.statistics.episodes)
         self._left = explored.calls // 5  # for all the elements together
         self.is_undecided = False
+
+    def repeats(self) -> bool:
+        """Whether the same actions give the same results. If not, a change proves nothing."""
+        return all(
+            self._play(t, self._driver.random_actions(t.seed, min(t.step, _ENOUGH_STEPS)))
+            is not None
+            for t in self._traces[:3]
+        )
 
     def without_effect(self, elements: list[Element]) -> tuple[int, int] | None:
         """The replays and the changed steps that showed no effect; None if one did show it."""

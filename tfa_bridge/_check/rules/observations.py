@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, MappingView
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +11,10 @@ import numpy as np
 
 from ..._spaces.arrays import shape_error
 from ..._spaces.casting import as_numbers, cast
-from ..._spaces.errors import SpaceError, at_index, first_index, show
+from ..._spaces.errors import SpaceError, at_index, first_index, show, show_some
 from ..._spaces.leaf import Leaf
 from ..faults import Fault, from_error
-from ..measures import Range, widen
+from ..measures import Range, checksum, widen
 from ..report.words import Severity
 from ..running.driver import Driver, StepRule, Trace
 from ..subjects.base import Outcome, first_of
@@ -34,7 +34,8 @@ class ObservationRule(StepRule):
 
     def observe(self, trace: Trace, outcome: Outcome, row: list[int]) -> None:
         subject, self._trace = self.driver.subject, trace
-        subject.observations.walk(outcome.observation, self, subject.outer)
+        if not subject.stacks_lanes:
+            subject.observations.walk(outcome.observation, self, subject.outer)
         for observation in outcome.extra_observations:
             subject.observations.walk(observation, self, ())
 
@@ -45,6 +46,9 @@ class ObservationRule(StepRule):
         return filter(None, (narrowed.lost_change() for narrowed in self._narrowed.values()))
 
     def array(self, leaf: Leaf, dtype: np.dtype[Any], value: Any, outer: tuple[int, ...]) -> None:
+        is_plain = type(value) is np.ndarray and not value.dtype.hasobject
+        if not is_plain and not self._can_be_read(leaf, dtype, value):
+            return
         array = as_numbers(value, leaf.path) if leaf.is_numeric else np.asarray(value)
         if array.shape != outer + leaf.shape:
             raise shape_error(leaf, outer + leaf.shape, array.shape)
@@ -60,6 +64,24 @@ class ObservationRule(StepRule):
             self.fault(leaf.bounds_error(array, outside, ""))
         seen = self.driver.seen
         seen[leaf.path] = widen(seen.get(leaf.path), array, is_batch=bool(outer))
+
+    def _can_be_read(self, leaf: Leaf, dtype: np.dtype[Any], value: Any) -> bool:
+        """Flags a dict or an iterator in an array's place, also one that `np.array` has boxed."""
+        if isinstance(value, Mapping):
+            message = f"expected an array, found a dict with the keys {show_some(value)}"
+            self.driver.flag(Fault("obs-structure/dict", leaf.path, message))
+            return False
+        held = value.flat[0] if isinstance(value, np.ndarray) and value.size else value
+        if not isinstance(held, (Iterator, MappingView)):
+            return True
+        can_be_read = isinstance(value, np.flatiter)
+        boxed = "an array that holds " * (held is not value)
+        message = f"expected an array of numbers, found {boxed}an iterator ({type(held).__name__})"
+        severity: Severity = (
+            "warning" if can_be_read and not self.driver.subject.is_native else "error"
+        )
+        self.driver.flag(Fault("obs-dtype/iterator", leaf.path, message, severity, _named(dtype)))
+        return can_be_read
 
     def _check_finite(self, leaf: Leaf, array: np.ndarray) -> Any:
         finite = np.isfinite(array)
@@ -88,8 +110,7 @@ class ObservationRule(StepRule):
             is_array = isinstance(value, (np.ndarray, np.generic))
             found = f"dtype {array.dtype}" if is_array else show(value)
             message = f"expected an array of dtype {dtype}, found {found}"
-            values = {"dtype": "bool" if dtype.kind == "b" else f"np.{dtype}"}
-            self.driver.flag(Fault("obs-dtype/cast", leaf.path, message, severity, values))
+            self.driver.flag(Fault("obs-dtype/cast", leaf.path, message, severity, _named(dtype)))
         if spoilt is None:
             return converted, excused
         return array, spoilt if excused is None else spoilt | excused
@@ -108,6 +129,10 @@ class ObservationRule(StepRule):
             return None
         is_wider_kin = array.dtype.kind == dtype.kind and np.can_cast(array.dtype, dtype)
         return "note" if is_wider_kin else "warning"
+
+
+def _named(dtype: np.dtype[Any]) -> dict[str, object]:
+    return {"dtype": "bool" if dtype.kind == "b" else f"np.{dtype}"}
 
 
 class _Narrowed:
@@ -165,13 +190,16 @@ class AliasRule(StepRule):
         self._first: list[tuple[Any, list[int]]] = []  # held for a whole episode
 
     def observe(self, trace: Trace, outcome: Outcome, row: list[int]) -> None:
+        held = outcome.observation, row
+        if self.driver.subject.stacks_lanes:
+            held = outcome.extra_observations, [checksum(outcome.extra_observations)]
         if not trace.step:
             self.end_run()
             self._recent.clear()
-            self._first = [(outcome.observation, row)]
+            self._first = [held]
         elif len(self._recent) == _HELD:
             self._compare(*self._recent.popleft())
-        self._recent.append((outcome.observation, row))
+        self._recent.append(held)
 
     def end_run(self) -> None:
         for held in (*self._first, *self._recent):
@@ -181,10 +209,13 @@ class AliasRule(StepRule):
                 return
 
     def _compare(self, observation: Any, row: list[int]) -> bool:
-        now = self.driver.checksums.of(observation)
+        if self.driver.subject.stacks_lanes:
+            paths, now = ["observation"], [checksum(observation)]
+        else:
+            paths, now = self.driver.checksums.paths, self.driver.checksums.of(observation)
         if now == row:
             return False
-        for path, then, later in zip(self.driver.checksums.paths, row, now, strict=True):
+        for path, then, later in zip(paths, row, now, strict=True):
             if then != later:
                 message = "an observation that the env had handed out changed during a later call"
                 self.driver.flag(Fault("obs-aliased", path, message, self._severity))

@@ -14,6 +14,7 @@ from ..._sources import global_random
 from ..._sources.layers import innermost
 from ..._sources.snapshots import legacy_pickling
 from ..faults import Fault
+from ..hints import GAME, GYM
 from ..measures import checksum
 from ..proving import run_code, shows_a_difference, tries_for
 from ..report import Reproducer
@@ -34,6 +35,8 @@ _FEWEST_REPLAYED = 10  # steps, however slow the env is
 _MOST_INTERLEAVED = 1000
 _OTHER_SEEDS = 8
 _MOST_NEW_ENVS = 60
+# These APIs have a usual way to take a seed. Gymnasium's has its own finding.
+_OWES_A_SEED = (GYM, GAME)
 
 
 class _Divergence(NamedTuple):
@@ -61,6 +64,23 @@ def check_replays(explored: Exploration) -> None:
         context.skip(REPLAY_CODES, "no reset worked")
     elif verdict := _find_verdict(context, explored, traces):
         _report(context, verdict, traces)
+    is_judged = any(entry.fault.code == "not-deterministic" for entry in context.entries.values())
+    if context.main.draws_from_globals and not (context.subject.is_seedable or is_judged):
+        _check_without_seeding(context, traces)
+
+
+def _check_without_seeding(context: Context, traces: list[Trace]) -> None:
+    """So far the checker has seeded the global generators for the env, which no program does."""
+    if context.api not in _OWES_A_SEED:
+        reason = "the env takes no seed, and repeats only while the checker seeds Python and NumPy"
+        context.skip(["not-deterministic"], reason)
+        return
+    replayer = _Replayer(context)
+    replayer.main.subject.is_seedable = True  # so that its driver leaves them alone
+    if found := next(
+        filter(None, (replayer.replay(replayer.main, t) for t in traces[:_TRIES])), None
+    ):
+        _report(context, replayer.explain(found), traces)
 
 
 def _find_verdict(context: Context, explored: Exploration, traces: list[Trace]) -> _Verdict | None:
@@ -94,24 +114,31 @@ def _find_verdict(context: Context, explored: Exploration, traces: list[Trace]) 
 
 def _report(context: Context, verdict: _Verdict, traces: list[Trace]) -> None:
     fault, (trace, step, _), how = verdict
-    subject = context.subject
-    if not subject.is_seedable and how != "beside":
-        context.skip(REPLAY_CODES, "the env takes no seed, and its episodes differ")
-        if fault.code == "not-deterministic" or subject.is_bandit:  # whose contexts are a stream
-            return
-        # It never promised to repeat an episode, but a new one should start as the first did.
-        starts_elsewhere = subject.is_native and step == 0
-        fault = fault._replace(severity="warning" if starts_elsewhere else "note")
-    elif not subject.is_seedable and fault.severity != "error":
-        return  # with no seed to take, the global generator is all that the env has
+    subject, is_chance = context.subject, fault.code == "not-deterministic"
+    if subject.is_seedable:
+        if how != "beside":
+            context.skip(REPLAY_CODES, f"it needs episodes that repeat, and {fault.code} was found")
+        if is_chance and not fault.kind.endswith("/constructor"):
+            fault = _Replayer(context).blame_seed(fault, verdict.divergence)
     elif how != "beside":
-        context.skip(REPLAY_CODES, f"it needs episodes that repeat: mend {fault.code} first")
-    if fault.code == "not-deterministic" and not fault.kind.endswith("/constructor"):
-        fault = _Replayer(context).blame_seed(fault, verdict.divergence)
+        context.skip(REPLAY_CODES, "the env takes no seed, and its episodes differ")
+        if is_chance and context.api in _OWES_A_SEED:
+            message = f"no seed reaches the env: {fault.message}"
+            kind = fault.kind.removesuffix("/unknown")
+            fault = fault._replace(kind=kind, message=message, severity="warning")
+        elif is_chance or subject.is_bandit:  # whose contexts are a stream
+            return
+        else:
+            # It never promised to repeat an episode, but a new one should start as the first did.
+            starts_elsewhere = subject.is_native and step == 0
+            fault = fault._replace(severity="warning" if starts_elsewhere else "note")
+    elif fault.severity != "error":
+        return  # with no seed to take, the global generator is all that the env has
     if entry := context.add(fault):
         entry.episode, entry.step = trace.episode, step
         entry.reproducer = _reproducer(context, verdict._replace(fault=fault), traces)
-        if context.main.has_seen_mask:  # a mend changes the episodes, and may mask these actions
+        # A mend may mask these actions, or bring a way to seed the env that the replay lacks.
+        if context.main.has_seen_mask or (is_chance and not subject.is_seedable):
             test = context.template().whole_check(fault, REPLAY_CODES, context.settings.steps)
             entry.reproducer = replace(entry.reproducer, test=test)
 
@@ -121,7 +148,7 @@ def _reproducer(context: Context, verdict: _Verdict, traces: list[Trace]) -> Rep
     fault, (trace, step, _), how = verdict
     driver, template = context.driver(context.env), context.template(seeds_globals=False)
     if is_chance := fault.code == "not-deterministic":  # what constructors draw may be the cause
-        template = replace(template, making_seed=None)
+        template = replace(template, making_seed=None, seeds_globals=False)
 
     def run_of(seed: int, steps: int) -> Run:
         actions = driver.random_actions(seed, min(steps, MOST_RECORDED))
@@ -167,11 +194,12 @@ class _Replayer:
         self.main = context.driver(context.env)
 
     def maker(self, offset: int) -> Callable[[], Any]:
-        """Makes new envs. With an `offset`, one that takes a seed gets other global draws."""
+        """Makes new envs. With an `offset`, one that should take a seed gets other global draws."""
         context = self._context
         if context.target.factory is None:
             return partial(legacy_pickling()(copy.deepcopy), context.env)
-        return partial(context.make, context.settings.seed + offset * context.subject.is_seedable)
+        is_varied = context.subject.is_seedable or context.api in _OWES_A_SEED
+        return partial(context.make, context.settings.seed + offset * is_varied)
 
     def blame_seed(self, fault: Fault, at: _Divergence) -> Fault:
         """Rewords the fault if other seeds repeat their episodes, and only this one does not."""
@@ -324,15 +352,14 @@ class _Replayer:
         for _ in range(2):
             self._record(self.main, divergence)
             routes = find_generators(env)
-            states.append({name: (state_of(route) or (0, 0))[1] for name, route in routes.items()})
-        unseeded = {
-            name: route
-            for name, route in routes.items()
-            if states[0].get(name, states[1][name]) != states[1][name]
-        }
+            states.append({name: state_of(route) or (None, 0) for name, route in routes.items()})
+        then, now = {**states[1], **states[0]}, states[1]
+        unseeded = {name: route for name, route in routes.items() if then[name][1] != now[name][1]}
         tracer = DrawTracer(env, unseeded)
         tracer.follow(partial(self._record, self.main, divergence))
-        return tracer, tracer.draw[0] if tracer.draw else next(iter(unseeded), None)
+        # One that each reset makes anew differs too, though it may never be drawn from.
+        moved = (name for name in unseeded if then[name][0] is now[name][0])
+        return tracer, tracer.draw[0] if tracer.draw else next(moved, None)
 
     def _shared_checksums(self) -> dict[str, int]:
         values = shared_values(self._context.env, modules=False)

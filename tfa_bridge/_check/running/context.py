@@ -136,7 +136,7 @@ class Context:
         if used := fault.ignored_by(self.settings.ignore):
             self.unused_ignores -= used
             return None
-        lacked_mask = trace is not None and trace.lacks_mask and trace.step == 1
+        lacked_mask = trace is not None and trace.lacks_mask
         if entry := self.entries.get(fault.key) or self._overflow(fault):
             entry.count += 1
             entry.always_lacked_mask &= lacked_mask

@@ -38,7 +38,7 @@ class Trace:
     checksums: array[int] = field(default_factory=lambda: array("I"))  # by call, then by column
     latest_action: Any = None  # in the env's own form
     is_broken: bool = False
-    lacks_mask: bool = False  # the latest action was chosen without one
+    lacks_mask: bool = False  # the latest action was the first, and was chosen without one
 
 
 class StepRule:
@@ -68,7 +68,9 @@ class Driver:
         self.space = ActionSpace(subject.actions.structure, subject.outer)
         self.checksums = Checksums(subject.observations, subject.outer)
         self.seen: dict[str, Range] = {}  # by the path of the observation's leaf
-        self.has_seen_mask = False
+        self.has_seen_mask = self.reset_lacks_mask = False
+        self.still_steps: int | None = 0  # inside episodes; None once the observation has changed
+        self._row: list[int] | None = None
         self.draws_from_globals = False  # random or np.random
         self._rules = [rule(self) for rule in rules]
 
@@ -121,7 +123,8 @@ class Driver:
                 break
             if (arrays := next(actions, None)) is None:
                 break
-            trace.lacks_mask = allowed is None
+            trace.lacks_mask = allowed is None and not trace.step
+            self.reset_lacks_mask |= trace.lacks_mask
             if allowed is not None and subject.mask is not None:
                 arrays = subject.mask.obey(arrays, allowed, rng)
             trace.step += 1
@@ -175,6 +178,12 @@ class Driver:
         row = self.checksums.of(outcome.observation)
         for rule in self._rules if judge else ():
             rule.observe(trace, outcome, row)
+        if judge and self.still_steps is not None:
+            before, self._row, ended = self._row, row, outcome.terminated | outcome.truncated
+            if np.any(ended):
+                self._row = None
+            elif trace.step and before is not None and np.all(outcome.playing):
+                self.still_steps = self.still_steps + np.size(ended) if row == before else None
         if trace.step <= MOST_RECORDED:
             ending = outcome.terminated + 2 * outcome.truncated
             trace.checksums.extend([*row, checksum(outcome.reward), checksum(ending)])

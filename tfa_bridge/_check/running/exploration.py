@@ -148,14 +148,22 @@ class Exploration:
             if context.add(fault, trace):  # a lossy cast, so the advice to make it is wrong
                 entries.pop(Fault("obs-dtype/cast", fault.path, "", "warning").key, None)
         if not self.driver.has_seen_mask:
-            context.skip(["mask-invalid"], "the env gives no action_mask")
+            reason = "the env gives no 'action_mask' key and has no action_masks() method"
+            if context.subject.mask is None:
+                reason = "the action is not discrete"
+            elif not self.driver.seen:
+                reason = "no observation could be read"
+            context.skip(["mask-invalid"], reason)
             return
         # Old Gym's reset gives no info, so an env may refuse a first action through no fault.
-        for key, entry in list(entries.items()):
-            if entry.fault.code == "crash" and entry.always_lacked_mask:
-                del entries[key]
-                message = "step gives a mask but reset does not, and the env refused a first action"
-                context.add(Fault("mask-invalid/reset", "reset", message, "note"))
+        crashes = {key: entry for key, entry in entries.items() if entry.fault.kind == "crash/step"}
+        excused = [key for key, entry in crashes.items() if entry.always_lacked_mask]
+        for key in excused:
+            del entries[key]
+        # A batch also starts episodes in the middle of a run, so there the crash is kept.
+        if excused or (crashes and context.subject.outer and self.driver.reset_lacks_mask):
+            message = "step gives a mask but reset does not, and the env refused an action"
+            context.add(Fault("mask-invalid/reset", "reset", message, "note"))
 
     def sample_memory(self) -> None:
         """Resets the env, and measures it."""

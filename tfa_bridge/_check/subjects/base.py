@@ -56,6 +56,7 @@ class Subject(ABC):
     limits: list[int]
     is_seedable = True
     is_native = False  # TF-Agents takes its values as they are, and no wrapper casts them
+    stacks_lanes = False  # the batch is the checker's own, and only the lanes are the env's
     is_bandit = False  # every step is an episode, and shows the context of the next
     _lane_masks: Callable[[], Any] | None = None  # calls the `action_masks()` under the wrappers
 
@@ -169,7 +170,8 @@ class Subject(ABC):
             self._lane_masks = None  # asking may be a call to each worker
             return None
         with suppress(SpaceError):  # one that does not fit is for the actions under a wrapper
-            self.mask.allowed(found[1], METHOD_PATH, self.outer)
+            if len(envs_inside(self.env)) > 1:
+                self.mask.allowed(found[1], METHOD_PATH, self.outer)
             return found
         return None
 

@@ -24,6 +24,7 @@ class GameSubject(SourceSubject):
     """Judges each agent's observation alone. The batch has only those that can be read."""
 
     _source: PettingZooSource
+    stacks_lanes = True
 
     def __init__(self, source: PettingZooSource, spaces: SpaceOptions, options: EnvOptions) -> None:
         require_equal_agents(source, spaces)
@@ -34,7 +35,7 @@ class GameSubject(SourceSubject):
         return self.actions.decode_each(arrays, *self.outer)
 
     def reset(self, seed: int | None) -> Outcome:
-        self._source.reset(seed, None)
+        self._source.reset(seed if self.is_seedable else None, None)
         self._rows = [nest.map_leaves(Leaf.filler, self.observation_leaves)] * len(self._agents)
         return self._read([])
 

@@ -9,7 +9,7 @@ from ..._episodes.lane import RawLane
 from ..._episodes.options import EnvOptions
 from ..._sources.apis.single import SingleSource
 from ..._sources.layers import mask_method
-from ..._sources.results import TERMINATED, TRUNCATED, is_pair
+from ..._sources.results import TERMINATED, TRUNCATED, is_pair, read_discount
 from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import show
 from ..faults import Fault
@@ -68,9 +68,13 @@ class SingleSubject(SourceSubject):
         (outcome, reward, observation), info = judged, self._lane.info
         self.faults += self.reward_faults(reward, ())
         self.check_info(info, "step")
+        if self.codecs.gives_discount:
+            read_discount(info)
         return Outcome(observation, reward, outcome == TERMINATED, outcome == TRUNCATED, info)
 
     def template(self, template: ReplayTemplate) -> ReplayTemplate:
+        if self._source.abilities.api == "dm_env":  # its results are time steps, with no info
+            return replace(super().template(template), seen="result")
         seen = "result[0]" if self._reset_gives_info else "result"
         return replace(super().template(template), seen_at_reset=seen)
 
