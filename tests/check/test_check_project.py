@@ -233,6 +233,11 @@ def test_a_named_target_keeps_its_settings_however_it_is_spelt(spelling):
     assert found == [(spelling, 7, {"lit": True, "size": size}) for size in (1, 2)]
 
 
+def test_the_table_for_training_is_left_to_its_command():
+    settings("seed = 2\n[tool.tfa-bridge.train]\nseed = 3")
+    assert jobs_for("CartPole-v1")[0].settings.seed == 2
+
+
 def test_a_target_that_is_not_listed_gets_no_other_envs_arguments(monkeypatch):
     settings('seed = 4\nenv-arg = { size = 1 }\ntargets = [{ target = "r:Room-*", steps = 9 }]')
     Path("below").mkdir()

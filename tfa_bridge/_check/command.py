@@ -53,7 +53,7 @@ def add_arguments(check: argparse.ArgumentParser) -> None:
     add(
         *("-e", "--env-arg"),
         action="append",
-        type=_name_and_value,
+        type=name_and_value,
         metavar="NAME=VALUE",
         help="an argument for the env, as a Python literal or else a string; may be repeated",
     )
@@ -100,7 +100,8 @@ def _literal(text: str) -> Any:
         return _WORDS.get(text.strip().lower(), text)
 
 
-def _name_and_value(text: str) -> tuple[str, Any]:
+def name_and_value(text: str) -> tuple[str, Any]:
+    """Reads NAME=VALUE, whose value is a Python literal or else a string."""
     name, equals, value = text.partition("=")
     if not equals or not name.isidentifier():
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, such as size=8, found {text!r}")

@@ -86,38 +86,37 @@ def _parts(folder: Path, where: str) -> tuple[str, ...]:
 
 
 def read_project(start: Path, *, needs_targets: bool = True) -> Project:
-    """Reads the nearest pyproject.toml with our table, in `start` or above. Raises ValueError."""
-    files = [file for up in (start, *start.parents) if (file := up / "pyproject.toml").is_file()]
+    """Reads the checker's settings for the folder `start`. Raises ValueError if they are wrong."""
     fix = f"Name a target, or list targets under [tool.{_TABLE}] in pyproject.toml."
-    for file in files:
-        if (table := _our_table(file)) is not None:
-            place = f"{file}: [tool.{_TABLE}]"
-            options = _read_table(table, {**_EACH_TARGET, **_WHOLE_RUN}, place)
-            entries = enumerate(options.pop("targets", ()), 1)
-            targets = [_read_target(entry, f"{place} target {n}") for n, entry in entries]
-            if needs_targets and not targets:
-                raise ValueError(f"{place} has no targets. {fix}")
-            return Project(file.parent, options, targets)
-    if needs_targets:
-        found = (
-            f"{files[0]} has no table [tool.{_TABLE}]" if files else "there is no pyproject.toml"
-        )
-        raise ValueError(f"no target was given, and {found}. {fix}")
-    return Project()
+    if (found := tool_table(start)) is None:
+        if needs_targets:
+            raise ValueError(f"no target was given, and no pyproject.toml here has any. {fix}")
+        return Project()
+    file, table = found
+    table.pop("train", None)  # the other command's
+    place = f"{file}: [tool.{_TABLE}]"
+    options = _read_table(table, {**_EACH_TARGET, **_WHOLE_RUN}, place)
+    entries = enumerate(options.pop("targets", ()), 1)
+    targets = [_read_target(entry, f"{place} target {n}") for n, entry in entries]
+    if needs_targets and not targets:
+        raise ValueError(f"{place} has no targets. {fix}")
+    return Project(file.parent, options, targets)
 
 
-def _our_table(file: Path) -> Mapping[str, Any] | None:
-    try:
-        tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{file}: {error}. Save it as UTF-8, as TOML requires.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{file}: {error}") from None
-    for name, table in tools.items() if isinstance(tools, dict) else ():
-        if name == _TABLE and isinstance(table, dict):
-            return table
-        if name.lower().replace("_", "-") == _TABLE:
-            raise ValueError(f"{file}: expected the table [tool.{_TABLE}], found tool.{name}.")
+def tool_table(start: Path) -> tuple[Path, dict[str, Any]] | None:
+    """The nearest pyproject.toml with a [tool.tfa-bridge], in `start` or above, and that table."""
+    for file in filter(Path.is_file, (up / "pyproject.toml" for up in (start, *start.parents))):
+        try:
+            tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{file}: {error}. Save it as UTF-8, as TOML requires.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"{file}: {error}") from None
+        for name, table in tools.items() if isinstance(tools, dict) else ():
+            if name == _TABLE and isinstance(table, dict):
+                return file, table
+            if name.lower().replace("_", "-") == _TABLE:
+                raise ValueError(f"{file}: expected the table [tool.{_TABLE}], found tool.{name}.")
     return None
 
 
