@@ -120,16 +120,16 @@ def test_the_options_of_run_reach_every_kind_of_child(tmp_path):
                 child.start(), child.join()
                 return
             assert "tensorflow" not in sys.modules
-            import reverb.selectors
+            import reverb.rate_limiters
             from tf_agents.environments import ParallelPyEnvironment, suite_gym
             from tf_agents.replay_buffers import reverb_utils
             from tf_agents.system import multiprocessing as system
-            assert reverb_utils.reverb.selectors is reverb.selectors
+            assert reverb_utils.reverb.rate_limiters is reverb.rate_limiters
             multiprocessing.set_start_method("fork", force=True)
             # Only the bridge's suite takes `info_keys`, and nothing has called handle_main.
             make = lambda: suite_gym.load("CartPole-v1", info_keys=())
             with ParallelPyEnvironment([make]) as env:
-                print(reverb.selectors.__name__, env.reset().step_type)
+                print(reverb.rate_limiters.__name__, env.reset().step_type)
             system.enable_interactive_mode()
             import tfa_bridge
             tfa_bridge.unpatch()
@@ -144,6 +144,6 @@ def test_the_options_of_run_reach_every_kind_of_child(tmp_path):
     result = run_python(*command, cwd=tmp_path)
     assert result.stdout.splitlines() == [
         *["True False"] * 3,
-        "tfa_bridge._replay.reverb.selectors [0]",
+        "tfa_bridge._replay.reverb.rate_limiters [0]",
         "[] False LazyLoader",
     ], result.stderr

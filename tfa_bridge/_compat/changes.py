@@ -12,7 +12,7 @@ from typing import TypeAlias
 import gin
 
 Replacement: TypeAlias = tuple[str, str, object]  # module, attribute, replacement
-Change: TypeAlias = Replacement | AbstractContextManager[None]
+Change: TypeAlias = Replacement | AbstractContextManager[object]
 
 _ABSENT = object()
 

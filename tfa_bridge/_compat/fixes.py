@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copyreg
 import importlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from functools import wraps
 from types import ModuleType
 from typing import Any
@@ -202,17 +201,9 @@ def builtin_aliases() -> Iterator[Replacement]:
     yield "wrappers.pixel_observation", "np", _NumPyWith(float=np.floating)
 
 
-@contextmanager
-def legacy_pickling() -> Iterator[None]:
-    """Registers a way to pickle Gym's random generator, for the block."""
-    from .._sources.snapshots import allow_legacy_pickling
+def legacy_pickling() -> Iterator[AbstractContextManager[object]]:
+    """Registers a way to pickle Gym's random generator."""
+    from .._sources import snapshots
 
     importlib.import_module("gym.utils.seeding")
-    before = set(copyreg.dispatch_table)
-    allow_legacy_pickling()
-    added = set(copyreg.dispatch_table) - before
-    try:
-        yield
-    finally:
-        for cls in added:
-            copyreg.dispatch_table.pop(cls, None)
+    yield snapshots.legacy_pickling()

@@ -16,6 +16,7 @@ from .changes import Change, Repair, replaced
 from .imports import ImportWatcher, import_hook
 from .loading import require_tf_agents
 from .repairs import REPAIRS
+from .speedups.table import SPEED_UPS
 
 REPLAY_CHOICES = ("auto", "embedded")
 
@@ -91,8 +92,9 @@ def patch(
 
 
 def unpatch() -> None:
-    """Undoes everything that `patch`, `adapt` and `tfa-bridge run` changed in other libraries.
+    """Undoes everything that `patch` and `tfa-bridge run` changed in other libraries.
 
+    That includes the repairs that `adapt` and a PettingZoo game's env apply by themselves.
     It takes no arguments, returns nothing and raises nothing. Envs and replay tables that were
     built meanwhile keep working.
 
@@ -167,7 +169,11 @@ class _Restore(AbstractContextManager[None]):
 def _switch_to(options: Options) -> None:
     global _options
     _options, is_loaded = options, hasattr(sys.modules.get("tf_agents"), "__version__")
-    rows = [row for row in (*_OWN_ROWS, *REPAIRS) if row.option and getattr(options, row.option)]
+    rows = [
+        row
+        for row in (*_OWN_ROWS, *REPAIRS, *SPEED_UPS)
+        if row.option and getattr(options, row.option)
+    ]
     wanted = [row for row in (*rows, *options.singles) if is_loaded or row.is_early]
     # A row may wrap what an earlier one set, so they come out in the reverse of their order.
     for row in reversed(list(dropwhile(wanted.__contains__, _applied))):

@@ -93,7 +93,7 @@ REPAIRS = (
     ),
     Repair(
         "On NumPy 1.25, Gym's envs and spaces cannot be copied or sent to another process.",
-        lambda: [fixes.legacy_pickling()],
+        fixes.legacy_pickling,
         _old_gym_on("numpy", 1, 25),
     ),
     Repair(

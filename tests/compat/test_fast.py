@@ -1,0 +1,178 @@
+"""`patch(fast=True)`: XLA and traced policies, with no step, check or summary lost."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import tfa_bridge
+from tfa_bridge import patch
+from tfa_bridge._compat.speedups import xla
+
+import tensorflow as tf
+from tf_agents.policies import EpsilonGreedyPolicy, GreedyPolicy, TFPolicy
+from tf_agents.specs import tensor_spec
+from tf_agents.train import Learner
+from tf_agents.trajectories import PolicyStep
+from tf_agents.utils import common
+
+from support.agents import build_agent
+
+pytestmark = pytest.mark.filterwarnings("ignore:fast=True")
+ONE = tf.constant(1.0)
+
+
+@pytest.fixture(autouse=True)
+def compiled(monkeypatch):
+    """The calls that XLA has run. A clock that only the plain graph moves makes XLA the faster."""
+    taken, take = [], xla._Trial._compiled
+    monkeypatch.setattr(xla._Trial, "_compiled", lambda *both: taken.append(1) or take(*both))
+    monkeypatch.setattr(
+        xla, "_timed", lambda call, x: (call(x), 1.0 - 0.5 * hasattr(call, "__self__"))
+    )
+    patch(fast=True)
+    return taken
+
+
+@pytest.fixture
+def lines(caplog):
+    caplog.set_level(logging.WARNING, "tfa_bridge")
+    return lambda: [each.getMessage() for each in caplog.records if each.name == "tfa_bridge"]
+
+
+def dqn():
+    env = tfa_bridge.to_tf_env(tfa_bridge.load("CartPole-v1"))
+    agent = build_agent("dqn", env)
+    agent.train_step_counter.assign(0)  # it is the global step, which agents share
+    return env, agent, tensor_spec.zero_spec_nest(agent.collect_data_spec, outer_dims=[4, 2])
+
+
+def summary_steps(folder, tag):
+    files = map(str, folder.rglob("events.*"))
+    events = [event for file in files for event in tf.compat.v1.train.summary_iterator(file)]
+    return [event.step for event in events for value in event.summary.value if value.tag == tag]
+
+
+def test_dqn_learns_as_on_the_plain_graph_and_still_refuses_nan(compiled, lines):
+    (_, agent, batch), (_, twin, _) = dqn(), dqn()
+    batch = batch._replace(reward=batch.reward + 1, observation=batch.observation + 0.5)
+    for mine, theirs in zip(agent.variables, twin.variables, strict=True):
+        theirs.assign(mine)
+    train, plain = common.function(agent.train), common.function(twin.train, jit_compile=False)
+    for _ in range(30):
+        np.testing.assert_allclose(train(batch).loss, plain(batch).loss, rtol=1e-2, atol=1e-4)
+    assert len(compiled) == 19 and lines() == [] and agent._optimizer.iterations == 30
+    counted = agent.train_step_counter.numpy()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Loss is inf or nan"):
+        train(batch._replace(reward=batch.reward * np.nan))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="indices"):
+        train(batch._replace(action=batch.action + 5))
+    assert len(compiled) == 21
+    assert agent.train_step_counter <= counted + 2  # the plain graph may count before it fails
+
+
+def test_a_learner_takes_each_batch_once_and_writes_its_summaries(compiled, lines, tmp_path):
+    _, agent, batch = dqn()
+    seen = tf.Variable(0, dtype=tf.int64)
+
+    def note(sample, _):  # gives each place in the order its own weight
+        seen.assign_add(sample[1] * agent.train_step_counter)
+
+    learner = Learner(
+        str(tmp_path),
+        agent.train_step_counter,
+        agent,
+        lambda: tf.data.Dataset.range(1, 41).map(lambda number: (batch, number)),
+        note,
+        summary_interval=9,
+    )
+    losses = [learner.run(iterations) for iterations in (1, 1, 30, 8)]
+    assert losses[-1].loss.shape == losses[-1].extra.td_loss.shape == []
+    assert seen == sum(n * n for n in range(1, 41)) and len(compiled) > 20 and lines() == []
+    assert summary_steps(tmp_path, "Losses/total_loss") == [0, 9, 18, 27, 36]
+    with pytest.raises(tf.errors.OutOfRangeError):
+        learner.run()
+
+
+@pytest.mark.parametrize(
+    ("extra", "reason"),
+    [
+        (lambda x: tf.numpy_function(np.sqrt, [x], tf.float32), "it has a PyFunc op"),
+        (lambda x: tf.strings.to_number(tf.as_string(x)), "XLA cannot compile it"),
+        (lambda x: tf.CriticalSection().execute(lambda: x), "not a variable"),
+    ],
+)
+def test_what_cannot_be_compiled_stays_plain_with_one_line(extra, reason, lines):
+    weight = tf.Variable(0.0)
+    step = tf.function(lambda x: weight.assign_add(tf.reduce_sum(extra(x))), autograph=False)
+    assert [step(x).numpy() for x in [ONE] * 6 + [ONE[None]] * 6] == [*range(1, 13)]
+    assert len(lines()) == 1 and reason in lines()[0] and "\n" not in lines()[0]
+
+
+def test_what_is_slower_stays_plain_with_one_line(compiled, lines, monkeypatch):
+    monkeypatch.setattr(
+        xla, "_timed", lambda call, x: (call(x), 1.0 + 2 * hasattr(call, "__self__"))
+    )
+    weight = tf.Variable(0.0)
+    step = tf.function(lambda x: weight.assign_add(x))
+    assert [step(ONE).numpy() for _ in range(30)] == [*range(1, 31)]
+    assert len(compiled) == 3 and len(lines()) == 1 and "3.0 times as long" in lines()[0]
+
+
+def test_asserts_hold_in_nested_functions(compiled):
+    weight = tf.Variable(0.0)
+    check = tf.function(lambda x: [tf.debugging.assert_less(x, 5.0), x][1])
+
+    @tf.function
+    def step(x):
+        result = weight.assign_add(check(x))
+        tf.Assert(x > 0, [x])
+        return result
+
+    assert [step(ONE).numpy() for _ in range(25)] == [*range(1, 26)] and len(compiled) > 10
+    for wrong in (-ONE * 0, ONE * 5):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            step(wrong)
+    assert weight == 25
+
+
+def test_an_eager_policy_is_traced_and_follows_its_attributes(compiled):
+    env, agent, _ = dqn()
+    policy, now = EpsilonGreedyPolicy(agent.policy, 0.0), env.reset()
+
+    def actions():
+        return {int(policy.action(now).action[0]) for _ in range(60)}
+
+    assert len(actions()) == 1 and compiled
+    policy._epsilon = 1.0
+    assert actions() == {0, 1}
+
+
+def test_a_policy_with_the_programs_own_python_stays_eager():
+    env, agent, _ = dqn()
+    runs, now = [], env.reset()
+
+    class Counting(GreedyPolicy):
+        def _distribution(self, *arguments, **keywords):
+            runs.append(1)
+            return super()._distribution(*arguments, **keywords)
+
+    decaying = EpsilonGreedyPolicy(agent.policy, lambda: runs.append(1) or 0.1)
+    for policy in (EpsilonGreedyPolicy(Counting(agent.policy), 0.0), decaying):
+        runs.clear()
+        for _ in range(30):
+            policy.action(now)
+        assert len(runs) >= 30
+
+
+def test_autograph_still_reaches_a_subclass():
+    env, _, _ = dqn()
+
+    class Branching(TFPolicy):
+        def _action(self, time_step, policy_state, seed):
+            if time_step.reward[0] > 0:
+                return PolicyStep(tf.ones([1], tf.int64))
+            return PolicyStep(tf.zeros([1], tf.int64))
+
+    policy = Branching(env.time_step_spec(), env.action_spec())
+    assert tf.function(policy.action)(env.reset()).action == [0]

@@ -1,0 +1,254 @@
+"""Each exact speed-up is in use, and gives stock's results and errors."""
+
+import collections
+import copy
+import gc
+import pickle
+import re
+import sys
+import threading
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tfa_bridge
+from tfa_bridge import patch
+from tfa_bridge._compat import patches
+from tfa_bridge._compat.speedups import calls, envs, internals
+from tfa_bridge._compat.speedups.table import SPEED_UPS
+
+import tensorflow as tf
+from tf_agents.environments import BatchedPyEnvironment, TFPyEnvironment, batched_py_environment
+from tf_agents.metrics import py_metrics
+from tf_agents.policies import PyTFEagerPolicy
+from tf_agents.policies.random_tf_policy import RandomTFPolicy
+from tf_agents.replay_buffers import TFUniformReplayBuffer
+from tf_agents.trajectories import Trajectory
+from tf_agents.utils import nest_utils
+
+Pair = collections.namedtuple("Pair", "left right")
+ONE, TWO = tf.constant([1.0]), tf.constant([2.0])
+
+
+def outcome(call):
+    """A result with its types, dtypes and order, or else an error."""
+    try:
+        result = call()
+    except Exception as error:
+        return type(error), re.sub(r"0x\w+|File .*", "", str(error))
+    return repr(result), [type(leaf) for leaf in tf.nest.flatten(result)]
+
+
+def assert_as_stock(program):
+    with patch(fast=False):
+        stock = program()
+    with patch(suites=True):
+        found = program()
+    for mine, theirs in zip(found, stock, strict=True):
+        assert mine == theirs
+
+
+@pytest.fixture
+def shortcuts(monkeypatch):
+    """The calls that have gone straight to a graph."""
+    taken, take = [], calls._Shortcut.__call__
+    monkeypatch.setattr(calls._Shortcut, "__call__", lambda *both: taken.append(1) or take(*both))
+    return taken
+
+
+def test_the_manual_lists_every_speed_up():
+    manual = (Path(__file__).parents[2] / "docs/speed.md").read_text()
+    assert [row.fault for row in SPEED_UPS if row.fault not in manual] == []
+
+
+def test_the_levels():
+    def levels():
+        return {row.option for row in SPEED_UPS if patches.is_applied(row)}
+
+    with patch():
+        assert levels() == set()
+    patch(suites=True)
+    assert all(patches.is_applied(row) == (row.option == "exact") for row in SPEED_UPS)
+    with patch(fast=False), patch(suites=True):
+        assert levels() == set()
+    assert levels() == {"exact"}
+
+
+def test_a_tensorflow_without_the_private_calls_keeps_its_public_ones(monkeypatch):
+    double = tf.function(lambda x: 2 * x)
+    monkeypatch.setattr(internals, "atomic_function", None)
+    with patch(suites=True):
+        assert [double(ONE) for _ in range(4)] == [2] * 4
+    monkeypatch.setitem(sys.modules, internals.__name__, None)
+    with patch(suites=True):
+        assert not any(map(patches.is_applied, SPEED_UPS))
+
+
+def test_calls_give_stocks_results_and_traces(shortcuts):
+    held = tf.Module()
+    held.nest = {"b": ONE, "a": (TWO, [ONE])}  # a Module wraps its containers
+    arguments = [
+        ((ONE, ONE), {}),
+        ((ONE, TWO), {}),
+        ((), {"y": ONE, "x": TWO}),
+        (({"b": ONE, "a": TWO},), {}),
+        (({"a": ONE, "b": TWO},), {}),
+        ((collections.OrderedDict(b=ONE, a=TWO), Pair(None, [TWO])), {}),
+        ((held.nest,), {}),
+        ((np.float32([3]), np.int64(4)), {}),
+        ((tf.zeros([2]), 1), {}),
+        ((tf.zeros([3]), 1), {}),
+        ((tf.zeros([2]), 2.5), {}),
+        ((tf.constant("text"), np.array(["text"])), {}),
+        ((tf.ragged.constant([[1], []]),), {}),
+        ((tf.Variable(1.0),), {}),
+        ((ONE,), {"z": 1}),
+    ]
+
+    def program():
+        traces = []
+
+        @tf.function(reduce_retracing=True, autograph=False)
+        def echo(x, y=7):
+            traces.append(repr(x))
+            return {"z": x, "a": Pair(y, None), "twice": [ONE, ONE], "none": ()}
+
+        found = [outcome(lambda: echo(*a, **k)) for a, k in arguments * 2 for _ in range(3)]  # noqa: B023
+        return found, traces
+
+    assert_as_stock(program)
+    assert len(shortcuts) > 40
+
+
+def test_an_input_signature_still_casts_and_refuses():
+    def program():
+        half = tf.function(lambda x: x / 2, [tf.TensorSpec([None], tf.float32)])
+        values = [ONE, [0.0], [-0.0], np.float64([3]), tf.constant([1]), tf.zeros([1, 1])]
+        return [outcome(lambda: half(x))[0] for x in values for _ in range(3)]  # noqa: B023
+
+    assert_as_stock(program)
+
+
+def test_a_call_heeds_its_context(shortcuts):
+    weight, runs = tf.Variable(3.0), []
+
+    @tf.function
+    def scale(x):
+        runs.append(1)
+        return tf.debugging.check_numerics(x * weight, "scaled")
+
+    with patch(suites=True):
+        assert [scale(TWO) for _ in range(3)] == [6] * 3 and len(shortcuts) == 2
+        with tf.GradientTape() as tape:
+            result = scale(TWO)
+        assert tape.gradient(result, weight) == 2
+        assert tf.function(lambda: scale(TWO))() == 6
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)Detected at node.*scaled"):
+            scale(ONE * np.nan)
+        tf.config.run_functions_eagerly(True)
+        try:
+            assert scale(TWO) == 6 and len(runs) == 2
+        finally:
+            tf.config.run_functions_eagerly(False)
+
+
+def test_what_is_remembered_is_bounded_and_freed():
+    with patch(suites=True):
+        total = tf.function(tf.reduce_sum, reduce_retracing=True)
+        for size in range(150):
+            assert [total(tf.ones(size)) for _ in range(1 + size % 2)][-1] == size
+        assert len(total._tfa_bridge_cache.found) <= calls._MOST_SIGNATURES
+        assert pickle.loads(pickle.dumps(total._tfa_bridge_cache)) == ()
+        take, numbers = tf.function(lambda it: next(it)), iter(tf.data.Dataset.range(9))
+        assert [take(numbers), next(numbers), take(numbers), next(numbers), take(numbers)] == [
+            *range(5)
+        ]
+        gone, numbers = weakref.ref(numbers), iter(tf.data.Dataset.range(5, 9))
+        gc.collect()
+        assert gone() is None and [take(numbers) for _ in range(3)] == [5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    "element",
+    [
+        lambda n: n,
+        lambda n: Pair({"b": n, "a": (n + 1, ())}, collections.OrderedDict(z=-n, y="text")),
+        lambda n: (n, tf.RaggedTensor.from_tensor([[n]]), None),
+    ],
+)
+def test_iterators_give_stocks_elements(element):
+    assert_as_stock(lambda: list(map(repr, tf.data.Dataset.range(4).map(element))))
+
+
+def test_the_array_helpers_give_stocks_results():
+    row = np.arange(2, dtype=np.float32)
+    nests = [row, row[None], np.float32(1), 3, None, "a", np.ma.masked_array([1], [True]), ()]
+    nests += [{"b": row[None], "a": Pair([row[None]], ())}, {1: row, "a": row}, np.array([None])]
+    groups = [[nest, copy.deepcopy(nest)] for nest in nests]
+    groups += [[row, row[:1]], [row, np.arange(2)], [np.float32(1), 1.0], [(row,), [row]], []]
+    groups += [[{"a": row, "b": -row}, {"b": row, "a": -row}], [{"a": row}, {"b": row}]]
+
+    def program():
+        singles = (nest_utils.batch_nested_array, nest_utils.unbatch_nested_array, tf.is_tensor)
+        singles += (batched_py_environment.unstack_actions,)
+        found = [outcome(lambda: helper(nest)) for helper in singles for nest in nests]  # noqa: B023
+        return found + [outcome(lambda: nest_utils.stack_nested_arrays(g)) for g in groups]  # noqa: B023
+
+    assert_as_stock(program)
+
+
+def test_a_wrong_time_step_or_item_gives_stocks_error(shortcuts):
+    env = tfa_bridge.load("CartPole-v1")
+    good = env.reset()
+    wrong = [good._replace(observation={"a": good.observation}), good._replace(reward=None), ()]
+
+    def program():
+        tf_env = TFPyEnvironment(env)
+        env.seed(0)
+        random = RandomTFPolicy(tf_env.time_step_spec(), tf_env.action_spec())
+        policy, buffer = PyTFEagerPolicy(random, True), TFUniformReplayBuffer(tf.TensorSpec([1]), 1)
+        for count in range(25):
+            policy.action(good), buffer.add_batch(ONE[None] * count)
+        items = [tf.zeros([1, 2]), tf.constant([[1]]), np.ones((1, 1)), {"a": ONE}]
+        found = [outcome(lambda: policy.action(step)) for step in wrong]  # noqa: B023
+        found += [outcome(lambda: buffer.add_batch(item)) for item in items]  # noqa: B023
+        found += [outcome(lambda: tf_env.step(action))[0] for action in ([[0], [0]], {}, 0)]  # noqa: B023
+        return [*found, repr(buffer.gather_all())]
+
+    assert_as_stock(program)
+    assert len(shortcuts) >= 24 + 4
+
+
+def test_a_metrics_subclass_sees_every_step():
+    class Doubled(py_metrics.AverageReturnMetric):
+        def _batched_call(self, trajectory):
+            super()._batched_call(trajectory._replace(reward=2 * trajectory.reward))
+
+    with patch(suites=True):
+        metrics = Doubled(), py_metrics.AverageReturnMetric()
+        for now, then in ((0, 1), (1, 1), (1, 2)):
+            for metric in metrics:
+                metric(Trajectory(np.int32(now), (), (), (), np.int32(then), np.float32(1), 1.0))
+    assert [metric.result() for metric in metrics] == [6, 3]
+
+
+def test_a_batch_keeps_its_threads_for_slow_envs(monkeypatch):
+    threads, lanes = [], [tfa_bridge.load("CartPole-v1") for _ in range(2)]
+    for lane in lanes:
+        lane.get_info = lambda: threads.append(threading.current_thread()) or 0
+
+    def runs_here(quick_seconds):
+        monkeypatch.setattr(envs, "_QUICK_SECONDS", quick_seconds)
+        for _ in range(10):
+            batch.get_info()
+        return threads[-1] is threading.current_thread()
+
+    with patch(suites=True):
+        batch = BatchedPyEnvironment(lanes)
+        assert [runs_here(seconds) for seconds in (0, 1e9, 0, 1e9)] == [False, True] * 2
+        lanes[0].get_info, threads[:] = lambda: 1 / 0, []
+        with pytest.raises(ZeroDivisionError):
+            batch.get_info()
+        assert len(threads) == 1

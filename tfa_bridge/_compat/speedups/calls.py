@@ -1,0 +1,157 @@
+"""Calls of a `tf.function` that go straight to the graph which the same signature ran before."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from ..changes import Change, replaced
+from . import internals, nests
+from .internals import Tensors
+from .nests import NotPlain
+from .repeats import Cache, cache_of, skip_autograph
+
+FlatCall: TypeAlias = Callable[[list[tf.Tensor]], Tensors]
+# Takes the function, its concrete function and the plain call, and gives the call to use instead.
+Optimizer: TypeAlias = Callable[[Any, Any, FlatCall], FlatCall]
+
+_MOST_SIGNATURES = 64  # for each function, so that ever new shapes cannot fill the memory
+_optimizer: Optimizer | None = None
+
+
+class _Shortcut:
+    """The way from one signature's tensors to its graph, and from the graph's outputs back."""
+
+    def __init__(self, function: Any, args: Any, kwargs: Any) -> None:
+        # A new tensor for each leaf shows where it goes, even if the caller gave one twice.
+        args, kwargs = nests.map_leaves(_new_tensor, (args, kwargs))
+        tensors: list[tf.Tensor] = []
+        nests.describe((args, kwargs), [], tensors)
+        concrete, inputs = internals.traced_for(function, args, kwargs)
+        places = {id(tensor): place for place, tensor in enumerate(tensors)}
+        self._order = [places[id(tensor)] for tensor in inputs]  # fails if an input was cast
+        self._call = internals.flat_caller(concrete)
+        if _optimizer is not None:
+            self._call = _optimizer(function, concrete, self._call)
+        self._slow_pack = internals.output_packer(concrete)
+        self._pack: Callable[[Tensors], Any] = self._learn_to_pack
+
+    def __call__(self, tensors: Tensors) -> Any:
+        return self._pack(self._call([tensors[place] for place in self._order]))
+
+    def _learn_to_pack(self, outputs: Tensors) -> Any:
+        result = self._slow_pack(outputs)
+        try:
+            self._pack = nests.packer(result, outputs)
+        except NotPlain:
+            self._pack = self._slow_pack
+        return result
+
+
+def _new_tensor(leaf: Any) -> Any:
+    if type(leaf) is internals.EagerTensor and leaf.dtype in (tf.resource, tf.variant):
+        raise NotPlain  # a handle's trace depends on what it points to
+    return (
+        tf.identity(leaf) if type(leaf) is internals.EagerTensor or nests.is_numeric(leaf) else leaf
+    )
+
+
+class _Shortcuts(Cache):
+    """A function's shortcuts. True marks a signature seen once, and False one with none."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self.found: dict[Hashable, _Shortcut | bool] = {}
+        self._traces, self._optimizer = function.experimental_get_tracing_count(), _optimizer
+
+    def is_stale(self) -> bool:
+        """A new trace may serve an old signature from then on."""
+        traces = self.owner().experimental_get_tracing_count()
+        return traces != self._traces or _optimizer is not self._optimizer
+
+    def remember(self, signature: Hashable) -> None:
+        if len(found := self.found) >= _MOST_SIGNATURES:  # drops those seen once, or else all
+            for old in [key for key, value in list(found.items()) if value is True] or list(found):
+                found.pop(old, None)
+        found[signature] = True
+
+
+def direct_calls() -> Iterator[Change]:
+    """Replaces the call of every `tf.function`. A signature's first call is TensorFlow's own."""
+    stock = internals.Function.__call__
+
+    @skip_autograph
+    @wraps(stock)
+    def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        tensors: list[tf.Tensor] = []
+        signature = nests.signature_of_call((args, kwargs), tensors)
+        if signature is None or internals.runs_eagerly(function):
+            return stock(function, *args, **kwargs)
+        found = cache_of(function, _Shortcuts).found
+        if (shortcut := found.get(signature)) is True:
+            try:
+                shortcut = _Shortcut(function, args, kwargs)
+            except Exception:  # nothing has run, and the public call serves
+                shortcut = False
+            found[signature] = shortcut
+        if isinstance(shortcut, _Shortcut):
+            internals.count_untraced_call(function)
+            return shortcut(tensors)
+        result = stock(function, *args, **kwargs)
+        if shortcut is None:
+            cache_of(function, _Shortcuts).remember(signature)
+        return result
+
+    yield replaced(internals.Function, "__call__", call)
+
+
+@contextmanager
+def optimized_by(optimizer: Optimizer) -> Iterator[None]:
+    """Lets `optimizer` choose how each shortcut runs its graph, for the block."""
+    global _optimizer
+    _optimizer = optimizer
+    try:
+        yield
+    finally:
+        _optimizer = None
+
+
+def direct_iterators() -> Iterator[Change]:
+    """Replaces a dataset iterator's eager `next`, which works out each element's structure."""
+    stock = internals.Iterator.__next__
+
+    @skip_autograph
+    @wraps(stock)
+    def next_element(iterator: Any) -> Any:
+        if not internals.is_synchronous_and_eager() or type(iterator) is not internals.Iterator:
+            return stock(iterator)
+        reader = cache_of(iterator, _Reader)
+        if reader.pack is None:
+            element = stock(iterator)
+            reader.learn(element)
+            return element
+        try:
+            return reader.pack(reader.read())
+        except tf.errors.OutOfRangeError:
+            raise StopIteration from None
+
+    yield replaced(internals.Iterator, "__next__", next_element)
+
+
+class _Reader(Cache):
+    """Reads and packs an iterator's elements, once the first has shown that they are plain."""
+
+    pack: Callable[[Tensors], Any] | None = None
+    _has_tried = False
+
+    def learn(self, element: Any) -> None:
+        if not self._has_tried:
+            self._has_tried, specs = True, tf.nest.flatten(self.owner().element_spec)
+            if all(isinstance(spec, tf.TensorSpec) for spec in specs):
+                with suppress(NotPlain, AttributeError):
+                    self.read = internals.flat_reader(self.owner())
+                    self.pack = nests.packer(element, tf.nest.flatten(element))

@@ -1,0 +1,196 @@
+"""A copy of a traced function that XLA can compile without dropping a check or a summary.
+
+XLA ignores asserts and NaN checks, clamps a bad index and cannot write a summary. The copy turns
+each of those into a condition under which the call is *ordinary*. A call that is not ordinary
+leaves every variable as it was, so the caller can make it again on the plain graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import tensorflow as tf
+
+from . import internals
+from .internals import Tensors
+
+_CHECKS = ("CheckNumerics", "CheckNumericsV2")
+_PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "Print", "PrintV2")
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+
+
+class CannotCompile(Exception):
+    """A graph holds an op that neither XLA nor a condition can stand in for."""
+
+
+def all_ops(graph: tf.Graph) -> Iterator[tf.Operation]:
+    """Yields the ops of a graph and of every function that it calls."""
+    for op in graph.get_operations():
+        yield op
+        for name in _function_names(op):
+            yield from all_ops(internals.called_graph(op, name))
+
+
+def _function_names(op: tf.Operation) -> list[str]:
+    kinds = {attr.name: attr.type for attr in op.op_def.attr if "func" in attr.type}
+    values = [op.get_attr(name) if "list" in kinds[name] else [op.get_attr(name)] for name in kinds]
+    return [function.name for value in values for function in value]
+
+
+def _needs_plain_graph(op: tf.Operation) -> bool:
+    return op.type in ("Assert", *_CHECKS, *_PYTHON) or "Summary" in op.type
+
+
+def _first_obstacle(op: tf.Operation, name: str) -> tf.Operation | None:
+    return next(filter(_needs_plain_graph, all_ops(internals.called_graph(op, name))), None)
+
+
+class _Copier:
+    """Copies ops into the graph that is being built. It collects conditions if given a list."""
+
+    def __init__(self, conditions: list[tf.Tensor] | None) -> None:
+        self._conditions = conditions
+
+    def graph(self, graph: Any, inputs: Sequence[Any], known: dict[str, Tensors]) -> list[Any]:
+        """Returns the graph's outputs. `known` has, by name, the outputs of ops to leave out."""
+        made = {old.op.name: [new] for old, new in zip(graph.inputs, inputs, strict=True)} | known
+        for op in graph.get_operations():
+            if op.name not in made and op.type != "NoOp":
+                made[op.name] = self._op(op, [made[x.op.name][x.value_index] for x in op.inputs])
+        return [made[output.op.name][output.value_index] for output in graph.outputs]
+
+    def _op(self, op: tf.Operation, inputs: list[Any]) -> Tensors:
+        if op.type == "Identity":
+            return inputs
+        found = self._conditions
+        if found is not None and (outputs := self._guard(op, inputs, found.append)) is not None:
+            return outputs
+        if any(value is None for value in inputs):
+            raise CannotCompile(f"its {op.type} op uses a resource that is not a variable")
+        for name in _function_names(op):
+            internals.import_function(op, name)
+        attrs = {name: value for name, value in op.node_def.attr.items() if name != "_class"}
+        dtypes = [output.dtype for output in op.outputs]
+        with tf.device(op.device if self._conditions is None else None):
+            graph = tf.compat.v1.get_default_graph()
+            return graph.create_op(op.type, inputs, dtypes, attrs=attrs).outputs  # type: ignore[no-any-return]
+
+    def _guard(
+        self, op: tf.Operation, inputs: list[Any], require: Callable[[tf.Tensor], None]
+    ) -> Tensors | None:
+        """Adds the op's conditions. Returns its outputs, or None if it is still to be copied."""
+        if op.type == "Assert":
+            require(inputs[0])
+            return []
+        if op.type in _CHECKS:
+            require(tf.math.is_finite(inputs[0]))
+            return inputs
+        if op.type in _CALLS:
+            return self.graph(internals.called_graph(op, op.get_attr("f").name), inputs, {})
+        if op.type in ("GatherV2", "ResourceGather", "GatherNd"):
+            require((inputs[1] >= 0) & (inputs[1] < _index_limits(op, inputs)))
+        obstacles = {name: _first_obstacle(op, name) for name in _function_names(op)}
+        found = op if _needs_plain_graph(op) else next(filter(None, obstacles.values()), None)
+        if found is None:
+            return None
+        if op.type in ("If", "StatelessIf"):
+            for branch, is_taken in (("then_branch", inputs[0]), ("else_branch", ~inputs[0])):
+                if obstacles[name := op.get_attr(branch).name] is None:
+                    require(is_taken)
+                    return self.graph(internals.called_graph(op, name), inputs[1:], {})
+        raise CannotCompile(f"it has a {found.type} op")
+
+
+def _index_limits(op: tf.Operation, inputs: list[Any]) -> tf.Tensor:
+    source, indices = inputs[:2]
+    if op.type == "ResourceGather":
+        shape = tf.raw_ops.VariableShape(input=source, out_type=tf.int64)
+        return tf.cast(shape[op.get_attr("batch_dims")], indices.dtype)
+    shape = tf.cast(tf.shape(source), indices.dtype)
+    return shape[inputs[2]] if op.type == "GatherV2" else shape[: tf.shape(indices)[-1]]
+
+
+class GuardedGraph:
+    """A concrete function in three parts, each of which takes the flat inputs that it takes.
+
+    `read` takes the batch from the function's dataset iterator, if it has one, and gives the
+    arguments of the other two. `compiled` runs the rest under XLA, and gives whether the call was
+    ordinary, then the outputs. `plain` runs the rest as it was traced, and gives the outputs.
+    """
+
+    def __init__(self, concrete: Any, inputs: Tensors) -> None:
+        self._concrete = concrete
+        self._graph, self._captures = concrete.graph, concrete.captured_inputs
+        self._is_data = [tensor.dtype != tf.resource for tensor in inputs]
+        self.reads = [op for op in self._graph.get_operations() if op.type == "IteratorGetNext"]
+        if len(self.reads) > 1:  # the first step would be lost if the second batch failed
+            raise CannotCompile("it takes several batches from a dataset")
+        self._readers = [self._reader(op) for op in self.reads]
+        specs = [tf.TensorSpec(x.shape, x.dtype) for x in compress(inputs, self._is_data)]
+        specs += [tf.TensorSpec(x.shape, x.dtype) for op in self.reads for x in op.outputs]
+        if not all(spec.shape.is_fully_defined() for spec in specs):
+            raise CannotCompile("the shape of its dataset's batches may change")
+        compiled = tf.function(self._guarded, autograph=False, jit_compile=True)
+        self.compiled = internals.flat_caller(compiled.get_concrete_function(*specs))
+        self._specs = specs
+
+    def read(self, inputs: Tensors) -> list[tf.Tensor]:
+        data = list(compress(inputs, self._is_data))
+        for read in self._readers:
+            data += read(inputs)
+        return data
+
+    @cached_property
+    def plain(self) -> Callable[[list[tf.Tensor]], Tensors]:
+        function = tf.function(self._unguarded, autograph=False)
+        return internals.flat_caller(function.get_concrete_function(*self._specs))
+
+    def _reader(self, op: tf.Operation) -> Callable[[Tensors], Tensors]:
+        names = [tensor.name for tensor in self._graph.inputs]
+        if op.inputs[0].name not in names:
+            raise CannotCompile("it makes a dataset iterator of its own")
+        place, captures = names.index(op.inputs[0].name), self._captures
+        form = {name: op.get_attr(name) for name in ("output_types", "output_shapes")}
+        return lambda inputs: tf.raw_ops.IteratorGetNext(
+            iterator=[*inputs, *captures][place], **form
+        )
+
+    def _copy(self, data: Tensors, captures: Sequence[Any], conditions: Any) -> list[tf.Tensor]:
+        rest = iter(data)
+        inputs = [next(rest) if is_data else None for is_data in self._is_data]
+        known: dict[str, Tensors] = {op.name: list(rest) for op in self.reads}
+        return _Copier(conditions).graph(self._graph, [*inputs, *captures], known)
+
+    def _unguarded(self, *data: tf.Tensor) -> list[tf.Tensor]:
+        return self._copy(data, self._captures, None)
+
+    def _guarded(self, *data: tf.Tensor) -> list[tf.Tensor]:
+        # Only variables can be put back, so no other resource is within the copy's reach.
+        captures = [
+            x if x.dtype != tf.resource or internals.variable_dtype(x) else None
+            for x in self._captures
+        ]
+        written = list(filter(internals.variable_dtype, written_resources(self._concrete)))
+        before = list(map(_read_variable, written))
+        conditions: list[tf.Tensor] = []
+        outputs = self._copy(data, captures, conditions)
+        is_ordinary = tf.reduce_all([True, *map(tf.reduce_all, conditions)])
+        for handle, value in zip(written, before, strict=True) if conditions else ():
+            kept = tf.where(is_ordinary, _read_variable(handle), value)
+            tf.raw_ops.AssignVariableOp(resource=handle, value=kept)
+        return [is_ordinary, *outputs]
+
+
+def _read_variable(handle: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=internals.variable_dtype(handle))
+
+
+def written_resources(concrete: Any) -> list[tf.Tensor]:
+    """Returns the handles that a concrete function has captured and may write."""
+    captures = concrete.captured_inputs
+    first = len(concrete.inputs) - len(captures)
+    places = internals.written_inputs(concrete.graph)
+    return [captures[place - first] for place in places if place >= first]

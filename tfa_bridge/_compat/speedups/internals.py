@@ -1,0 +1,165 @@
+"""Every private call of TensorFlow that the speed-ups make.
+
+Where a release of TensorFlow lacks one, `are_present` is false, or the call raises before anything
+has run. The speed-up then leaves the work to the public call that it stands in for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+from tensorflow.python.autograph.impl import api
+from tensorflow.python.data.ops import iterator_ops
+from tensorflow.python.eager import context, record
+from tensorflow.python.eager.polymorphic_function import (
+    atomic_function,
+    function_context,
+    function_type_utils,
+    polymorphic_function,
+)
+from tensorflow.python.framework import auto_control_deps_utils, ops
+from tensorflow.python.profiler import trace
+from tensorflow.python.saved_model import save_context
+from tensorflow.python.trackable import data_structures
+
+Tensors: TypeAlias = Sequence[tf.Tensor]
+
+EagerTensor: Any = ops.EagerTensor
+Function: Any = polymorphic_function.Function
+Iterator: Any = iterator_ops.OwnedIterator
+# What a tf.Module makes of a dict or a tuple. `__wrapped__` is the plain one.
+PROXIES = (data_structures._DictWrapper, data_structures._TupleWrapper)
+TrackedList: Any = data_structures.ListWrapper
+
+dtype_number = EagerTensor._datatype_enum
+shape_tuple = EagerTensor._shape_tuple
+_count_untraced_call = (
+    polymorphic_function._frequent_tracing_detector_manager.called_without_tracing
+)
+
+
+def eager_context() -> Hashable | None:
+    """Returns what a trace depends on besides its arguments, or None outside plain eager code.
+
+    Code is not plain under a gradient tape, a profiler or an op callback, or inside a trace.
+    """
+    if (
+        not (current := context.context()).executing_eagerly()
+        or record.could_possibly_record()
+        or current.op_callbacks
+        or (trace.enabled() if callable(trace.enabled) else trace.enabled)
+        or (graph := ops.get_default_graph()).building_function
+    ):
+        return None
+    if not graph._distribution_strategy_stack and not save_context.in_save_context():
+        return ()
+    return function_context.make_function_context()  # type: ignore[no-any-return]
+
+
+eager_context()  # raises now, when the table asks, if TensorFlow lacks any of those
+
+
+def to_tensor(array: Any) -> tf.Tensor:
+    """Does what `tf.convert_to_tensor` does to a numeric NumPy value in eager code."""
+    (current := context.context()).ensure_initialized()
+    return EagerTensor(array, current.device_name, None)
+
+
+def runs_eagerly(function: tf.types.experimental.PolymorphicFunction) -> bool:
+    """Whether `tf.config.run_functions_eagerly` holds for this function."""
+    return function._run_functions_eagerly  # type: ignore[no-any-return]
+
+
+def count_untraced_call(function: tf.types.experimental.PolymorphicFunction) -> None:
+    """Keeps TensorFlow's warning of frequent retracing true to the calls that were made."""
+    _count_untraced_call(function._key_for_call_stats)
+
+
+def traced_for(function: Any, args: Any, kwargs: Any) -> tuple[Any, Tensors]:
+    """Returns the concrete function that a call would run, and its inputs without the captures."""
+    if function._function_captures.by_ref_internal or type(function)._call is not Function._call:
+        raise NotImplementedError("the function chooses its trace by more than its arguments")
+    concrete = function.get_concrete_function(*args, **kwargs)
+    bound = function_type_utils.canonicalize_function_inputs(
+        args, kwargs, function._function_type, function._default_values, function._is_pure
+    )
+    traced = concrete.function_type
+    return concrete, traced.unpack_inputs(traced.bind(*bound.args, **bound.kwargs))
+
+
+def flat_caller(concrete: Any) -> Callable[[list[tf.Tensor]], Tensors]:
+    """Returns a function from a concrete function's flat inputs to its flat outputs."""
+    atomic, outputs = concrete._inference_function, concrete.function_type.flat_outputs
+    if any(output.dtype in (tf.resource, tf.variant) for output in outputs):
+        raise NotImplementedError("a handle needs more than its tensor")
+    call, name, count = atomic._bound_context.call_function, atomic.name, len(outputs)
+    is_fixed = all(type(capture) is EagerTensor for capture in concrete._captured_inputs)
+    errors = atomic_function.InterpolateRuntimeError(atomic)
+
+    def call_flat(inputs: list[tf.Tensor]) -> Tensors:
+        captures = concrete._captured_inputs if is_fixed else concrete.captured_inputs
+        with errors:
+            return call(name, inputs + captures, count) or ()
+
+    return call_flat
+
+
+def output_packer(concrete: Any) -> Callable[[Tensors], Any]:
+    """Returns TensorFlow's own function from flat outputs to the nest that the caller gets."""
+    return concrete.function_type.pack_output  # type: ignore[no-any-return]
+
+
+def iterator_handle(iterator: tf.data.Iterator) -> tf.Tensor:
+    """Returns the resource that stands for an iterator in a graph."""
+    return iterator._iterator_resource
+
+
+def flat_reader(iterator: tf.data.Iterator) -> Callable[[], Tensors]:
+    """Returns a function that takes an iterator's next element as flat tensors."""
+    handle, read = iterator._iterator_resource, tf.raw_ops.IteratorGetNext
+    types, shapes = iterator._flat_output_types, iterator._flat_output_shapes
+    return lambda: read(iterator=handle, output_types=types, output_shapes=shapes)
+
+
+def is_synchronous_and_eager() -> bool:
+    """Whether an op that is called now has run when the call returns."""
+    current = context.context()
+    return current.executing_eagerly() and not current.executor.is_async()
+
+
+def places_softly() -> bool:
+    """Whether soft device placement has been switched on, without building the whole config."""
+    return context.context()._soft_device_placement is True
+
+
+def written_inputs(graph: tf.Graph) -> list[int]:
+    """Returns the places of those inputs of a function's graph that are resources it may write."""
+    read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph)
+    resources = (place for place, each in enumerate(graph.inputs) if each.dtype == tf.resource)
+    return [place for place in resources if place not in read_only]
+
+
+def called_graph(op: tf.Operation, name: str) -> tf.Graph:
+    """Returns the graph of a function that an op names."""
+    return op.graph._get_function(name).graph
+
+
+def import_function(op: tf.Operation, name: str) -> None:
+    """Makes a function that an op names known to the graph that is being built."""
+    ops.get_default_graph()._add_function_recursive(op.graph._get_function(name))
+
+
+def has_chosen_compiler(function: tf.types.experimental.PolymorphicFunction) -> bool:
+    """Whether a function was given `jit_compile`, either way."""
+    return function._jit_compile is not None
+
+
+def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
+    """Returns the dtype of the variable behind a handle, or None for another kind of resource."""
+    held: Any = getattr(handle._handle_data, "shape_and_type", ())
+    return tf.as_dtype(held[0].dtype) if len(held) == 1 else None
+
+
+mark_as_converted = api.autograph_artifact

@@ -1,0 +1,36 @@
+"""Policies that are called from Python, one step at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import wraps
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicyBase
+from tf_agents.utils import nest_utils
+
+from ..changes import Change
+from .arrays import batched
+from .nests import as_tensor, map_leaves
+
+
+def _as_batched_tensor(leaf: Any) -> tf.Tensor:
+    return as_tensor(batched(leaf))
+
+
+def python_policies() -> Iterator[Change]:
+    """Replaces the step of `PyTFEagerPolicy`, which walks the time step twice through `tf.nest`."""
+    stock = PyTFEagerPolicyBase._action
+
+    @wraps(stock)
+    def action(self: Any, time_step: Any, policy_state: Any, seed: Any = None) -> Any:
+        if seed is not None or not tf.executing_eagerly():
+            return stock(self, time_step, policy_state, seed)
+        if not self._batch_time_steps:
+            return self._policy_action_fn(map_leaves(as_tensor, time_step), policy_state)
+        step = self._policy_action_fn(map_leaves(_as_batched_tensor, time_step), policy_state)
+        unbatched = nest_utils.unbatch_nested_tensors_to_arrays
+        return step._replace(action=unbatched(step.action), info=unbatched(step.info))
+
+    yield "policies.py_tf_eager_policy", "PyTFEagerPolicyBase._action", action

@@ -1,0 +1,69 @@
+"""The table of speed-ups, which `patch` and docs/speed.md share. It imports no TensorFlow."""
+
+from __future__ import annotations
+
+import importlib
+
+from ..changes import Change, Repair
+
+
+def _has_internals() -> bool:
+    try:
+        importlib.import_module(f"{__package__}.internals")
+    except (ImportError, AttributeError):  # this TensorFlow keeps its public calls
+        return False
+    return True
+
+
+def _speed_up(cost: str, dotted_name: str, option: str = "exact") -> Repair:
+    """Returns a row whose changes come from a function of this package, imported when needed."""
+    module, function = dotted_name.split(".")
+
+    def changes() -> list[Change]:
+        return list(getattr(importlib.import_module(f"{__package__}.{module}"), function)())
+
+    return Repair(cost, changes, _has_internals, option=option)
+
+
+SPEED_UPS = (
+    _speed_up(
+        "Each call of a `tf.function` or `common.function` binds its arguments, looks up its trace "
+        "and works out the structure of its result.",
+        "calls.direct_calls",
+    ),
+    _speed_up(
+        "A dataset iterator works out the structure of each element.", "calls.direct_iterators"
+    ),
+    _speed_up(
+        "Drivers, metrics, observers and batches add and drop the batch axis through `tf.nest`, "
+        "and ask a Protocol whether an array is a tensor.",
+        "arrays.nest_helpers",
+    ),
+    _speed_up("`PyTFEagerPolicy` walks each time step twice.", "policies.python_policies"),
+    _speed_up("The Python metrics make a batch of each step.", "metrics.mid_steps"),
+    _speed_up(
+        "`BatchedPyEnvironment` hands even the quickest step to a thread.", "envs.serial_batches"
+    ),
+    _speed_up(
+        "`TFPyEnvironment` runs ops in eager code that only a graph needs.", "envs.eager_steps"
+    ),
+    _speed_up(
+        "An eager `add_batch` of `TFUniformReplayBuffer` is dozens of ops.",
+        "buffers.traced_additions",
+    ),
+    _speed_up(
+        "`Actor` runs ops to learn whether its summaries are due.", "learner.python_summary_check"
+    ),
+    _speed_up("`Learner` rebuilds TensorFlow's config on each run.", "learner.kept_placement"),
+    _speed_up("A policy or a train step runs op by op.", "xla.compiled_steps", "fast"),
+    _speed_up(
+        "`Learner` holds its train step in a loop that XLA cannot compile.",
+        "learner.single_steps",
+        "fast",
+    ),
+    _speed_up(
+        "A policy that is called in eager code runs its Python on each step.",
+        "traced_policies.traced_policies",
+        "fast",
+    ),
+)
