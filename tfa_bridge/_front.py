@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import gin
 
-from ._compat.patches import is_applied, remove_repair
+from ._compat.patches import without_lasting
 from ._compat.repairs import IDLE_LANES
 
 if TYPE_CHECKING:
@@ -50,17 +49,6 @@ def _with_bindings_of_wrap_env(function: _Function) -> _Function:
         return function(**{**bound, **signature.bind_partial(*arguments, **keywords).arguments})
 
     return cast(_Function, call)
-
-
-@contextmanager
-def _without_lasting_repair() -> Iterator[None]:
-    """A game's env applies a repair for its driver's metrics, which our own use does not need."""
-    was_applied = is_applied(IDLE_LANES)
-    try:
-        yield
-    finally:
-        if not was_applied and is_applied(IDLE_LANES):
-            remove_repair(IDLE_LANES)
 
 
 def _time_limit(env: PyEnvironment, duration: int) -> PyEnvironment:
@@ -309,7 +297,7 @@ def spec_from_gym_space(
     return specs_of(codec.structure, simplify=simplify_box_bounds)
 
 
-@_without_lasting_repair()
+@without_lasting(IDLE_LANES)
 def validate_py_environment(
     environment: PyEnvironment | TFEnvironment,
     episodes: int = 5,
@@ -344,7 +332,7 @@ def validate_py_environment(
     validate(environment, episodes, observation_and_action_constraint_splitter, seed, max_steps)
 
 
-@_without_lasting_repair()
+@without_lasting(IDLE_LANES)
 def to_tf_env(env: Any, *, isolation: bool | ThreadPool = False) -> BridgeTFEnvironment:
     """Makes a TFEnvironment, as stock's `TFPyEnvironment` does, but a faster one.
 
@@ -397,7 +385,7 @@ def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> Gy
     return GymnasiumEnv(py_env, render_mode)
 
 
-@_without_lasting_repair()
+@without_lasting(IDLE_LANES)
 def adapt(
     env: PyEnvironment,
     agent: str,
@@ -437,7 +425,7 @@ def adapt(
     return adapt_env(env, agent, bins, ObservationOptions(flatten, stack, normalize))
 
 
-@_without_lasting_repair()
+@without_lasting(IDLE_LANES)
 def evaluate(
     policy: Policy,
     env: PyEnvironment | TFEnvironment,
@@ -478,7 +466,7 @@ def evaluate(
     return evaluation.evaluate(policy, env, episodes, seed, video, max_steps)
 
 
-@_without_lasting_repair()
+@without_lasting(IDLE_LANES)
 def export_policy(
     policy: Policy, env: PyEnvironment | TFEnvironment, folder: str | os.PathLike[str]
 ) -> None:

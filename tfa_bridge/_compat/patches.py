@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import dropwhile
 from multiprocessing import spawn
 from typing import Any, Literal, NamedTuple
@@ -153,6 +153,17 @@ def remove_repair(repair: Repair) -> None:
 def is_applied(repair: Repair) -> bool:
     """Whether a row is in force."""
     return repair in _applied
+
+
+@contextmanager
+def without_lasting(repair: Repair) -> Iterator[None]:
+    """Takes a row out at the end of the block, if `apply_repair` applied it within the block."""
+    was_applied = is_applied(repair)
+    try:
+        yield
+    finally:
+        if not was_applied and is_applied(repair):
+            remove_repair(repair)
 
 
 class _Restore(AbstractContextManager[None]):

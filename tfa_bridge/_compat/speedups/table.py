@@ -7,7 +7,8 @@ import importlib
 from ..changes import Change, Repair
 
 
-def _has_internals() -> bool:
+def has_internals() -> bool:
+    """Whether this TensorFlow has the private calls that the speed-ups make."""
     try:
         importlib.import_module(f"{__package__}.internals")
     except (ImportError, AttributeError):  # this TensorFlow keeps its public calls
@@ -22,7 +23,7 @@ def _speed_up(cost: str, dotted_name: str, option: str = "exact") -> Repair:
     def changes() -> list[Change]:
         return list(getattr(importlib.import_module(f"{__package__}.{module}"), function)())
 
-    return Repair(cost, changes, _has_internals, option=option)
+    return Repair(cost, changes, has_internals, option=option)
 
 
 SPEED_UPS = (
