@@ -237,6 +237,8 @@ for api, library in ((GYMNASIUM, "gymnasium.wrappers"), (GYM, "gym.wrappers"), (
 case("crash", {"start": "1 / 0"})
 case("crash/step", {"move": "self.x += (0, 1)[action]"})
 case("crash/space", {"read_space": "self.later"}, {"init": "self.later = $space"}, (*SPECS, GAME))
+RENAMED = {"target": "Env; Env._step = Env.step; del Env.step"}
+case("crash/undefined", RENAMED, apis=(*GYMS, GAME))
 case("crash/exit", {"move": "sys.exit()"})
 case("hang", {"move": "time.sleep(60)"}, step_timeout=0.2)
 case(

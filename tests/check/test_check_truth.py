@@ -99,6 +99,14 @@ def test_a_pyenvironment_that_repeats_only_under_the_checkers_seed_is_not_said_t
     assert "takes no seed" in check(Countdown, steps=300).coverage.skipped["not-deterministic"]
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_envpools_draws_are_no_leak():
+    envpool = pytest.importorskip("envpool")
+    report = check(lambda: envpool.make_gymnasium("Blackjack-v1", num_envs=2), steps=400)
+    assert report.findings == [] and "takes no seed" in report.coverage.skipped["state-leak"]
+
+
 def test_the_replay_of_a_dm_env_shows_its_observation(tmp_path):
     slots = {
         "method": "def seed(self, seed): pass",
@@ -106,6 +114,12 @@ def test_the_replay_of_a_dm_env_shows_its_observation(tmp_path):
     }
     finding = only(check(build("dm_env", tmp_path, **slots), steps=100), "not-deterministic")
     assert finding.reproducer.reproduced and "result[:-1]" not in finding.reproducer.code
+
+
+@pytest.mark.parametrize("api", ["gymnasium", "pettingzoo"])
+def test_a_replay_shows_a_difference_in_results_that_cannot_be_copied(tmp_path, api):
+    env = build(api, tmp_path, convert="(value + np.random.rand(2).astype('f')).flat")
+    assert only(check(env, steps=100), "not-deterministic").reproducer.reproduced
 
 
 def test_each_agent_that_cannot_fit_has_its_own_reason():

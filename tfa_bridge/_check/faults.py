@@ -132,9 +132,11 @@ def crash(call: str, error: BaseException, env: Any = None) -> Fault:
     """The fault of an env that raised in `call`."""
     frame = users_frame(error, env)
     case = "/exit" if isinstance(error, SystemExit) else "/step" if call == "step" else ""
+    if isinstance(error, NotImplementedError) and frame and is_library(frame.filename):
+        case = "/undefined" if frame.name == call else case  # the base class's own method
     variant = f"{type(error).__name__} {frame and (os.path.abspath(frame.filename), frame.lineno)}"
     message = f"raised {describe_exception(error)}"
-    return Fault(f"crash{case}", call, message, variant=variant).at(frame)
+    return Fault(f"crash{case}", call, message, values={"call": call}, variant=variant).at(frame)
 
 
 def hang(call: str, seconds: float, frame: traceback.FrameSummary | None) -> Fault:

@@ -87,7 +87,8 @@ HINTS: dict[str, dict[str, str]] = {
     "api-invalid/refused": {ANY: "$fix"},
     "api-invalid/reset": {
         ANY: "End `reset` with `return observation, {}`; the dict is the info.",
-        GYM: "End `reset` with `return observation`.",
+        GYM: "End `reset` with `return observation`. Rename a method `_reset`, which only Gym "
+        "before 0.10 called.",
         PY_ENV: "End `_reset` with `return ts.restart(observation)`.",
     },
     "api-invalid/seed": {
@@ -251,6 +252,11 @@ HINTS: dict[str, dict[str, str]] = {
     "crash/space": {
         ANY: "Mend that line. Spaces and specs are read before the first reset, so set what they "
         "need in `__init__`.",
+    },
+    "crash/undefined": {
+        ANY: "Define `$call` in the env's class.",
+        GYM: "Define `$call` in the env's class. Rename a method `_$call`, which only Gym before "
+        "0.10 called.",
     },
     "crash/exit": {
         ANY: "Return, or raise an ordinary exception: this ends the program that uses the env.",

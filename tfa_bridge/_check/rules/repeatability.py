@@ -14,7 +14,7 @@ from ..._sources import global_random
 from ..._sources.layers import innermost
 from ..._sources.snapshots import legacy_pickling
 from ..faults import Fault
-from ..hints import GAME, GYM
+from ..hints import GAME, GYM, VECTOR
 from ..measures import checksum
 from ..proving import run_code, shows_a_difference, tries_for
 from ..report import Reproducer
@@ -126,8 +126,8 @@ def _report(context: Context, verdict: _Verdict, traces: list[Trace]) -> None:
             message = f"no seed reaches the env: {fault.message}"
             kind = fault.kind.removesuffix("/unknown")
             fault = fault._replace(kind=kind, message=message, severity="warning")
-        elif is_chance or subject.is_bandit:  # whose contexts are a stream
-            return
+        elif is_chance or subject.is_bandit or context.api == VECTOR:
+            return  # a bandit's contexts are a stream, and so are the draws of EnvPool's lanes
         else:
             # It never promised to repeat an episode, but a new one should start as the first did.
             starts_elsewhere = subject.is_native and step == 0
@@ -170,6 +170,8 @@ def _reproducer(context: Context, verdict: _Verdict, traces: list[Trace]) -> Rep
         how == "beside" and context.main.has_seen_mask
     ):  # under the same seed, the same actions are allowed
         templates.append(replace(template, other_seed_offset=0))
+    if any(entry.fault.code == "obs-dtype" for entry in context.entries.values()):
+        templates.append(replace(template, can_copy=False))
     episode, first = run_of(trace.seed, step), None
     for earlier in histories():
         calls = sum(len(actions) + 1 for _, actions in (episode, *earlier))
