@@ -59,15 +59,15 @@ def test_dqn_learns_as_on_the_plain_graph_and_still_refuses_nan(compiled, lines)
     for mine, theirs in zip(agent.variables, twin.variables, strict=True):
         theirs.assign(mine)
     train, plain = common.function(agent.train), common.function(twin.train, jit_compile=False)
-    for _ in range(30):
+    for _ in range(40):
         np.testing.assert_allclose(train(batch).loss, plain(batch).loss, rtol=1e-2, atol=1e-4)
-    assert len(compiled) == 19 and lines() == [] and agent._optimizer.iterations == 30
+    assert len(compiled) == 23 and lines() == [] and agent._optimizer.iterations == 40
     counted = agent.train_step_counter.numpy()
     with pytest.raises(tf.errors.InvalidArgumentError, match="Loss is inf or nan"):
         train(batch._replace(reward=batch.reward * np.nan))
     with pytest.raises(tf.errors.InvalidArgumentError, match="indices"):
         train(batch._replace(action=batch.action + 5))
-    assert len(compiled) == 21
+    assert len(compiled) == 25
     assert agent.train_step_counter <= counted + 2  # the plain graph may count before it fails
 
 
@@ -88,7 +88,7 @@ def test_a_learner_takes_each_batch_once_and_writes_its_summaries(compiled, line
     )
     losses = [learner.run(iterations) for iterations in (1, 1, 30, 8)]
     assert losses[-1].loss.shape == losses[-1].extra.td_loss.shape == []
-    assert seen == sum(n * n for n in range(1, 41)) and len(compiled) > 20 and lines() == []
+    assert seen == sum(n * n for n in range(1, 41)) and len(compiled) > 15 and lines() == []
     assert summary_steps(tmp_path, "Losses/total_loss") == [0, 9, 18, 27, 36]
     with pytest.raises(tf.errors.OutOfRangeError):
         learner.run()
@@ -129,7 +129,7 @@ def test_asserts_hold_in_nested_functions(compiled):
         tf.Assert(x > 0, [x])
         return result
 
-    assert [step(ONE).numpy() for _ in range(25)] == [*range(1, 26)] and len(compiled) > 10
+    assert [step(ONE).numpy() for _ in range(25)] == [*range(1, 26)] and len(compiled) > 9
     for wrong in (-ONE * 0, ONE * 5):
         with pytest.raises(tf.errors.InvalidArgumentError):
             step(wrong)

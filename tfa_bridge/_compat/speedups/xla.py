@@ -17,7 +17,8 @@ from .calls import FlatCall, optimized_by
 from .guarded_graph import CannotCompile, GuardedGraph, all_ops, written_resources
 from .internals import Tensors
 
-_TIMED_CALLS = 9  # of each kind
+_TIMED_CALLS = 15  # of each kind
+_HOPELESS_SECONDS = 0.02  # lost on each call, at which the trial is not worth finishing
 _MOST_COMPILED = 4  # signatures of one function
 _CALLS_OF_A_LOOSE_SHAPE = 200  # where shapes vary, each one would have to be compiled anew
 _SMALL_GRAPH = 2000  # ops, which compile in a second or two
@@ -85,7 +86,7 @@ class _Trial:
         times, call = (plain, self._plain) if len(plain) == len(xla) else (xla, self._compiled)
         outputs, seconds = _timed(call, inputs)
         times.append(seconds)
-        is_hopeless = len(xla) > 1 and min(xla) > 2 * max(plain)
+        is_hopeless = len(xla) > 1 and min(xla) > 2 * max(plain) + _HOPELESS_SECONDS
         if self._run == self._compare and (len(xla) >= _TIMED_CALLS or is_hopeless):
             ratio = _typical(xla) / _typical(plain)
             self._run = self._compiled if ratio < 1 else self._plain
