@@ -45,6 +45,12 @@ class Repair:
             return undo.pop_all()
 
 
+def changes_in(dotted_name: str) -> Callable[[], Iterable[Change]]:
+    """Returns a row's `changes`: a function of this package, imported only when it is needed."""
+    module, _, name = dotted_name.rpartition(".")
+    return lambda: getattr(importlib.import_module(f"{__package__}.{module}"), name)()
+
+
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     """Sets an attribute for the block. One that was inherited is inherited again afterwards."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import platform
 import subprocess
 import sys
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import reverb_alias, wrapt_switch
@@ -33,7 +32,7 @@ def diagnose() -> tuple[str, bool]:
     """Returns the report, and whether TF-Agents can be used."""
     lines = [f"{'python':<24}{platform.python_version()}"]
     lines += [f"{name:<24}{installed_version(name) or 'not installed'}" for name in _SHOWN]
-    conflicts = list(known_conflicts())
+    conflicts = known_conflicts()
     if is_installed("tf_agents") and (failure := _import_failure()):
         fix = (
             "Apply the fixes above"
@@ -61,52 +60,44 @@ def _replay_store() -> str:
     return "the embedded store, since Reverb is not installed."
 
 
-def known_conflicts() -> Iterator[Conflict]:
-    """Yields the conflicts that the installed versions show, without importing them."""
-    if not is_installed("tf_agents"):
-        yield Conflict(True, f"tf-agents is not installed. {INSTALL_HINTS['tf_agents']}")
-    if not is_installed("tensorflow"):
-        yield Conflict(
-            True, "TensorFlow is not installed. Run `pip install .` in tfa_bridge's folder."
-        )
-    if problem := keras_problem():
-        yield Conflict(True, problem)
-    tensorflow, numpy = release("tensorflow"), release("numpy")
-    if (0,) < tensorflow < (2, 18) and numpy >= (2,):
-        yield Conflict(True, 'This TensorFlow was built for NumPy 1. Run: pip install "numpy<2"')
-    if tensorflow >= (2, 18) and (0,) < release("tensorflow-probability") < (0, 25):
-        yield Conflict(
-            True,
-            "tensorflow-probability is too old for this TensorFlow. "
-            'Run: pip install "tensorflow-probability>=0.25"',
-        )
-    if sys.version_info >= (3, 12) and not installed_version("setuptools"):
-        yield Conflict(True, "tf-agents imports distutils. Run: pip install setuptools")
-    if (0,) < release("typing-extensions") < (4, 6) and release("ipython") >= (8, 23):
-        yield Conflict(
-            True,
-            "tf-agents pinned typing-extensions to 4.5.0, so a Jupyter kernel cannot start. "
-            'Run: pip install "ipython<8.23". Or upgrade typing-extensions, and from then on '
-            "import tfa_bridge before TensorFlow, without which policies cannot be saved.",
-        )
-    if wrapt_switch.is_too_late():
-        yield Conflict(
-            True,
-            "wrapt is imported as Python starts, too late for tfa_bridge to switch off its C "
-            f"extension. {wrapt_switch.HARM} Run: export {wrapt_switch.VARIABLE}=1",
-        )
-    elif wrapt_switch.versions_clash():
-        yield Conflict(
-            False,
-            f"{wrapt_switch.HARM} Importing tfa_bridge prevents that, but is too late once "
-            f"TensorFlow is imported. {wrapt_switch.FIX}",
-        )
-    if installed_version("pygame") and installed_version("pygame-ce"):
-        yield Conflict(
-            False,
-            "pygame and pygame-ce overwrite each other's files. If rendering fails, run: "
-            "pip uninstall -y pygame pygame-ce && pip install pygame-ce",
-        )
+def known_conflicts() -> list[Conflict]:
+    """Returns the conflicts that the installed versions show, without importing them."""
+    tensorflow, keras, is_late = release("tensorflow"), keras_problem(), wrapt_switch.is_too_late()
+    problems = {
+        f"tf-agents is not installed. {INSTALL_HINTS['tf_agents']}": not is_installed("tf_agents"),
+        "TensorFlow is not installed. Run `pip install .` in tfa_bridge's folder.": (
+            not is_installed("tensorflow")
+        ),
+        str(keras): keras is not None,
+        'This TensorFlow was built for NumPy 1. Run: pip install "numpy<2"': (
+            (0,) < tensorflow < (2, 18) and release("numpy") >= (2,)
+        ),
+        "tensorflow-probability is too old for this TensorFlow. "
+        'Run: pip install "tensorflow-probability>=0.25"': (
+            tensorflow >= (2, 18) and (0,) < release("tensorflow-probability") < (0, 25)
+        ),
+        "tf-agents imports distutils. Run: pip install setuptools": (
+            sys.version_info >= (3, 12) and not installed_version("setuptools")
+        ),
+        "tf-agents pinned typing-extensions to 4.5.0, so a Jupyter kernel cannot start. "
+        'Run: pip install "ipython<8.23". Or upgrade typing-extensions, and from then on '
+        "import tfa_bridge before TensorFlow, without which policies cannot be saved.": (
+            (0,) < release("typing-extensions") < (4, 6) and release("ipython") >= (8, 23)
+        ),
+        "wrapt is imported as Python starts, too late for tfa_bridge to switch off its C "
+        f"extension. {wrapt_switch.HARM} Run: export {wrapt_switch.VARIABLE}=1": is_late,
+    }
+    notes = {
+        f"{wrapt_switch.HARM} Importing tfa_bridge prevents that, but is too late once "
+        f"TensorFlow is imported. {wrapt_switch.FIX}": (
+            wrapt_switch.versions_clash() and not is_late
+        ),
+        "pygame and pygame-ce overwrite each other's files. If rendering fails, run: "
+        "pip uninstall -y pygame pygame-ce && pip install pygame-ce": (
+            installed_version("pygame") and installed_version("pygame-ce")
+        ),
+    }
+    return [Conflict(text in problems, text) for text, holds in (problems | notes).items() if holds]
 
 
 def _import_failure() -> str | None:

@@ -1,4 +1,4 @@
-"""The changes that the repairs make. TensorFlow is imported only when one is called for."""
+"""The changes that the repairs make. Importing this loads TensorFlow."""
 
 from __future__ import annotations
 
@@ -9,6 +9,13 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+import wrapt
+
+import tensorflow as tf
+
+from .._sampling import arrays, tensors
+from .._sources import snapshots
 from .changes import Replacement, replaced
 
 
@@ -25,14 +32,12 @@ class _NumPyWith(ModuleType):
 
     def __init__(self, **names: object) -> None:
         super().__init__("numpy")
-        vars(self).update(vars(importlib.import_module("numpy")), **names)
+        vars(self).update(vars(np), **names)
 
 
 def samplers() -> Iterator[Replacement]:
     """Puts the bridge's samplers in place of TF-Agents'."""
     from tf_agents.specs import tensor_spec
-
-    from .._sampling import arrays, tensors
 
     sample_nest = tensors.with_elementwise_limits(tensor_spec.sample_spec_nest)
     yield "specs.array_spec", "sample_bounded_spec", arrays.sample_bounded_spec
@@ -42,16 +47,8 @@ def samplers() -> Iterator[Replacement]:
     yield "specs", "sample_spec_nest", sample_nest
 
 
-def truncation() -> Iterator[Replacement]:
-    """Makes the stock learners bootstrap at a time-out, and leave out idle steps."""
-    from .truncation import truncation_repairs
-
-    return truncation_repairs()
-
-
 def normalizer() -> Iterator[Replacement]:
     """Leaves an adapted env's integer leaves, such as pixels and masks, as they are."""
-    import tensorflow as tf
     from tf_agents.utils.tensor_normalizer import TensorNormalizer
 
     stock = TensorNormalizer.normalize
@@ -84,15 +81,12 @@ def n_step_filler() -> Iterator[Replacement]:
 
 def categorical_projection() -> Iterator[Replacement]:
     """Lets the projection network read its number of actions from an array of one element."""
-    import numpy as np
-
     # That module calls `int` once, on that array; this shadows the builtin there.
     yield "networks.categorical_projection_network", "int", lambda n: int(np.asarray(n).item())
 
 
 def reshape() -> Iterator[Replacement]:
     """Gives `np.reshape` its `newshape` keyword back, in the modules that use it."""
-    import numpy as np
 
     def with_newshape(a: Any, newshape: Any, order: Any = "C") -> Any:
         return np.reshape(a, newshape, order=order)
@@ -103,9 +97,6 @@ def reshape() -> Iterator[Replacement]:
 
 def example_encoding() -> Iterator[Replacement]:
     """Encodes raw bytes without a scalar's `newbyteorder`, which NumPy 2 has only on dtypes."""
-    import numpy as np
-
-    import tensorflow as tf
     from tf_agents.utils import example_encoding as module
 
     stock = module._get_feature_encoder
@@ -130,7 +121,6 @@ def example_encoding() -> Iterator[Replacement]:
 
 def summary_steps() -> Iterator[Replacement]:
     """Casts a summary's step to int64."""
-    import tensorflow as tf
     from tensorflow.python.ops import summary_ops_v2
 
     def widened(step: Any) -> Any:
@@ -151,8 +141,6 @@ def summary_steps() -> Iterator[Replacement]:
 
 def protocol_checks() -> Iterator[AbstractContextManager[None]]:
     """Lets `isinstance` test a wrapt proxy against TensorFlow's Protocol; see `wrapt_switch`."""
-    import wrapt
-
     from tensorflow.python.types import trace
 
     metaclass: Any = type(trace.SupportsTracingProtocol)
@@ -174,8 +162,6 @@ def protocol_checks() -> Iterator[AbstractContextManager[None]]:
 
 def acrobot() -> Iterator[Replacement]:
     """Gives Acrobot the `np.float_` that NumPy 2 removed."""
-    import numpy as np
-
     yield "envs.classic_control.acrobot", "np", _NumPyWith(float_=np.float64)
 
 
@@ -195,15 +181,11 @@ def pendulum_frames() -> Iterator[Replacement]:
 
 def builtin_aliases() -> Iterator[Replacement]:
     """Gives two modules of Gym the `np.bool` and `np.float` that NumPy 1.24 removed."""
-    import numpy as np
-
     yield "envs.toy_text.cliffwalking", "np", _NumPyWith(bool=np.bool_)
     yield "wrappers.pixel_observation", "np", _NumPyWith(float=np.floating)
 
 
 def legacy_pickling() -> Iterator[AbstractContextManager[object]]:
     """Registers a way to pickle Gym's random generator."""
-    from .._sources import snapshots
-
     importlib.import_module("gym.utils.seeding")
     yield snapshots.legacy_pickling()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 
-from . import fixes, replay, reverb_alias, suites, wrapt_switch
-from .changes import Repair
+from . import reverb_alias, suites, wrapt_switch
+from .changes import Repair, changes_in
 from .imports import InstallHints, import_hook
 from .versions import release
 
@@ -21,18 +20,18 @@ def _old_gym_on(distribution: str, *first: int) -> Callable[[], bool]:
 
 CATEGORICAL_PROJECTION = Repair(
     "On NumPy 2.4, PPO and REINFORCE cannot be built for discrete actions.",
-    fixes.categorical_projection,
+    changes_in("fixes.categorical_projection"),
     _since("numpy", 2, 4),
 )
 NORMALIZER = Repair(
     "PPO's normaliser casts its result back to an integer leaf's dtype, which ruins the pixels and "
     "masks of an adapted env.",
-    fixes.normalizer,
+    changes_in("fixes.normalizer"),
 )
 IDLE_LANES = Repair(
     "Stock metrics count an episode for each idle step of a PettingZoo game. A game's env applies "
     "this repair when a program starts to drive it.",
-    lambda: importlib.import_module("tfa_bridge._compat.idle_lanes").changes(),
+    changes_in("idle_lanes.changes"),
     option=None,
 )
 
@@ -40,7 +39,7 @@ REPAIRS = (
     Repair(
         "The samplers fail on per-element bounds, at a dtype's limits, on int8, int16 and uint16, "
         "and under a seed in `tf.function`. On NumPy 2, no network builds on uint8 images.",
-        fixes.samplers,
+        changes_in("fixes.samplers"),
     ),
     CATEGORICAL_PROJECTION,
     NORMALIZER,
@@ -48,52 +47,52 @@ REPAIRS = (
     Repair(
         "An n-step transition has NaN in its unused fields, so "
         "`tf.debugging.enable_check_numerics()` stops DQN's first step.",
-        fixes.n_step_filler,
+        changes_in("fixes.n_step_filler"),
     ),
     Repair(
         "On NumPy 2.4, `ActionDiscretizeWrapper` and the bandits' ranking env cannot step.",
-        fixes.reshape,
+        changes_in("fixes.reshape"),
         _since("numpy", 2, 4),
     ),
     Repair(
         "On NumPy 2, `TFRecordObserver` fails on every dtype but float32 and int64.",
-        fixes.example_encoding,
+        changes_in("fixes.example_encoding"),
         _since("numpy", 2),
     ),
     Repair(
         "Summaries refuse an int32 `train_step_counter`. A current TensorFlow refuses it even with "
         "no summary writer, so no agent trains.",
-        fixes.summary_steps,
+        changes_in("fixes.summary_steps"),
         package="tensorflow",
     ),
     Repair(
         "On TensorFlow 2.15 with a newer typing-extensions, `PolicySaver` and recurrent agents "
         "fail if TensorFlow was imported before tfa_bridge.",
-        fixes.protocol_checks,
+        changes_in("fixes.protocol_checks"),
         wrapt_switch.is_too_late,
     ),
     Repair(
         "On NumPy 2, Gym's Acrobot cannot step.",
-        fixes.acrobot,
+        changes_in("fixes.acrobot"),
         _old_gym_on("numpy", 2),
         package="gym",
     ),
     Repair(
         "On NumPy 2, Gym's Pendulum cannot draw after a step.",
-        fixes.pendulum_frames,
+        changes_in("fixes.pendulum_frames"),
         _old_gym_on("numpy", 2),
         package="gym",
     ),
     Repair(
         "On NumPy 1.24, Gym's `PixelObservationWrapper` refuses frames of floats, and until NumPy "
         "2 Gym's CliffWalking cannot be made.",
-        fixes.builtin_aliases,
+        changes_in("fixes.builtin_aliases"),
         _old_gym_on("numpy", 1, 24),
         package="gym",
     ),
     Repair(
         "On NumPy 1.25, Gym's envs and spaces cannot be copied or sent to another process.",
-        fixes.legacy_pickling,
+        changes_in("fixes.legacy_pickling"),
         _old_gym_on("numpy", 1, 25),
     ),
     Repair(
@@ -101,11 +100,13 @@ REPAIRS = (
         lambda: [import_hook(InstallHints(), first=False)],
         is_early=True,
     ),
-    Repair("The Reverb observers do not take a batch of lanes.", replay.lanes),
+    Repair(
+        "The Reverb observers do not take a batch of lanes.", changes_in("replay_lanes.changes")
+    ),
     Repair(
         "`PyUniformReplayBuffer` refuses an agent's specs, a Python driver's steps and a batch of "
         "lanes, and the Learner refuses its dataset.",
-        replay.py_buffer,
+        changes_in("replay_py_buffer.changes"),
     ),
     Repair("The suites load only the envs of gym 0.23.", suites.replace_suites, option="suites"),
     Repair(
@@ -122,13 +123,13 @@ REPAIRS = (
     Repair(
         "`ReverbReplayBuffer` builds each batch item by item, and the observers build each window "
         "array by array.",
-        replay.embedded,
+        changes_in("replay_embedded.changes"),
         option="embedded",
     ),
     Repair(
         "PPO and REINFORCE treat a time-out as a termination, n-step windows run on past one, and "
         "most agents learn from the idle lanes of a game.",
-        fixes.truncation,
+        changes_in("truncation.truncation_repairs"),
         option="truncation",
     ),
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from ..changes import Change, Repair
+from ..changes import Repair, changes_in
 
 
 def has_internals() -> bool:
@@ -16,14 +16,8 @@ def has_internals() -> bool:
     return True
 
 
-def _speed_up(cost: str, dotted_name: str, option: str = "exact") -> Repair:
-    """Returns a row whose changes come from a function of this package, imported when needed."""
-    module, function = dotted_name.split(".")
-
-    def changes() -> list[Change]:
-        return list(getattr(importlib.import_module(f"{__package__}.{module}"), function)())
-
-    return Repair(cost, changes, has_internals, option=option)
+def _speed_up(cost: str, changes: str, option: str = "exact") -> Repair:
+    return Repair(cost, changes_in(f"speedups.{changes}"), has_internals, option=option)
 
 
 SPEED_UPS = (
