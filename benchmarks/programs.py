@@ -1,8 +1,22 @@
-"""What `tfa-bridge run` does to the collection of TF-Agents' scripts, and to an Atari step.
+"""How much faster an unedited program is under `tfa-bridge run`.
 
-Needs the `envs` extra. Each collection is built as its script builds it, once with stock's suites
-and once under `patch(suites=True)`, which is all that the command changes.
+    python benchmarks/programs.py [rates | whole | memory | atari] [NAME or SCRIPT ...]
+
+`rates` times the programs of stock_programs.py once they are warm. `whole` times the wheel's SAC
+and PPO scripts, or the scripts given, from start to exit. The peer is plain Python where Reverb is
+installed. Elsewhere these programs do not start without the bridge, so it is `run --no-fast`.
+`atari` needs the `envs` extra. The variable REPEATS sets how often `rates` runs each program.
 """
+
+import importlib.util
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
 
 import gym
 import gymnasium
@@ -10,60 +24,67 @@ import numpy as np
 
 import tfa_bridge
 
-import tensorflow as tf
-from tf_agents.agents import DqnAgent, PPOClipAgent
-from tf_agents.agents.dqn.examples.v2 import train_eval as dqn_script
-from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
-from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
-from tf_agents.environments import ParallelPyEnvironment, TFPyEnvironment, suite_gym, suite_mujoco
-from tf_agents.metrics import tf_metrics
-from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
-from tf_agents.networks.value_network import ValueNetwork
-from tf_agents.replay_buffers import TFUniformReplayBuffer
-from tf_agents.system import multiprocessing
-from tf_agents.utils import common as tf_common
-
-from common import coin_flips, compare, start_table, stepper
+from common import coin_flips, compare, duration, print_row, start_table, stepper
 
 GAME = "PongNoFrameskip-v4"
-WORKERS, EPISODE_STEPS = 2, 50
+STOCK_PROGRAMS = Path(__file__).with_name("stock_programs.py")
+NAMES = ["dqn_reverb", "dqn_graph", "dqn_eager", "ppo_graph", "sac_learner"]
+REPEATS = int(os.environ.get("REPEATS", 3))
+RUN = ["-m", "tfa_bridge", "run"]
+PEER = [] if importlib.util.find_spec("reverb") else [*RUN, "--no-fast"]
+WAYS = [PEER, RUN, [*RUN, "--fast"]]
+HEADINGS = ["`run --no-fast`" if PEER else "`python`", "`run`", "`run --fast`"]
+EXAMPLES = Path(importlib.util.find_spec("tf_agents").origin).with_name("examples")
+# On Pendulum, since stock can load no MuJoCo task today.
+SCRIPTS = {
+    "sac/haarnoja18/sac_train_eval.py": (3000, {"initial_collect_steps": 1000}),
+    "ppo/schulman17/ppo_clip_train_eval.py": (8, {}),
+}
 
 
-def observers(agent, env):
-    buffer = TFUniformReplayBuffer(agent.collect_data_spec, env.batch_size, 1000)
-    means = tf_metrics.AverageReturnMetric, tf_metrics.AverageEpisodeLengthMetric
-    counts = [tf_metrics.NumberOfEpisodes(), tf_metrics.EnvironmentSteps()]
-    return [buffer.add_batch, *counts, *(mean(batch_size=env.batch_size) for mean in means)]
+def output_of(way, *words):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, *way, *(str(word).format(folder) for word in words)]
+        result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr[-3000:])
+    return result.stdout
 
 
-def dqn_collection():
-    env = TFPyEnvironment(suite_gym.load("CartPole-v0"))
-    network = dqn_script.create_feedforward_network((100,), 2)
-    agent = DqnAgent(env.time_step_spec(), env.action_spec(), network, tf.keras.optimizers.Adam())
-    driver = DynamicStepDriver(env, agent.collect_policy, observers(agent, env), num_steps=1)
-    run, state = tf_common.function(driver.run), [env.reset(), ()]
-
-    def collect():
-        state[:] = run(*state)
-
-    return collect
+def rates(names):
+    """The ways take turns, and the median of each counts."""
+    start_table("Env steps a second", *HEADINGS)
+    for name in names or NAMES:
+        program = [name] if name.endswith(".py") else [STOCK_PROGRAMS, name]
+        texts = [[output_of(way, *program) for way in WAYS] for _ in range(REPEATS)]
+        found = [[float(re.search(r"rate (\S+)", text)[1]) for text in turn] for turn in texts]
+        peer, *ours = map(statistics.median, zip(*found, strict=True))
+        print_row(Path(name).stem, f"{peer:,.0f}", *(f"{x:,.0f} ({x / peer:.1f}x)" for x in ours))
 
 
-def ppo_collection():
-    """On Pendulum, since stock can load no MuJoCo task today."""
+def wheel_script(name):
+    iterations, bindings = SCRIPTS[name]
+    bindings = {"env_name": "Pendulum-v1", "eval_episodes": 5, **bindings}
+    flags = [f"--gin_bindings=train_eval.{key}={value!r}" for key, value in bindings.items()]
+    return [EXAMPLES / name, "--root_dir={}", f"--num_iterations={iterations}", *flags]
 
-    def make():
-        return suite_mujoco.load("Pendulum-v1", max_episode_steps=EPISODE_STEPS)
 
-    env = TFPyEnvironment(ParallelPyEnvironment([make] * WORKERS))
-    observations, actions = env.observation_spec(), env.action_spec()
-    layers = {"fc_layer_params": (200, 100), "activation_fn": tf.tanh}
-    actor = ActorDistributionNetwork(observations, actions, **layers)
-    value = ValueNetwork(observations, **layers)
-    agent = PPOClipAgent(env.time_step_spec(), actions, tf.keras.optimizers.Adam(), actor, value)
-    watching = observers(agent, env)
-    driver = DynamicEpisodeDriver(env, agent.collect_policy, watching, num_episodes=WORKERS)
-    return tf_common.function(driver.run, autograph=False)
+def whole(scripts):
+    start_table("From start to exit", *HEADINGS)
+    for program in [[script] for script in scripts] or map(wheel_script, SCRIPTS):
+        times = []
+        for way in WAYS:
+            start = time.perf_counter()
+            output_of(way, *program)
+            times.append(time.perf_counter() - start)
+        ours = [f"{duration(seconds)} ({times[0] / seconds:.1f}x)" for seconds in times[1:]]
+        print_row(Path(program[0]).stem, duration(times[0]), *ours)
+
+
+def memory(names):
+    start_table("Peak memory under `run --fast`", "10,000 rounds", "55,000", "100,000")
+    for name in names or NAMES[:1]:
+        print_row(name, *output_of(WAYS[-1], STOCK_PROGRAMS, name, "memory").splitlines()[-3:])
 
 
 class FourValues(gym.Wrapper):
@@ -93,20 +114,11 @@ def atari_steps():
     return stepper(ours.step, actions), stepper(bare_step, list(map(int, actions)))
 
 
-def main():
-    multiprocessing.enable_interactive_mode()
+def atari(_):
     start_table("Case", "tfa_bridge", "Without it", "Speed")
-    for label, build, steps in (
-        ("The DQN script's collection, a step", dqn_collection, 1),
-        ("The PPO script's collection, a step", ppo_collection, WORKERS * EPISODE_STEPS),
-    ):
-        stock = build()
-        with tfa_bridge.patch(suites=True):
-            ours = build()
-            ours()  # traces it
-        compare(label, ours, stock, per=steps)
     compare("An Atari step, against the bare preprocessing", *atari_steps())
 
 
 if __name__ == "__main__":
-    main()
+    tables = {table.__name__: table for table in (rates, whole, memory, atari)}
+    tables[sys.argv[1] if sys.argv[1:] else "rates"](sys.argv[2:])

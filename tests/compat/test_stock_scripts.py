@@ -91,18 +91,14 @@ def test_a_stock_script_trains(name, tmp_path):
         assert list(tmp_path.rglob("saved_model.pb"))
 
 
-def test_the_stock_atari_script_trains_or_names_what_it_lacks(tmp_path):
+def test_the_stock_atari_script_trains(tmp_path):
     require("ale_py", "cv2")
     small = {"initial_collect_steps": 8, "batch_size": 2, "replay_capacity": 50, "eval_episodes": 1}
     small |= {"max_episode_frames_collect": 40, "max_episode_frames_eval": 40}
     arguments = [ONCE, *bindings("gin_bindings", **small)]
     result = run_script(WHEEL / "examples/dqn/mnih15/dqn_train_eval_atari.py", tmp_path, arguments)
-    if importlib.util.find_spec("reverb"):
-        assert result.returncode == 0, result.stderr[-3000:]
-        assert list(tmp_path.rglob("saved_model.pb"))
-    else:
-        assert result.returncode == 1
-        assert "TFUniformReplayBuffer" in result.stderr or "pip install dm-reverb" in result.stderr
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert list(tmp_path.rglob("saved_model.pb"))
 
 
 def test_the_atari_pipeline_without_reverb(tmp_path):
