@@ -2,18 +2,34 @@
 
 import numpy as np
 import pytest
+import tensorflow_probability as tfp
 from gymnasium import spaces
 from test_export import PARTS, lite_runner, pushes
 
-from tfa_bridge import BridgeWarning, adapt, evaluate, export_policy, load, to_tf_env, wrap_env
+from tfa_bridge import (
+    BridgeWarning,
+    adapt,
+    evaluate,
+    export_policy,
+    load,
+    mask_splitter,
+    to_tf_env,
+    wrap_env,
+)
+from tfa_bridge._agents.networks import obeying_mask
 
 import tensorflow as tf
+from tf_agents.agents import PPOClipAgent
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+from tf_agents.networks import Sequential
+from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
+from tf_agents.networks.mask_splitter_network import MaskSplitterNetwork
+from tf_agents.networks.value_network import ValueNetwork
 from tf_agents.policies import PolicySaver
 from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 from tf_agents.utils.tensor_normalizer import StreamingTensorNormalizer
 
-from support.agents import build_with_inputs
+from support.agents import build_with_inputs, collect
 from support.envs import Scripted
 from support.values import assert_same
 
@@ -121,3 +137,34 @@ def test_adapting_for_ppo_changes_the_normaliser_of_no_other_env():
     adapted = adapt(env, "ppo", flatten=False)
     assert normalized(adapted) == normalized(adapted.for_evaluation(env)) == 200
     assert normalized(env) == normalized(adapt(env, "reinforce", flatten=False)) == 5
+
+
+@pytest.mark.parametrize("kind", ["stock", "stock, split outside", "logits", "probs"])
+def test_any_actor_can_be_made_to_obey_a_mask(kind):
+    env = to_tf_env(adapt(masked_parts(), "ppo"))
+    seen = mask_splitter(env.observation_spec())[0]
+
+    def distributions(outputs):
+        parts = tf.split(outputs, [2, 3], -1)
+        return tuple(
+            tfp.distributions.Categorical(**{kind: tf.nn.softmax(x)}, dtype=tf.int64) for x in parts
+        )
+
+    actor = ActorDistributionNetwork(seen, env.action_spec(), fc_layer_params=())
+    if "stock" not in kind:
+        actor = Sequential([tf.keras.layers.Dense(5), tf.keras.layers.Lambda(distributions)])
+    actor = obeying_mask(actor)
+    if kind == "stock, split outside":
+        actor = MaskSplitterNetwork(mask_splitter, actor, passthrough_mask=True)
+    agent = PPOClipAgent(
+        env.time_step_spec(),
+        env.action_spec(),
+        tf.keras.optimizers.Adam(),
+        actor,
+        MaskSplitterNetwork(mask_splitter, ValueNetwork(seen, fc_layer_params=())),
+        num_epochs=1,
+        normalize_observations=False,
+    )
+    steps = collect(env, agent.collect_policy, 8).gather_all()
+    assert [set(part.numpy().ravel()) for part in steps.action] == [{1}, {0}]
+    assert np.isfinite(agent.train(steps).loss) and len(agent.actor_net.trainable_weights) >= 2

@@ -15,6 +15,7 @@ from .._spaces import nest
 from .._spaces.errors import show
 from .._spaces.images import Channels, sides
 from .._spaces.leaf import Leaf
+from .._spaces.masks import MASK_KEY
 from .observations import ObservationPlan, divisor_of, mask_splitter
 from .ops import Array, Nest, Shape
 
@@ -140,12 +141,25 @@ def with_preprocessing(
         body = network_class(
             (features, specs[1]) if is_critic else features, *arguments, **keywords
         )
-        kind = (
-            _PreprocessedActor if isinstance(body, network.DistributionNetwork) else _Preprocessed
-        )
-        return kind(specs, encoder, body, is_critic, body.name)
+        return _wrapped(specs, encoder, body, is_critic)
 
     return build
+
+
+def obeying_mask(actor: network.Network) -> network.Network:
+    """Returns an actor of categorical distributions that obeys a mask.
+
+    It takes the mask from its observation, or as `mask=`. It needs no `MaskSplitterNetwork`, under
+    which PPO takes only a `DistributionNetwork`.
+    """
+    return _wrapped(None, None, actor, is_critic=False)
+
+
+def _wrapped(
+    specs: Nest, encoder: network.Network | None, body: network.Network, is_critic: bool
+) -> network.Network:
+    kind = _PreprocessedActor if isinstance(body, network.DistributionNetwork) else _Preprocessed
+    return kind(specs, encoder, body, is_critic, body.name)
 
 
 def _is_for_critic(specs: Nest, layers: Nest) -> bool:
@@ -167,12 +181,12 @@ def _is_for_critic(specs: Nest, layers: Nest) -> bool:
 
 
 class _Preprocessed(network.Network):
-    """A network behind an encoder of its observation."""
+    """A network that obeys a mask, behind an encoder of its observation if it has one."""
 
     def __init__(
         self,
         specs: Nest,
-        encoder: network.Network,
+        encoder: network.Network | None,
         body: network.Network,
         is_critic: bool,
         name: str,
@@ -182,7 +196,7 @@ class _Preprocessed(network.Network):
 
     def copy(self, **keywords: object) -> _Preprocessed:
         """Returns a copy with weights of its own, as a target network needs."""
-        parts = {"encoder": self._encoder.copy(), "body": self._body.copy()}
+        parts = {"encoder": self._encoder and self._encoder.copy(), "body": self._body.copy()}
         copied: _Preprocessed = super().copy(**{**parts, **keywords})
         return copied
 
@@ -194,8 +208,10 @@ class _Preprocessed(network.Network):
         training: bool = False,
         mask: Array | None = None,
     ) -> tuple[Nest, Nest]:
+        if self._encoder is None and isinstance(observation, Mapping) and MASK_KEY in observation:
+            observation, mask = mask_splitter(observation)
         seen = observation[0] if self._is_critic else observation
-        features, _ = self._encoder(seen, training=training)
+        features = seen if self._encoder is None else self._encoder(seen, training=training)[0]
         inputs = (features, observation[1]) if self._is_critic else features
         outputs, state = self._body(
             inputs, step_type=step_type, network_state=network_state, training=training
@@ -214,7 +230,10 @@ class _PreprocessedActor(_Preprocessed, network.DistributionNetwork):
 def _masked(distributions: Nest, mask: Array) -> Nest:
     """Applies a mask, which covers their values end to end, to categorical distributions."""
     parts = tf.nest.flatten(distributions)
-    sizes = [part.logits.shape[-1] if hasattr(part, "logits") else 0 for part in parts]
+    logits: list[Array] = [
+        x.logits_parameter() if hasattr(x, "logits_parameter") else None for x in parts
+    ]
+    sizes = [0 if each is None else each.shape[-1] for each in logits]
     if not all(sizes) or sum(sizes) != mask.shape[-1]:
         raise ValueError(
             f"mask: expected one entry for each of the discrete values {sizes}, found "
@@ -223,7 +242,7 @@ def _masked(distributions: Nest, mask: Array) -> Nest:
         )
     masks = tf.split(tf.cast(mask, tf.float32), sizes, axis=-1)  # TFLite cannot split bools
     masked = [
-        part.copy(logits=tf.where(allowed != 0, part.logits, part.logits.dtype.min))
-        for part, allowed in zip(parts, masks, strict=True)
+        part.copy(logits=tf.where(allowed != 0, each, each.dtype.min), probs=None)
+        for part, each, allowed in zip(parts, logits, masks, strict=True)
     ]
     return tf.nest.pack_sequence_as(distributions, masked)
