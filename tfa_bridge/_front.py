@@ -434,36 +434,39 @@ def evaluate(
     seed: int | None = None,
     video: bool = False,
     max_steps: int = 100_000,
+    info_keys: str | Sequence[str] = (),
 ) -> Evaluation:
     """Resets the env and plays whole episodes with a policy.
 
     Args:
-        policy: A TF policy, a Python policy, or one that `PolicySaver` saved.
+        policy: A TF policy or a Python policy; what `PolicySaver` or `export_policy` wrote, as a
+            folder or loaded; a function from one observation to one action; or "random", which
+            obeys the env's mask. An export and "random" act on the env inside `adapt`.
         env: A PyEnvironment or a TFEnvironment, batched or not.
         episodes: How many in all. The lanes of a batch get equal shares.
-        seed: Seeds the env and a TF policy's random choices.
+        seed: Seeds the env, and the random choices of a TF policy or of "random".
         video: Records the first episode, which a notebook then shows.
         max_steps: An episode that has not ended after this many steps is an error.
+        info_keys: Keys to gather from the info of each episode's last step, such as "is_success".
 
     Returns:
         An `Evaluation`, with a return and a length for each episode.
 
     Raises:
         TypeError: The policy or the env is of no known kind.
-        ValueError: A count is wrong, or the policy was built for other specs.
+        ValueError: A count is wrong, the policy was built for other specs, or no episode
+            ended with one of `info_keys`.
         RuntimeError: An episode did not end within `max_steps`.
 
     Example:
         >>> import tfa_bridge
-        >>> from tf_agents.policies.random_py_policy import RandomPyPolicy
         >>> env = tfa_bridge.load("MountainCar-v0")
-        >>> policy = RandomPyPolicy(env.time_step_spec(), env.action_spec())
-        >>> tfa_bridge.evaluate(policy, env, episodes=2).returns.tolist()
+        >>> tfa_bridge.evaluate("random", env, episodes=2).returns.tolist()
         [-200.0, -200.0]
     """
     from ._agents import evaluation
 
-    return evaluation.evaluate(policy, env, episodes, seed, video, max_steps)
+    return evaluation.evaluate(policy, env, episodes, seed, video, max_steps, info_keys)
 
 
 @without_lasting(IDLE_LANES)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from copy import deepcopy
+from functools import partial
 
 import numpy as np
 
@@ -18,14 +20,18 @@ from .._envs.tf_env import is_tf_env
 from .._envs.validation import seed_env
 from .._sources.global_random import borrowed_globals
 from .._sources.layers import envs_inside
-from .._spaces.errors import warn
+from .._sources.results import merge_infos
+from .._spaces.errors import show_some, warn
 from .adapted import AdaptedEnvironment, require_count
 from .ops import Nest
-from .policies import Policy, actor_for
+from .other_policies import env_for, function_actor, infos_by_lane, loaded, random_actor
+from .policies import Actor, Policy, actor_for, require_env
 from .results import Evaluation, VideoRecorder
 
 QUIET_SECONDS = 5.0  # a run shows its progress once it has taken this long
 _REDRAW_SECONDS = 1.0
+
+Info = dict[str, object]
 
 
 def evaluate(
@@ -35,14 +41,18 @@ def evaluate(
     seed: int | None,
     video: bool,
     max_steps: int,
+    info_keys: str | Iterable[str] = (),
 ) -> Evaluation:
     """Checks the arguments of `tfa_bridge.evaluate`, and plays the episodes."""
     require_count("evaluate", "episodes", episodes)
     require_count("evaluate", "max_steps", max_steps)
     require_count("evaluate", "seed", 0 if seed is None else seed, 0)
+    require_env("evaluate", env)
+    keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
+    given, env = env, env_for(policy := loaded(policy), env)
     seeded = nullcontext() if seed is None else borrowed_globals(seed)
     with seeded, _fixed_statistics(env), _progress_line() as show_progress:
-        act = actor_for(policy, env, seed)
+        act = _actor(policy, env, seed)
         if seed is not None:
             seed_env(env, seed)
         time_step = _as_arrays(env, env.reset())
@@ -57,11 +67,46 @@ def evaluate(
             else:
                 time_step = env.step(act(time_step))
             is_recorded = not tally.finished[0]
-            tally.add(time_step)
+            tally.add(time_step, partial(_last_infos, env, keys) if keys else None)
             if recorder and is_recorded:
                 recorder.add(is_final=bool(tally.finished[0]))
             show_progress(tally)
-    return Evaluation(*tally.results(), recorder)
+    if given is not env:  # the layers that were passed by must not go on from an old time step
+        with _fixed_statistics(given, warns=False):
+            given.reset()
+    returns, lengths, infos = tally.results()
+    return Evaluation(returns, lengths, recorder, {key: _info_column(key, infos) for key in keys})
+
+
+def _actor(policy: Policy, env: PyEnvironment | TFEnvironment, seed: int | None) -> Actor:
+    if isinstance(policy, str):  # `loaded` has left no other
+        return random_actor(env, seed)
+    is_function = callable(policy) and not isinstance(policy, (type, tf.Module))
+    if is_function and not hasattr(policy, "action"):
+        return function_actor(policy, env)
+    return actor_for(policy, env, seed)
+
+
+def _last_infos(env: PyEnvironment | TFEnvironment, keys: list[str]) -> list[Info]:
+    """Copies the wanted values, which the env may overwrite. Other keys are kept for a message."""
+    infos = infos_by_lane(env)
+    return [{key: deepcopy(x[key]) if key in keys else None for key in x} for x in infos]
+
+
+def _info_column(key: str, infos: list[Info]) -> Nest:
+    """Joins a key's values. Where an episode lacks it, that is NaN among numbers, or else None."""
+    column = merge_infos([{key: info[key]} if key in info else {} for info in infos]).get(key)
+    if column is None:
+        found = show_some(dict.fromkeys(name for info in infos for name in info))
+        raise ValueError(
+            f"evaluate: expected {key!r} in the info of an episode's last step, found "
+            f"{'only ' + found if found else 'no keys'}. Put it there, or take it out of info_keys."
+        )
+    is_missing = [key not in info for info in infos]
+    if any(is_missing) and isinstance(column, np.ndarray) and column.dtype != object:
+        column = column * 1.0
+        column[is_missing] = np.nan
+    return column
 
 
 def _as_arrays(env: PyEnvironment | TFEnvironment, time_step: TimeStep) -> TimeStep:
@@ -69,10 +114,10 @@ def _as_arrays(env: PyEnvironment | TFEnvironment, time_step: TimeStep) -> TimeS
 
 
 @contextmanager
-def _fixed_statistics(env: PyEnvironment | TFEnvironment) -> Iterator[None]:
+def _fixed_statistics(env: PyEnvironment | TFEnvironment, warns: bool = True) -> Iterator[None]:
     """Keeps the env's statistics as they are for the block, even if it is the training env."""
     try:
-        if _pause_statistics(env, True):
+        if _pause_statistics(env, True) and warns:
             warn(
                 "evaluate: this env has normalize=True but has seen no observation, so the policy "
                 "gets plain values. Pass an env from the training env's for_evaluation()."
@@ -108,7 +153,7 @@ class _Tally:
         self._lengths = np.zeros(lanes, np.int64)
         self._began_at = np.zeros(lanes, np.int64)
         self.was_last = np.ravel(first.step_type) == StepType.LAST
-        self.finished: list[list[tuple[int, list[np.ndarray]]]] = [[] for _ in range(lanes)]
+        self.finished: list[list[tuple[int, list[np.ndarray], Info]]] = [[] for _ in range(lanes)]
         self.steps = 0
 
     def __str__(self) -> str:
@@ -119,7 +164,7 @@ class _Tally:
         parts = map(np.asarray, tf.nest.flatten(time_step.reward))
         return [part if self._rank else part[None] for part in parts]
 
-    def add(self, time_step: TimeStep) -> None:
+    def add(self, time_step: TimeStep, read_infos: Callable[[], list[Info]] | None) -> None:
         """Counts one step of every lane, and raises RuntimeError for an episode with no end."""
         types = np.ravel(time_step.step_type)
         is_first, is_last = types == StepType.FIRST, types == StepType.LAST
@@ -134,9 +179,13 @@ class _Tally:
         for total, reward in zip(self._sums, self._rewards(time_step), strict=True):
             total[is_new] = 0
             total[has_moved] += reward[has_moved]
-        for lane in np.flatnonzero(has_ended & (self.shares > 0)):
+        ended = np.flatnonzero(has_ended & (self.shares > 0))
+        infos = read_infos() if read_infos and ended.size else None
+        for lane in ended:
             returns = [np.array(total[lane]) for total in self._sums]
-            self.finished[lane].append((int(self._lengths[lane]), returns))
+            self.finished[lane].append(
+                (int(self._lengths[lane]), returns, infos[lane] if infos else {})
+            )
             self.shares[lane] -= 1
         is_endless = (self.steps - self._began_at >= self._max_steps) & (self.shares > 0)
         if is_endless.any():
@@ -153,11 +202,11 @@ class _Tally:
                 "the env a time limit with max_episode_steps, or pass a larger max_steps."
             )
 
-    def results(self) -> tuple[Nest, np.ndarray]:
-        """Returns the returns and the lengths of the episodes, lane by lane."""
-        lengths, returns = zip(*(one for lane in self.finished for one in lane), strict=True)
+    def results(self) -> tuple[Nest, np.ndarray, list[Info]]:
+        """Returns the returns, the lengths and the last infos of the episodes, lane by lane."""
+        lengths, returns, infos = zip(*(one for lane in self.finished for one in lane), strict=True)
         columns = [np.stack(column) for column in zip(*returns, strict=True)]
-        return tf.nest.pack_sequence_as(self._like, columns), np.array(lengths)
+        return tf.nest.pack_sequence_as(self._like, columns), np.array(lengths), list(infos)
 
 
 @contextmanager

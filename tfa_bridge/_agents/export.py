@@ -17,7 +17,7 @@ from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, Mask
 from .adapted import AdaptedEnvironment, tf_agents_layers
 from .ops import Array, Nest
-from .policies import Policy, SavedPolicy, act_in_graph, open_policy
+from .policies import Policy, SavedPolicy, act_in_graph, open_policy, require_env
 from .saving import save_model
 from .tensor_ops import TENSORS, require
 
@@ -31,6 +31,7 @@ def export(
     policy: Policy, env: PyEnvironment | TFEnvironment, folder: str | os.PathLike[str]
 ) -> None:
     """Checks the arguments of `tfa_bridge.export_policy`, and writes the model."""
+    require_env("export_policy", env)
     policy = open_policy("export_policy", policy, env)
     if not isinstance(policy, (TFPolicy, SavedPolicy)):
         raise TypeError(
@@ -141,7 +142,7 @@ class _Server:
             tf.where(starts, StepType.FIRST, StepType.MID),
             tf.nest.map_structure(lambda s: tf.zeros([size[0], *s.shape], s.dtype), specs.reward),
             tf.ones(size, specs.discount.dtype),
-            _in_containers_of(specs.observation, observation),
+            in_containers_of(specs.observation, observation),
         )
         names = [f"policy_{i}" for i in range(len(tf.nest.flatten(policy.policy_state_spec)))]
         memory = tf.nest.pack_sequence_as(policy.policy_state_spec, [state[n] for n in names])
@@ -213,12 +214,12 @@ def _batched(spec: Leaf | tf.TensorSpec) -> tf.TensorSpec:
     return tf.TensorSpec([None, *spec.shape], tf.as_dtype(spec.dtype))
 
 
-def _in_containers_of(specs: Nest, value: Nest) -> Nest:
+def in_containers_of(specs: Nest, value: Nest) -> Nest:
     """Returns the value in the dicts and tuples of the specs, without the keys they lack."""
     leaves = nest.describe_specs(specs, "observation")
     if isinstance(leaves, Mapping):  # a policy may ignore keys
         return nest.rebuild(
-            leaves, {key: _in_containers_of(specs[key], value[key]) for key in specs}
+            leaves, {key: in_containers_of(specs[key], value[key]) for key in specs}
         )
     return nest.pack(leaves, nest.leaves(value))
 

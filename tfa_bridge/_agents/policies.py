@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.environments import PyEnvironment, TFEnvironment
 from tf_agents.policies import py_policy, py_tf_eager_policy, tf_policy
-from tf_agents.trajectories import StepType, TimeStep
+from tf_agents.trajectories import PolicyStep, StepType, TimeStep
 
 from .._sources.layers import is_tf_agents_env
 from .._spaces import nest
@@ -24,6 +24,11 @@ Policy: TypeAlias = Any  # a TFPolicy, a PyPolicy, or what PolicySaver saved
 Actor: TypeAlias = Callable[[TimeStep], Nest]  # from arrays to arrays; it keeps the policy's state
 
 
+def unbatched(specs: Nest) -> Nest:
+    """Returns the specs of a function's signature without their batch axis."""
+    return tf.nest.map_structure(lambda spec: tf.TensorSpec(spec.shape[1:], spec.dtype), specs)
+
+
 class SavedPolicy:
     """A loaded `PolicySaver` model, with the specs that the signature of its `action` holds.
 
@@ -31,28 +36,33 @@ class SavedPolicy:
     """
 
     def __init__(self, model: tf.Module, action_spec: Nest | None) -> None:
-        self.action, self._model = model.action, model
-        function = model.action.concrete_functions[0]
+        self._model, function = model, model.action.concrete_functions[0]
         time_steps, state, *_ = function.structured_input_signature[0]
         self.batch_size = time_steps.step_type.shape[0]
-        self.time_step_spec, self.policy_state_spec, actions = tf.nest.map_structure(
-            lambda spec: tf.TensorSpec(spec.shape[1:], spec.dtype),
-            (time_steps, state, function.structured_outputs.action),
-        )
+        self.time_step_spec, self.policy_state_spec = unbatched((time_steps, state))
+        actions = unbatched(function.structured_outputs.action)
         self.action_spec = actions if action_spec is None else action_spec
+
+    def action(self, time_step: TimeStep, state: Nest) -> PolicyStep:
+        """Acts on a batch of time steps."""
+        return self._model.action(time_step, state)
 
     def get_initial_state(self, batch_size: Array) -> Nest:
         """Returns the state at an episode's start."""
         return self._model.get_initial_state(*([] if self.batch_size else [batch_size]))
 
 
-def open_policy(caller: str, policy: Policy, env: PyEnvironment | TFEnvironment) -> Policy:
-    """Returns the TF policy or `SavedPolicy` inside a policy, if any, once it fits the env."""
+def require_env(caller: str, env: object) -> None:
+    """Raises TypeError unless it is an env of TF-Agents."""
     if not is_tf_agents_env(env):
         raise TypeError(
             f"{caller}: expected a PyEnvironment or TFEnvironment, found {show(env)}. The policy "
             "comes first; pass what adapt returned, or wrap a Gym env with tfa_bridge.wrap_env."
         )
+
+
+def open_policy(caller: str, policy: Policy, env: PyEnvironment | TFEnvironment) -> Policy:
+    """Returns the TF policy or `SavedPolicy` inside a policy, if any, once it fits the env."""
     given, eager = policy, py_tf_eager_policy.PyTFEagerPolicyBase
     if isinstance(policy, eager) and type(policy)._action is eager._action:  # not overridden
         policy = policy._policy
@@ -64,7 +74,8 @@ def open_policy(caller: str, policy: Policy, env: PyEnvironment | TFEnvironment)
             caller, "observation", policy.time_step_spec.observation, env.observation_spec()
         )
         _require_fit(caller, "action", policy.action_spec, env.action_spec())
-        if hasattr(given, "time_step_spec"):  # what tf.saved_model.load gives has no bounds
+        # A signature has no bounds.
+        if hasattr(given, "time_step_spec") and not isinstance(given, SavedPolicy):
             _warn_of_other_statistics(given.time_step_spec.observation, env)
     return policy
 
@@ -141,8 +152,8 @@ def actor_for(policy: Policy, env: PyEnvironment | TFEnvironment, seed: int | No
     policy = open_policy("evaluate", policy, env)
     if not all(callable(getattr(policy, name, None)) for name in ("action", "get_initial_state")):
         raise TypeError(
-            f"evaluate: expected a TF-Agents policy, found {show(policy)}. Of an agent, pass "
-            "agent.policy. A model from export_policy is not one: call its act yourself."
+            f"evaluate: expected a TF-Agents policy, an export, a function or 'random', found "
+            f"{show(policy)}. Of an agent, pass agent.policy."
         )
     size = env.batch_size if env.batched else None
     if isinstance(policy, py_policy.PyPolicy):

@@ -67,6 +67,7 @@ class Evaluation:
         returns: The sum of the rewards of each episode, nested as the env's reward is.
         lengths: The steps of each episode.
         video: With `video=True`, the frames of the first episode as one array; otherwise None.
+        info: For each of `info_keys`, its value at the last step of each episode.
 
     Example:
         >>> import tfa_bridge
@@ -78,10 +79,15 @@ class Evaluation:
     """
 
     def __init__(
-        self, returns: Nest, lengths: np.ndarray, recorder: VideoRecorder | None = None
+        self,
+        returns: Nest,
+        lengths: np.ndarray,
+        recorder: VideoRecorder | None = None,
+        info: Mapping[str, Nest] | None = None,
     ) -> None:
         self.returns = returns
         self.lengths = lengths
+        self.info = dict(info or {})
         self.video = None if recorder is None else np.stack(recorder.frames)
         self._seconds_a_frame = 0.0 if recorder is None else recorder.seconds_a_frame
 
@@ -93,9 +99,15 @@ class Evaluation:
             for name, values in zip(names, nest.leaves(self.returns), strict=True)
             for index in np.ndindex(values.shape[1:])
         ]
+        columns.append(("length", self.lengths))
+        for key, values in self.info.items():
+            if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
+                known = values[~np.isnan(values)].astype(np.float64)
+                share = f" (in {known.size} of {values.size})" * (known.size < values.size)
+                columns.append((f"{key}{share}", known if known.size else values))
         return [
             (name, *(f"{x:.5g}" for x in (v.mean(), v.std(), v.min(), v.max())))
-            for name, v in (*columns, ("length", self.lengths))
+            for name, v in columns
         ]
 
     def _title(self) -> str:
