@@ -1,6 +1,7 @@
 """DQN on CartPole across processes or machines, with Reverb and `tf_agents.train`.
 
-Needs Python 3.10 or 3.11 on Linux, and `pip install ".[reverb]"`. Start each in its own terminal:
+The server needs Python 3.10 or 3.11 on Linux, and `pip install ".[reverb]"`. The other jobs run on
+any Python. Start each in its own terminal:
 
     python examples/reverb_training.py server --address localhost:8008
     python examples/reverb_training.py collector --address localhost:8008 --number 0
@@ -11,20 +12,16 @@ Collectors may come and go, and stop when the learner is done. Reverb listens on
 and has no authentication, so use it on a network that you trust.
 """
 
+# ruff: noqa: E402
 import argparse
 import itertools
 import os
-import sys
 
 import tfa_bridge
 
-try:
-    import reverb
-except ModuleNotFoundError:
-    sys.exit(
-        'This example needs Reverb: pip install ".[reverb]". Reverb has no build past Python 3.11; '
-        "on a later Python, use TFUniformReplayBuffer, as notebooks/dqn_custom_env.ipynb does."
-    )
+tfa_bridge.patch(suites=True)  # gives `reverb` on any Python, and observers that take a batch
+
+import reverb
 import tensorflow as tf
 from tf_agents.agents import DqnAgent
 from tf_agents.experimental.distributed import ReverbVariableContainer
@@ -69,25 +66,6 @@ class Job:
         }
 
 
-class LaneWriters:
-    """Reverb's observer takes one stream of steps, so each lane needs its own."""
-
-    def __init__(self, address, num_envs):
-        client = reverb.Client(address)
-        self.writers = [
-            ReverbAddTrajectoryObserver(client, EXPERIENCE, SEQUENCE_LENGTH)
-            for _ in range(num_envs)
-        ]
-
-    def __call__(self, trajectory):
-        for lane, write in enumerate(self.writers):
-            write(tf.nest.map_structure(lambda rows, lane=lane: rows[lane], trajectory))
-
-    def close(self):
-        for writer in self.writers:
-            writer.close()
-
-
 def server(flags):
     job = Job(1)
     experience = reverb.Table(
@@ -116,11 +94,11 @@ def collector(flags):
     # Lane i gets seed + i, so collectors keep num_envs apart.
     job = Job(flags.num_envs, seed=flags.number * flags.num_envs)
     container = ReverbVariableContainer(flags.address, [VARIABLES])
-    writers = LaneWriters(flags.address, flags.num_envs)
+    writer = ReverbAddTrajectoryObserver(reverb.Client(flags.address), EXPERIENCE, SEQUENCE_LENGTH)
     returns = AverageReturnMetric(batch_size=flags.num_envs, buffer_size=20)
     policy = PyTFEagerPolicy(job.agent.collect_policy, use_tf_function=True, batch_time_steps=False)
     actor = Actor(
-        job.env, policy, job.train_step, steps_per_run=200, observers=[writers], metrics=[returns]
+        job.env, policy, job.train_step, steps_per_run=200, observers=[writer], metrics=[returns]
     )
     for run in itertools.count():
         container.update(job.variables)
@@ -131,7 +109,7 @@ def collector(flags):
             print(
                 f"train step {int(job.train_step)}: mean return {returns.result():.0f}", flush=True
             )
-    writers.close()
+    writer.close()
 
 
 def learner(flags):

@@ -25,6 +25,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tf_agents.utils import nest_utils
 
 from .changes import Replacement
+from .idle_lanes import is_idle
 
 Observer: TypeAlias = ReverbAddEpisodeObserver | ReverbAddTrajectoryObserver
 Observe: TypeAlias = Callable[[Observer, Trajectory], None]
@@ -66,8 +67,9 @@ class _Lanes:
 
         The first step from LAST has the final observation, and becomes the usual step to FIRST.
         """
-        has_mark = getattr(batch.discount, "shape", None) == batch.step_type.shape
-        idles = np.signbit(batch.discount) if has_mark else False
+        discount = batch.discount  # a game's is one float32 for each lane
+        is_plain = getattr(discount, "shape", None) == batch.step_type.shape
+        idles = is_idle(discount) if is_plain and discount.dtype == np.float32 else False
         waits = (batch.step_type == StepType.LAST) & (
             idles | (batch.next_step_type == StepType.FIRST)
         )

@@ -58,6 +58,10 @@ def script_of(notebook, budget, seed):
         code, count = re.subn(rf"(?m)^{name} = .*$", f"{name} = {value}", code)
         assert count == 1, f"{notebook} does not set {name} once"
     seeding = "" if seed is None else f"\ntf.keras.utils.set_random_seed({seed})"
+    # A notebook leaves its Xvfb running.
+    code = re.sub(
+        r"(?m)^display = .*$", r"\g<0>\n__import__('atexit').register(display.stop)", code
+    )
     return re.sub(r"(?m)^import tensorflow as tf$", rf"\g<0>{seeding}", code)
 
 
