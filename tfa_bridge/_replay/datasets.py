@@ -16,9 +16,8 @@ import tensorflow as tf
 
 from . import callbacks, waiting
 from .reading import Reader, Request, Rows
-from .steps import Array
+from .steps import Array, aligned_bytes
 
-_ALIGNMENT = 64
 _YES, _NO = np.array(True), np.array(False)
 _numbers = itertools.count()
 _readers: dict[int, Reader] = {}
@@ -95,12 +94,12 @@ def _token_for(reader: Reader) -> Array:
     live iterator. TensorFlow holds on to an aligned array for as long as its tensor lives.
     """
     number = next(_numbers)
-    memory = np.full(_ALIGNMENT // 8, number, np.int64)
-    start = -memory.ctypes.data % _ALIGNMENT // 8
+    token = aligned_bytes(8).view(np.int64)
+    token[0] = number
     _readers[number] = reader
     _unread.add(number)
-    weakref.finalize(memory, _release, number).atexit = False
-    return memory[start : start + 1]
+    weakref.finalize(token.base, _release, number).atexit = False
+    return token
 
 
 def _release(number: int) -> None:

@@ -50,7 +50,6 @@ class Reader:
         self._request = request
         self._stream: SampleStream | None = None
         self._runs: collections.deque[Samples] = collections.deque()
-        self._held = 0
         self._left = request.max_samples
         self._accepted: object = None
 
@@ -61,11 +60,12 @@ class Reader:
         """
         request = self._request
         whole = request.rows is Rows.BATCH
-        while self._held < (request.size if whole else 1):
-            if not self._take(request.size - self._held, timeout):
+        held = sum([len(run.keys) for run in self._runs])
+        while held < (request.size if whole else 1):
+            if not (taken := self._take(request.size - held, timeout)):
                 return None
+            held += taken
         runs = [self._runs.popleft() for _ in range(len(self._runs) if whole else 1)]
-        self._held -= request.size if whole else len(runs[0].keys)
         parts = [self._arrays(run) for run in runs]
         return parts[0] if len(parts) == 1 else self._join(parts)
 
@@ -75,10 +75,10 @@ class Reader:
         if self._stream:
             self._stream.close()
 
-    def _take(self, count: int, timeout: float) -> bool:
+    def _take(self, count: int, timeout: float) -> int:
         if self.ended or self._left == 0:
             self.close()
-            return False
+            return 0
         self._stream = self._stream or self._open()
         try:
             runs = self._stream.take(min(count, self._left or count), timeout)
@@ -86,13 +86,12 @@ class Reader:
             if error.code != Code.DEADLINE_EXCEEDED or self._request.timeout is None:
                 raise
             self.close()
-            return False
+            return 0
         taken = sum([len(run.keys) for run in runs])
         self._runs += runs
-        self._held += taken
         if self._left is not None:
             self._left -= taken
-        return taken > 0
+        return taken
 
     def _open(self) -> SampleStream:
         backend, request = addresses.connect(self._address), self._request

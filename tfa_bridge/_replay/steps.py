@@ -17,6 +17,15 @@ import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[np.generic]
 _LENGTH = np.dtype("<i8")
+_LARGE = 2048  # bytes, from which a second copy costs more than a Python call for each value
+_ALIGNMENT = 64
+
+
+def aligned_bytes(size: int) -> npt.NDArray[np.uint8]:
+    """Returns new memory, so aligned that TensorFlow uses it for a tensor without copying it."""
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size]
 
 
 class Spec(NamedTuple):
@@ -103,14 +112,15 @@ class Form:
         self.columns = columns
         self.specs = tuple(map(self._spec, columns))
         self.squeezed = tuple(column.squeeze for column in columns)
-        self._has_strings = any(layout.strings for layout in layouts)
         *starts, self._size = itertools.accumulate((each.size for each in layouts), initial=0)
-        self._views = [self._view(column, starts) for column in columns]
+        joins = not any(each.strings or each.size > _LARGE for each in layouts)
+        self._views = [self._view(column, starts) if joins else None for column in columns]
+        self._joins = any(self._views)
 
     def gather(self, items: Sequence[Sequence[bytes]]) -> list[Array]:
         """Returns a new array for each column, with a row for each item's records."""
         count = len(items)
-        joined = b"" if self._has_strings else b"".join(itertools.chain.from_iterable(items))
+        joined = b"".join(itertools.chain.from_iterable(items)) if self._joins else b""
         return [
             np.ndarray((count, *spec.shape), spec.dtype, joined, *view).copy()
             if view
@@ -119,12 +129,25 @@ class Form:
         ]
 
     def _gather_cells(self, items: Sequence[Sequence[bytes]], column: Column, spec: Spec) -> Array:
-        cells = [
-            self.layouts[step].read(records[step], leaf)
-            for records in items
-            for step, leaf in column.cells
-        ]
-        return np.stack(cells).reshape(len(items), *spec.shape)
+        """Copies each value once, which is best for images."""
+        shape = (len(items), *spec.shape)
+        if spec.dtype.hasobject:
+            read = [(self.layouts[step].read, step, leaf) for step, leaf in column.cells]
+            texts = [get(records[step], leaf) for records in items for get, step, leaf in read]
+            return np.stack(texts).reshape(shape)
+        size = spec.dtype.itemsize * math.prod(spec.shape) // len(column.cells)
+        starts = ((step, self.layouts[step].offsets[leaf]) for step, leaf in column.cells)
+        spans = [(step, slice(start, start + size)) for step, start in starts]
+        if size <= _LARGE:
+            parts = [records[step][span] for records in items for step, span in spans]
+            return np.ndarray(shape, spec.dtype, bytearray().join(parts))
+        memory = aligned_bytes(size * len(spans) * len(items))
+        target, start = memory.data, 0
+        for records in items:
+            for step, span in spans:
+                target[start : start + size] = memoryview(records[step])[span]
+                start += size
+        return memory.view(spec.dtype).reshape(shape)
 
     def _spec(self, column: Column) -> Spec:
         step, leaf = column.cells[0]
@@ -136,7 +159,7 @@ class Form:
         offsets = [starts[step] + self.layouts[step].offsets[leaf] for step, leaf in column.cells]
         gaps = {after - before for before, after in itertools.pairwise(offsets)}
         dtype, shape = self._spec(column._replace(squeeze=True))
-        if self._has_strings or len(gaps) > 1 or 0 in shape:
+        if len(gaps) > 1 or 0 in shape:
             return None
         inner = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         between = [] if column.squeeze else [max(gaps, default=0)]

@@ -21,19 +21,19 @@ class SumTree:
 
     def __init__(self) -> None:
         self._levels: list[Floats] = [np.zeros(_BRANCHES)]  # the weights come first
-        self._stale: set[int] = set()  # the weights' parents whose sums are out of date
+        self._stale = np.zeros(1, bool)  # the weights' parents whose sums are out of date
 
     def set(self, index: int, weight: float) -> None:
         """Sets one weight."""
         if index >= len(self._levels[0]):
             self._grow(index)
         self._levels[0][index] = weight
-        self._stale.add(index // _BRANCHES)
+        self._stale[index // _BRANCHES] = True
 
     def update(self, indices: Indices, weights: Floats) -> None:
         """Changes weights that have been set before."""
         self._levels[0][indices] = weights
-        self._stale.update((indices // _BRANCHES).tolist())
+        self._stale[indices // _BRANCHES] = True
 
     def draw(self, count: int, random: np.random.Generator) -> tuple[Indices, Floats] | None:
         """Returns `count` indices and their probabilities, or None if every weight is zero."""
@@ -53,13 +53,14 @@ class SumTree:
         return indices, self._levels[0][indices] / total
 
     def _add_up(self) -> None:
-        if not self._stale:
+        [stale] = self._stale.nonzero()
+        if not len(stale):
             return
-        parents = np.fromiter(self._stale, np.int64, len(self._stale))
+        parents = stale
         for below, above in zip(self._levels, self._levels[1:], strict=False):
             above[parents] = below.reshape(-1, _BRANCHES).take(parents, axis=0).sum(axis=1)
             parents = parents // _BRANCHES
-        self._stale.clear()
+        self._stale[stale] = False
 
     def _grow(self, index: int) -> None:
         weights = np.zeros(1 << index.bit_length())
@@ -67,4 +68,4 @@ class SumTree:
         levels: list[Floats] = [weights]
         while len(levels[-1]) > _ROOTS:
             levels.append(levels[-1].reshape(-1, _BRANCHES).sum(axis=1))
-        self._levels = levels
+        self._levels, self._stale = levels, np.zeros(len(weights) // _BRANCHES, bool)
