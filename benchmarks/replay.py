@@ -1,4 +1,4 @@
-"""The embedded replay store: beside real Reverb where that is installed, at two sizes, and its memory.
+"""The embedded replay store: its speed beside real Reverb, at three sizes, and its memory.
 
 Run it with `python benchmarks/replay.py`.
 """
@@ -87,7 +87,7 @@ class Tutorial:
 
 
 def sustained(functions, counts, rounds=5):
-    """Seconds for each call in long runs, so that what was prefetched during a pause counts little."""
+    """Seconds for each call in long runs, in which what was prefetched earlier counts little."""
     times = []
     for _ in range(rounds + 1):
         times.append([])

@@ -12,12 +12,11 @@ import socket
 
 import numpy as np
 import pytest
+from replaying import api, items, serve, size, table  # noqa: F401
 
 from tfa_bridge._replay import reverb
 
 import tensorflow as tf
-
-from replaying import api, items, serve, size, table  # noqa: F401
 
 MODULES = [each.name for each in pkgutil.walk_packages(reverb.__path__, f"{reverb.__name__}.")]
 Pair = collections.namedtuple("Pair", "second first")

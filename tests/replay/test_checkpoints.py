@@ -7,12 +7,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
+from replaying import items, numbers, serve, size, table
 
 from tfa_bridge._replay import reverb
-
-from replaying import items, numbers, serve, size, table
 
 RELEASED = Path(__file__).with_name("checkpoint_format_1")
 
@@ -62,6 +62,14 @@ def test_tables_come_back_whole_without_pickle(tmp_path, monkeypatch, released):
     assert (info.num_episodes, info.rate_limiter_info.sample_stats.completed) == (1, 1)
     found = [[column.tolist() for column in each.data] for each in items(client, 2, "stack")]
     assert found == [[[b"n", b"nn"], [2, 2]], [[b"", b"n"], [1, 1]]]
+
+
+def test_bfloat16_keeps_its_dtype(tmp_path):
+    client = queue_in(tmp_path)
+    client.insert(np.array([1.5], ml_dtypes.bfloat16), {"t": 1.0})
+    client.checkpoint()
+    [found] = items(queue_in(tmp_path))[0].data
+    assert (found.dtype, found.tolist()) == (ml_dtypes.bfloat16, [[1.5]])
 
 
 def test_shared_steps_are_saved_once_and_stay_shared(tmp_path):

@@ -6,14 +6,13 @@ import gc
 
 import numpy as np
 import pytest
+from replaying import api, items, serve, size, table  # noqa: F401
 
 from tfa_bridge._replay import datasets, reverb
 from tfa_bridge._replay.batched import batched_dataset
 
 import tensorflow as tf
 from tf_agents.replay_buffers import reverb_replay_buffer
-
-from replaying import api, items, serve, size, table  # noqa: F401
 
 SPEC = {"n": tf.TensorSpec([], tf.int64), "x": (tf.TensorSpec([2], tf.float32), ())}
 

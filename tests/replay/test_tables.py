@@ -10,14 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from replaying import api, items, numbers, serve, size, table  # noqa: F401
 
 from tfa_bridge._replay import reverb
 from tfa_bridge._replay.steps import Item, Step, window_of
 from tfa_bridge._replay.store.sum_tree import SumTree
 from tfa_bridge._replay.store.table import Table
 from tfa_bridge._replay.values import layout_for
-
-from replaying import api, items, numbers, serve, size, table  # noqa: F401
 
 selectors = reverb.selectors
 
@@ -157,7 +156,7 @@ def test_threads_that_write_sample_and_update_lose_nothing_and_mix_nothing():
     def read(name):
         starts = []
         for info, (steps, wide) in client.sample(name, 300, emit_timesteps=False):
-            assert steps[1] == steps[0] + 1 and (wide.T == steps).all()
+            assert steps[1] == steps[0] + 1 and (steps == wide.T).all()
             client.mutate_priorities(name, {info.key: 2.0})
             starts.append(steps[0])
         return starts

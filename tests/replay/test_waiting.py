@@ -11,17 +11,17 @@ pytestmark = pytest.mark.slow
 START = """
 import os, signal, sys, threading, time
 from concurrent.futures import ThreadPoolExecutor
-from tfa_bridge._replay import reverb, waiting
+from tfa_bridge._replay import reverb, threads
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-server = reverb.Server([reverb.Table.queue(name, 1) for name in ("empty", "full", "later")])
+server = reverb.Server([reverb.Table.queue(name, 1) for name in ("empty", "full", "later", *"abc")])
 client = server.localhost_client()
 client.insert(0, {"full": 1.0})
 
 def interrupted(call):
     def press():  # once the main thread has been in one call for a while
         main, earlier = threading.main_thread(), None
-        while not (now := waiting._library_call(main)) or now is not earlier:
+        while not (now := threads.library_call(main)) or now is not earlier:
             earlier = now
             time.sleep(0.3)
         os.kill(os.getpid(), signal.SIGINT)
@@ -31,6 +31,7 @@ def interrupted(call):
         call()
         time.sleep(60)
     except KeyboardInterrupt:
+        time.sleep(0.01)  # a second one would come here
         return True
 """
 
@@ -75,12 +76,15 @@ import tensorflow as tf
 def dataset(name):
     return reverb.TimestepDataset(client.server_address, name, tf.int64, tf.TensorShape([]), 1)
 
-plain, ahead = iter(dataset("empty")), iter(dataset("later").batch(1).prefetch(2))
 ops = reverb.TFClient(client.server_address)
-graphs = [lambda: next(plain), lambda: ops.sample("empty", tf.int64)]
-graphs = [tf.function(each).get_concrete_function() for each in graphs]
-for call in (plain.get_next, ahead.get_next, lambda: ops.sample("empty", tf.int64), *graphs):
-    assert interrupted(call)
+wraps = lambda f: f, tf.function, lambda f: tf.function(f).get_concrete_function()
+for name, wrap in zip("abc", wraps):
+    assert interrupted(wrap(lambda: ops.sample("empty", tf.int64)))
+    iterator = iter(dataset(name).batch(1).prefetch(2))
+    assert interrupted(wrap(lambda: next(iterator)))
+    client.insert(5, {name: 1.0})
+    assert next(iterator).data == 5  # a notebook goes on with the same iterator
+    del iterator
 fresh = iter(dataset("full").prefetch(2))
 print(int(next(fresh).data))  # its thread is blocked from here on
 many = iter(tf.data.Dataset.range(4).interleave(lambda _: dataset("empty"), 4, 1, 4))

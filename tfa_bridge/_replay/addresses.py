@@ -48,7 +48,7 @@ def register(store: Store, port: int | None) -> int:
         return port
 
 
-def unregister(store: Store, port: int, *, reserve: bool) -> None:
+def unregister(store: Store, port: int, reserve: bool) -> None:
     """Stops a store. Without `reserve`, its address leads to a real server again."""
     with _lock:
         if _running.get(port) is not store:

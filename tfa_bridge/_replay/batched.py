@@ -17,6 +17,7 @@ from tensorflow.python.framework.ops import EagerTensor
 
 from . import callbacks, nests, signatures, waiting
 from .datasets import Wrapped, read_table
+from .finalizers import on_collection
 from .reading import INFO_FIELDS, Reader, Request, Rows
 from .reverb.replay_sample import SampleInfo
 from .status import StatusError
@@ -106,22 +107,17 @@ class _BatchIterator(OwnedIterator):
 
     def __init__(self, dataset: tf.data.Dataset, reader: Reader, pack: _Pack) -> None:
         super().__init__(dataset)
-        self._read = _EagerReader(reader, pack)
-
-    def _next_internal(self) -> object:
-        return self._read() if tf.executing_eagerly() else super()._next_internal()
-
-
-class _EagerReader:
-    def __init__(self, reader: Reader, pack: _Pack) -> None:
         self._reader = reader
         self._pack = pack
-        self._lock = threading.Lock()  # threads may share an iterator
+        self._reading = threading.Lock()  # threads may share an iterator
+        on_collection(self, reader.close)
 
-    def __call__(self) -> object:
+    def _next_internal(self) -> object:
+        if not tf.executing_eagerly():
+            return super()._next_internal()
         try:
             for seconds in waiting.slices():
-                with self._lock:
+                with self._reading:
                     arrays = self._reader.read(seconds)
                 if arrays:
                     # tf.constant makes the same call, after checks that cost several times more.
@@ -131,6 +127,3 @@ class _EagerReader:
         except StatusError as error:
             raise callbacks.op_error(error) from None
         raise tf.errors.OutOfRangeError(None, None, "End of sequence")
-
-    def __del__(self) -> None:
-        self._reader.close()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from . import waiting
+from . import interrupts, waiting
 from .status import Code, StatusError
 from .steps import Array
 
@@ -62,6 +62,6 @@ def call(
                     raise ValueError(error.message) from None
                 raise
 
-    waiting.watch_for_interrupts()
+    interrupts.watch()
     outputs: list[tf.Tensor] = tf.numpy_function(from_graph, list(inputs), list(dtypes), name=name)
     return outputs

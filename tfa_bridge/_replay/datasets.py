@@ -7,14 +7,14 @@ TensorFlow can cancel a blocked iterator, which it does when the iterator is del
 from __future__ import annotations
 
 import itertools
-import weakref
 from collections.abc import Callable
 
 import numpy as np
 
 import tensorflow as tf
 
-from . import callbacks, waiting
+from . import callbacks, interrupts, waiting
+from .finalizers import on_collection
 from .reading import Reader, Request, Rows
 from .steps import Array, aligned_bytes
 
@@ -55,7 +55,7 @@ def read_table(
         reader = _readers[number]
         if arrays := reader.read(waiting.SLICE):
             return [_YES, _YES, *arrays]
-        waiting.check_interrupt()
+        interrupts.check()
         return [_NO if reader.ended or waiting.program_is_over() else _YES, _NO, *nothing]
 
     def start_op(address: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
@@ -98,7 +98,7 @@ def _token_for(reader: Reader) -> Array:
     token[0] = number
     _readers[number] = reader
     _unread.add(number)
-    weakref.finalize(token.base, _release, number).atexit = False
+    on_collection(token.base, _release, number)
     return token
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import secrets
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
 
 from .steps import Array, Layout, Spec, layout_of
 
-_NUMBERS = frozenset(map(np.dtype, "?bhiqBHIQefdFD"))  # those that TensorFlow has too
+# Those that TensorFlow has too.
+_NUMBERS = frozenset(map(np.dtype, [*"?bhiqBHIQefdFD", ml_dtypes.bfloat16]))
 
 
 def as_array(value: object) -> Array:

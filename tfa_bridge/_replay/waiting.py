@@ -9,21 +9,18 @@ import atexit
 import contextlib
 import logging
 import os
-import signal
-import socket
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from types import FrameType
 
+from . import interrupts
 from .addresses import REAL_SERVER
-from .status import Code, StatusError
+from .threads import library_call, other_threads
 
 SLICE = 0.05
 _EXIT_GRACE = 1.0  # how long every thread must be stuck, once the main thread has ended
 _WARN_AFTER = 30.0
-_LIBRARIES = ("tensorflow.", "tfa_bridge._replay.")
 _log = logging.getLogger("tfa_bridge")
 
 
@@ -38,13 +35,13 @@ def slices(timeout: float | None = None) -> Iterator[float]:
     if timeout is not None:
         yield min(timeout, SLICE)
         while (left := start + timeout - time.monotonic()) > 0:
-            check_interrupt()
+            interrupts.check()
             yield min(left, SLICE)
         return
     warned = False
     while True:
         yield SLICE
-        check_interrupt()
+        interrupts.check()
         if program_is_over():
             raise SystemExit
         if not warned and time.monotonic() - start > _WARN_AFTER and not other_threads():
@@ -55,87 +52,6 @@ def slices(timeout: float | None = None) -> Iterator[float]:
                 _WARN_AFTER,
                 REAL_SERVER,
             )
-
-
-def other_threads() -> set[threading.Thread]:
-    """Returns the program's other Python threads, without TensorFlow's and this module's."""
-    ours = {threading.current_thread(), _interrupts.thread}
-    foreign = threading._DummyThread
-    return {each for each in threading.enumerate() if not isinstance(each, foreign)} - ours
-
-
-def _library_call(thread: threading.Thread) -> FrameType | None:
-    """The frame by which a thread entered TensorFlow or this package, if it is in either."""
-    frame, entry = sys._current_frames().get(thread.ident or 0), None
-    while frame:
-        if frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
-            entry = frame
-        frame = frame.f_back
-    return entry
-
-
-class _Interrupts:
-    """Notices a Ctrl-C that the main thread cannot act on, because it waits inside TensorFlow.
-
-    Python runs signal handlers only in the main thread, between bytecodes. Its wake-up descriptor
-    is the one way for another thread to hear of a signal. An earlier descriptor still gets each.
-    """
-
-    def __init__(self) -> None:
-        self.thread: threading.Thread | None = None
-        self.call: FrameType | None = None  # the call that Ctrl-C came in, while it lasts
-        self._earlier = -1
-
-    def watch(self) -> None:
-        if threading.current_thread() is not threading.main_thread():
-            return
-        if self.thread is None:
-            receiver, self._sender = socket.socketpair()
-            self._sender.setblocking(False)
-            self.thread = threading.Thread(
-                target=self._listen, args=(receiver,), name="tfa_bridge Ctrl-C", daemon=True
-            )
-            self.thread.start()
-        earlier = signal.set_wakeup_fd(self._sender.fileno(), warn_on_full_buffer=False)
-        if earlier != self._sender.fileno():
-            self._earlier = earlier
-
-    def forget(self) -> None:
-        if self.thread is not None:
-            signal.set_wakeup_fd(-1)
-            self.thread = self.call = None
-
-    def _listen(self, receiver: socket.socket) -> None:
-        while numbers := receiver.recv(64):
-            if self._earlier != -1:
-                with contextlib.suppress(OSError):
-                    os.write(self._earlier, numbers)
-            if signal.SIGINT in numbers:
-                call = _library_call(threading.main_thread())
-                time.sleep(2 * SLICE)  # most calls end by themselves
-                while call and call is _library_call(threading.main_thread()):
-                    self.call = call
-                    time.sleep(SLICE)
-                self.call = call = None
-
-
-_interrupts = _Interrupts()
-
-
-def watch_for_interrupts() -> None:
-    """Lets Ctrl-C break the waits of TensorFlow's threads. It acts only in the main thread."""
-    _interrupts.watch()
-
-
-def check_interrupt() -> None:
-    """Raises CANCELLED in one of TensorFlow's threads if the main thread waits to handle Ctrl-C."""
-    call = _interrupts.call
-    if (
-        call
-        and isinstance(threading.current_thread(), threading._DummyThread)
-        and call is _library_call(threading.main_thread())
-    ):
-        raise StatusError(Code.CANCELLED, "Ctrl-C ended a wait for a replay table.")
 
 
 class _Exit:
@@ -156,7 +72,7 @@ class _Exit:
             return False
         main = threading.main_thread()
         joined = [each for each in threading.enumerate() if not each.daemon and each is not main]
-        calls = [_library_call(thread) for thread in joined]
+        calls = [library_call(thread) for thread in joined]
         if calls != self._calls:
             self._calls, self._since = calls, time.monotonic()
         return bool(calls) and all(calls) and time.monotonic() - self._since > _EXIT_GRACE
@@ -173,7 +89,6 @@ class _Exit:
 _exit = _Exit()
 atexit.register(_exit.drain)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_interrupts.forget)
     os.register_at_fork(after_in_child=_exit.callbacks.clear)
 
 

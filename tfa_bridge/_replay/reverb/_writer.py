@@ -11,7 +11,8 @@ from types import TracebackType
 import tree
 
 from .. import signatures
-from ..backend import Backend
+from ..backend import Backend, InsertStream
+from ..finalizers import on_collection
 from ..status import Code, StatusError
 from ..steps import Form, Item, Step, window_of
 from ..values import as_array, layout_for, new_episode
@@ -88,6 +89,8 @@ class Writer:
     def __init__(self, internal_writer: StepWriter) -> None:
         self._writer = internal_writer
         self._closed = False
+        self._open_streams = [internal_writer.stream]
+        on_collection(self, _end, self._open_streams)
 
     def __enter__(self) -> Writer:
         if self._closed:
@@ -104,10 +107,6 @@ class Writer:
             self.close()
         else:  # Ctrl-C must not lead into another wait
             self._abandon()
-
-    def __del__(self) -> None:
-        if not self._closed:
-            self.close(retry_on_unavailable=False)
 
     def __repr__(self) -> str:
         return f"Writer(closed={self._closed})"
@@ -153,16 +152,23 @@ class Writer:
             if retry_on_unavailable:
                 self.flush()
             else:
-                with contextlib.suppress(StatusError):
-                    _calls.flush(self._writer.stream, timeout=_LAST_CHANCE)
+                _end(self._open_streams)
         finally:
             self._abandon()
 
     def _abandon(self) -> None:
         self._closed = True
+        self._open_streams.clear()
         self._writer.stream.close()
 
     def _open(self) -> StepWriter:
         if self._closed:
             raise RuntimeError("This Writer is closed. Get a new one from Client.writer.")
         return self._writer
+
+
+def _end(streams: Sequence[InsertStream]) -> None:
+    for stream in streams:
+        with contextlib.suppress(StatusError):
+            _calls.flush(stream, timeout=_LAST_CHANCE)
+        stream.close()

@@ -211,7 +211,7 @@ class Client:
         except StatusError as error:
             if error.code == Code.DEADLINE_EXCEEDED and timeout:
                 message = f"The server at {self._server_address} did not answer in {timeout} s."
-                raise DeadlineExceededError(message) from None
+                raise DeadlineExceededError(f"{message} {error.message}") from None
             raise _calls.python_error(error) from None
         return {state.name: TableInfo.from_state(state) for state in states}
 

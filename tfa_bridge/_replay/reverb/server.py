@@ -11,8 +11,10 @@ import threading
 from collections.abc import Sequence
 
 from .. import addresses, signatures, waiting
+from ..finalizers import on_collection
 from ..store import table as stored
 from ..store.embedded import Store
+from ..threads import other_threads
 from . import item_selectors, rate_limiters
 from ._calls import python_errors
 from ._left_out import left_out
@@ -206,7 +208,6 @@ class Server:
         names = collections.Counter(table.name for table in tables)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"Each table needs a name of its own, but {repeated} came twice.")
-        self._chose_port = not port
         self._stopped = threading.Event()
         self._earlier_daemons = {thread for thread in threading.enumerate() if thread.daemon}
         # The default folder is made only if a checkpoint is asked for.
@@ -221,16 +222,13 @@ class Server:
                 lambda tables: saver().save(tables),
             )
             self._port = addresses.register(self._store, port and operator.index(port))
+        self._stop = on_collection(self, addresses.unregister, self._store, self._port, not port)
         if port:
             _log.warning(
                 "This reverb.Server is embedded, so only its own process can reach port %d. %s",
                 port,
                 addresses.REAL_SERVER,
             )
-
-    def __del__(self) -> None:
-        if hasattr(self, "_port"):
-            self.stop()
 
     def __repr__(self) -> str:
         return f"Server(port={self._port}, embedded)"
@@ -242,7 +240,7 @@ class Server:
 
     def stop(self) -> None:
         """Stops the server. Calls that wait on its tables, and later calls, raise RuntimeError."""
-        addresses.unregister(self._store, self._port, reserve=self._chose_port)
+        self._stop()
         self._stopped.set()
 
     def wait(self) -> None:
@@ -252,7 +250,7 @@ class Server:
             RuntimeError: No other thread is running, so nothing could use the server or stop it.
         """
         while not self._stopped.wait(waiting.SLICE):
-            others = waiting.other_threads() - self._earlier_daemons
+            others = other_threads() - self._earlier_daemons
             if not any(thread.is_alive() for thread in others) and not self._stopped.is_set():
                 raise RuntimeError(
                     "Server.wait() would wait for ever. This server is embedded: it opens no port, "

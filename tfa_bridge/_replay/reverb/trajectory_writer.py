@@ -12,6 +12,7 @@ import tree
 
 from .. import nests, signatures
 from ..backend import InsertStream
+from ..finalizers import on_collection
 from ..status import StatusError
 from ..steps import Array, Column, Form, Item, Layout, Spec, Step, form_of, window_of
 from ..values import as_array, layout_for, new_episode
@@ -50,6 +51,7 @@ class TrajectoryWriter:
 
     def __init__(self, stream: InsertStream, keep: int, known: _calls.Signatures | None) -> None:
         self._stream = stream
+        self._close_stream = on_collection(self, stream.close)
         self._keep = keep
         self._signatures = known
         self._accepted: set[tuple[str, Form]] = set()
@@ -78,9 +80,6 @@ class TrajectoryWriter:
         # Neither a time-out nor Ctrl-C may lead into another wait.
         if kind is None or (issubclass(kind, Exception) and not issubclass(kind, ReverbError)):
             self.flush()
-
-    def __del__(self) -> None:
-        self.close()
 
     @property
     def history(self) -> object:
@@ -227,7 +226,7 @@ class TrajectoryWriter:
     def close(self) -> None:
         """Closes the writer without waiting. Call `flush` first to be sure of its items."""
         self._closed = True
-        self._stream.close()
+        self._close_stream()
 
     def _require_open(self) -> None:
         if self._closed:

@@ -22,6 +22,7 @@ import zipfile
 from collections.abc import Iterable, Sequence
 from typing import IO, TypeVar
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -50,7 +51,7 @@ def write(file: IO[bytes], tables: Sequence[Table]) -> None:
     manifest = {
         "format": FORMAT,
         "version": VERSION,
-        "layouts": [[(dtype.str, shape) for dtype, shape in each.specs] for each in layouts],
+        "layouts": [[(_name(dtype), shape) for dtype, shape in each.specs] for each in layouts],
         "forms": [([layouts[each] for each in form.layouts], form.columns) for form in forms],
         "tables": [
             {**_describe(table.settings), "totals": totals._asdict()}
@@ -96,7 +97,7 @@ def read(file: IO[bytes]) -> list[Table]:
         if (manifest["format"], manifest["version"]) != (FORMAT, VERSION):
             raise OtherVersion(f"{manifest['format']} {manifest['version']}")
         layouts = [
-            layout_of(tuple(Spec(np.dtype(dtype), tuple(shape)) for dtype, shape in specs))
+            layout_of(tuple(Spec(_dtype(dtype), tuple(shape)) for dtype, shape in specs))
             for specs in manifest["layouts"]
         ]
         forms = [
@@ -139,6 +140,14 @@ def read(file: IO[bytes]) -> list[Table]:
             tables.append(Table(settings))
             tables[-1].load(Totals(**entry["totals"]), items)
         return tables
+
+
+def _name(dtype: np.dtype[np.generic]) -> str:
+    return "bfloat16" if dtype == ml_dtypes.bfloat16 else dtype.str
+
+
+def _dtype(name: str) -> np.dtype[np.generic]:
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
 
 
 def _describe(settings: Settings) -> dict[str, object]:

@@ -1,0 +1,93 @@
+"""Noticing a Ctrl-C that the main thread cannot act on, because it waits inside TensorFlow.
+
+Python runs signal handlers only in the main thread, between bytecodes. Its wake-up descriptor is
+the one way for another thread to hear of a signal. An earlier descriptor still gets each one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import threading
+import time
+from types import FrameType
+
+from .status import Code, StatusError
+from .threads import WATCHER, is_foreign, library_call
+
+_PAUSE = 0.05
+_PATIENCE = 0.3  # most calls end by themselves, and then no wait needs to be broken
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        self.call: FrameType | None = None  # the call that Ctrl-C came in, while it lasts
+        self._sender: socket.socket | None = None
+        self._earlier = -1
+        self._is_repeated = False
+
+    def watch(self) -> None:
+        if self._sender is None:
+            receiver, self._sender = socket.socketpair()
+            self._sender.setblocking(False)
+            threading.Thread(None, self._listen, WATCHER, (receiver,), daemon=True).start()
+        earlier = signal.set_wakeup_fd(self._sender.fileno(), warn_on_full_buffer=False)
+        if earlier != self._sender.fileno():
+            self._earlier = earlier
+
+    def forget(self) -> None:
+        if self._sender is not None:
+            signal.set_wakeup_fd(-1)
+            self._sender.close()
+            self._sender = self.call = None
+
+    def _listen(self, receiver: socket.socket) -> None:
+        while numbers := receiver.recv(64):
+            if self._earlier != -1:
+                with contextlib.suppress(OSError):
+                    os.write(self._earlier, numbers)
+            if signal.SIGINT in numbers:
+                self._follow(library_call(threading.main_thread()))
+
+    def _follow(self, call: FrameType | None) -> None:
+        time.sleep(_PATIENCE)
+        self.call, self._is_repeated = call, False
+        while _is_main_in(call):
+            time.sleep(_PAUSE)
+        self.call = None
+
+    def repeat(self) -> None:
+        """Queues a second KeyboardInterrupt for the main thread, since the first will be lost.
+
+        TensorFlow's C++ makes a failed op's error by calling a constructor written in Python. The
+        signal's handler runs there, and C++ drops what it raises.
+        """
+        is_first, self._is_repeated = not self._is_repeated, True
+        if is_first and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            main = ctypes.c_ulong(threading.main_thread().ident or 0)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(main, ctypes.py_object(KeyboardInterrupt))
+
+
+def _is_main_in(call: FrameType | None) -> bool:
+    return call is not None and call is library_call(threading.main_thread())
+
+
+_watcher = _Watcher()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_watcher.forget)
+
+
+def watch() -> None:
+    """Lets Ctrl-C break the waits of TensorFlow's threads. It acts only in the main thread."""
+    if threading.current_thread() is threading.main_thread():
+        _watcher.watch()
+
+
+def check() -> None:
+    """Raises CANCELLED in one of TensorFlow's threads if the main thread waits to handle Ctrl-C."""
+    if _is_main_in(_watcher.call) and is_foreign(threading.current_thread()):
+        _watcher.repeat()
+        raise StatusError(Code.CANCELLED, "Ctrl-C ended a wait for a replay table. Call again.")
