@@ -190,6 +190,9 @@ class ActionPlan:
 
     def to_env(self, action: Nest, ops: Ops = NUMPY) -> Nest:
         """Returns the env's action for the agent's."""
+        if len(self.maps) == 1 and type(self.outer) is Leaf:  # the usual case has no nest to walk
+            values = self.maps[0].to_env([ops.read(action, self.outer.path)], ops)
+            return nest.pack(self.inner, values)
         arrays = _by_leaf(self.outer, self._outer_leaves, action, ops)
         for part in self.maps:
             values = part.to_env([arrays[leaf] for leaf in part.outer], ops)
