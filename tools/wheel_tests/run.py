@@ -4,8 +4,8 @@
 
 A PART keeps the modules whose names contain it. `--truncation`, `--fast`, `--no-fast` and
 `--replay` are `patch`'s options, and `--all-options` turns on every one. The exit status is 1 if a
-test fails that known_failures.txt does not explain. The whole run takes about six minutes on two
-cores.
+test fails that known_failures.txt does not explain. The whole run takes about ten minutes on two
+cores. Two of the modules need portpicker.
 """
 
 import argparse
