@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from .._agents.rules import agent_fit
+from .._compat.patches import without_lasting
+from .._compat.repairs import IDLE_LANES
 from .._sources import Refusal
 from .._sources.global_random import borrowed_globals
 from .._spaces import nest
@@ -104,7 +106,12 @@ def check_env(
         replay=replay,
         draws_frames=True,
     )
-    with Watchdog(step_timeout) as watchdog, private_imports(target), warnings.catch_warnings():
+    with (
+        Watchdog(step_timeout) as watchdog,
+        private_imports(target),
+        warnings.catch_warnings(),
+        without_lasting(IDLE_LANES),  # which a wrapped game applies
+    ):
         return run_check(target, settings, watchdog)
 
 

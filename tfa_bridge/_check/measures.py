@@ -80,8 +80,8 @@ class Tally:
         self._share = 1.0
         self._low, self._high, self._total, self._count = math.inf, -math.inf, 0.0, 0
 
-    def add(self, values: np.ndarray) -> None:
-        self._waiting += values.ravel().tolist()
+    def add(self, values: list[float]) -> None:
+        self._waiting += values
         if len(self._waiting) >= _BLOCK:
             self._absorb()
 

@@ -60,7 +60,8 @@ def check_replays(explored: Exploration) -> None:
     context, traces = explored.context, [t for t in explored.random_traces if t.checksums]
     if getattr(getattr(context.env, "spec", None), "nondeterministic", False):
         context.skip(REPLAY_CODES, "the env is registered as nondeterministic")
-    elif not traces:
+        return
+    if not traces:
         context.skip(REPLAY_CODES, "no reset worked")
     elif verdict := _find_verdict(context, explored, traces):
         _report(context, verdict, traces)
@@ -70,16 +71,15 @@ def check_replays(explored: Exploration) -> None:
 
 
 def _check_without_seeding(context: Context, traces: list[Trace]) -> None:
-    """So far the checker has seeded the global generators for the env, which no program does."""
+    """Replays without seeding the global generators for the env, since no program does that."""
     if context.api not in _OWES_A_SEED:
         reason = "the env takes no seed, and repeats only while the checker seeds Python and NumPy"
         context.skip(["not-deterministic"], reason)
         return
     replayer = _Replayer(context)
     replayer.main.subject.is_seedable = True  # so that its driver leaves them alone
-    if found := next(
-        filter(None, (replayer.replay(replayer.main, t) for t in traces[:_TRIES])), None
-    ):
+    replays = (replayer.replay(replayer.main, trace) for trace in traces[:_TRIES])
+    if found := next(filter(None, replays), None):
         _report(context, replayer.explain(found), traces)
 
 
@@ -113,6 +113,7 @@ def _find_verdict(context: Context, explored: Exploration, traces: list[Trace]) 
 
 
 def _report(context: Context, verdict: _Verdict, traces: list[Trace]) -> None:
+    """Adds the verdict's fault, with less weight if the env takes no seed."""
     fault, (trace, step, _), how = verdict
     subject, is_chance = context.subject, fault.code == "not-deterministic"
     if subject.is_seedable:

@@ -14,8 +14,6 @@ import tensorflow as tf
 from tf_agents.environments import BatchedPyEnvironment, TFEnvironment, TFPyEnvironment
 from tf_agents.specs import array_spec
 
-from ..._compat.patches import is_applied, remove_repair
-from ..._compat.repairs import IDLE_LANES
 from ..._envs.assembly import assemble
 from ..._envs.validation import first_mismatch
 from ..._spaces import nest
@@ -34,7 +32,6 @@ _TF_STEPS = 3
 def check_with_tf(context: Context) -> None:
     """Wraps the env, holds its time steps to its specs, and steps it eagerly and in a graph."""
     stage, env, seed = "wrap_env", context.env, context.settings.seed
-    was_repaired = is_applied(IDLE_LANES)  # wrapping a game applies it
     with warnings.catch_warnings(), np.errstate(invalid="ignore"):  # stock casts inf to int
         warnings.simplefilter("ignore", BridgeWarning)
         try:
@@ -59,9 +56,6 @@ def check_with_tf(context: Context) -> None:
             context.add(crash("the TensorFlow check", error, context.env))
         except Exception as error:
             context.add(_failure(stage, error))
-        finally:
-            if not was_repaired:
-                remove_repair(IDLE_LANES)
 
 
 def _validate(env: Any, actions: Iterator[Any]) -> None:

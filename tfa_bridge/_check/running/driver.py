@@ -93,8 +93,11 @@ class Driver:
             start = again.step * len(columns)
             if not (expected := trace.checksums[start : start + len(columns)]):
                 return
-            rows = zip(columns, again.checksums[start:], expected, strict=True)
-            yield next((column for column, now, then in rows if now != then), None)
+            row = again.checksums[start:]
+            differing = (
+                c for c, now, then in zip(columns, row, expected, strict=True) if now != then
+            )
+            yield None if row == expected else next(differing)
 
     def play(
         self, trace: Trace, actions: Iterator[Any], *, judge: bool = True

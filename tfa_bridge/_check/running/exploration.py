@@ -25,6 +25,7 @@ from .memory import MemoryAlarm, MemoryMeter
 _MOST_BROKEN_IN_A_ROW = 20
 _MOST_TRACES = 500
 _MOST_STORED = 12_000  # actions: about what the default budget plays at random
+_PLAIN = frozenset({float, int, np.float64, np.float32})
 _FEWEST_CALLS = 10  # however slow the env is
 
 
@@ -54,6 +55,14 @@ class Statistics:
 
     def add(self, outcome: Outcome) -> None:
         """Counts one step, in the lanes for which it belongs to an episode."""
+        reward, is_running = outcome.reward, not self._subject.outer and outcome.playing
+        is_plain = is_running and self._parts == 1 and type(reward) in _PLAIN and abs(reward) < 1e38
+        if is_plain and not (outcome.terminated or outcome.truncated):  # most steps, made quick
+            self.steps += 1
+            self._lengths[0] += 1
+            self._sums[0, 0] += reward
+            self.rewards.add([reward])
+            return
         playing = np.reshape(outcome.playing, -1)
         self.steps += int(np.count_nonzero(playing))
         self._lengths += playing
@@ -61,7 +70,7 @@ class Statistics:
             parts = nest.flatten(self._subject.reward_structure, outcome.reward, "reward")
             columns = [np.asarray(part, float).reshape(self._lanes, -1) for part in parts]
             rewards = np.concatenate(columns, axis=1).reshape(self._sums.shape)[playing]
-            self.rewards.add(rewards)
+            self.rewards.add(rewards.ravel().tolist())
             self._sums[playing] += rewards
         for lane in (playing & (outcome.terminated | outcome.truncated)).nonzero()[0]:
             self._end(lane, np.reshape(outcome.terminated, -1)[lane])
@@ -73,8 +82,8 @@ class Statistics:
         self.by_inner_limit += not terminated and _has_timed_out(self._subject.env)
         self._first_return = self._first_return or total
         self.returns_differ |= not all(map(math.isclose, total, self._first_return))
-        self.returns.add(self._sums[lane])
-        self.lengths.add(self._lengths[lane])
+        self.returns.add(total)
+        self.lengths.add([length])
         self._sums[lane] = self._lengths[lane] = 0
 
     def ranges(self) -> dict[str, Spread]:
