@@ -7,7 +7,6 @@ episodes average 150 of the 200 that CartPole-v0 allows. It takes about ten minu
 import statistics
 
 import numpy as np
-from stock_programs import ActorNetwork, Adam, batches_of, reverb_for
 
 import tfa_bridge
 
@@ -22,6 +21,8 @@ from tf_agents.utils import common as tf_common
 from tf_agents.utils import nest_utils
 
 from common import print_row, start_table
+
+from stock_programs import ActorNetwork, Adam, batches_of, reverb_for  # isort: skip
 
 GOAL, MOST_STEPS, SEEDS = 150, 40_000, range(5)
 

@@ -136,6 +136,28 @@ def test_asserts_hold_in_nested_functions(compiled):
     assert weight == 25
 
 
+def test_compiled_draws_are_fresh_and_follow_the_seed(compiled, lines):
+    weight, logits = tf.Variable(1.0), tf.math.log([[0.2, 0.0, 0.8]])
+
+    def draws(seed):
+        @tf.function
+        def draw():
+            floats = tf.random.uniform([500]), tf.random.uniform([500]), tf.random.normal([500])
+            whole = tf.random.uniform([500], 2, 5, tf.int64), tf.random.categorical(logits, 500)[0]
+            return weight * tf.stack([*floats, *(tf.cast(each, tf.float32) for each in whole)])
+
+        tf.random.set_seed(seed)
+        return np.array([draw() for _ in range(44)])[-10:]
+
+    first, again, other, *unseeded = map(draws, (1, 1, 2, None, None))
+    assert len(compiled) == 5 * 27 and lines() == [] and (first == again).all()
+    assert (
+        len({row.tobytes() for row in np.concatenate([first, other, *unseeded]).reshape(-1, 500)})
+        == 200
+    )
+    np.testing.assert_allclose(first.mean((0, 2)), [0.5, 0.5, 0, 3, 1.6], atol=0.05)
+
+
 def test_an_eager_policy_is_traced_and_follows_its_attributes(compiled):
     env, agent, _ = dqn()
     policy, now = EpsilonGreedyPolicy(agent.policy, 0.0), env.reset()

@@ -26,7 +26,8 @@ from support.processes import run_python
 
 def snapshot():
     found = {"finders": tuple(sys.meta_path), "pickling": tuple(copyreg.dispatch_table)}
-    found["children"] = spawn.get_preparation_data
+    found["children"], found["is_tensor"] = spawn.get_preparation_data, tf.is_tensor
+    found["calls"] = type(tf.function(print)).__call__
     for name, module in list(sys.modules.items()):
         if name.startswith(("tf_agents", "gym.", "tensorflow.python.data.ops.iterator_ops")):
             for key, value in vars(module).items():

@@ -26,7 +26,8 @@ def traced_additions() -> Iterator[Change]:
 
     @wraps(stock)
     def add_batch(self: Any, items: Any) -> Any:
-        if (function := function_for(self, items)) is None:
+        function = function_for(self, items)
+        if function is None:
             return stock(self, items)
         return function(items)
 

@@ -28,9 +28,11 @@ class _Shortcut:
 
     def __init__(self, function: Any, args: Any, kwargs: Any) -> None:
         # A new tensor for each leaf shows where it goes, even if the caller gave one twice.
+        given = nests.signature_of_call((args, kwargs), [])
         args, kwargs = nests.map_leaves(_new_tensor, (args, kwargs))
         tensors: list[tf.Tensor] = []
-        nests.describe((args, kwargs), [], tensors)
+        if nests.signature_of_call((args, kwargs), tensors) != given:
+            raise NotPlain
         concrete, inputs = internals.traced_for(function, args, kwargs)
         places = {id(tensor): place for place, tensor in enumerate(tensors)}
         self._order = [places[id(tensor)] for tensor in inputs]  # fails if an input was cast

@@ -3,14 +3,19 @@
 XLA ignores asserts and NaN checks, clamps a bad index and cannot write a summary. The copy turns
 each of those into a condition under which the call is *ordinary*. A call that is not ordinary
 leaves every variable as it was, so the caller can make it again on the plain graph.
+
+XLA's own random generator ignores seeds, and on TensorFlow 2.15 gives every process the same
+numbers. So the copy draws through stateless ops, keyed by each op's seed and a count of the calls.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import compress
+from itertools import compress, count
 from typing import Any
+
+import numpy as np
 
 import tensorflow as tf
 
@@ -20,6 +25,13 @@ from .internals import Tensors
 _CHECKS = ("CheckNumerics", "CheckNumericsV2")
 _PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "Print", "PrintV2")
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_STATELESS = {
+    "RandomUniform": tf.raw_ops.StatelessRandomUniform,
+    "RandomUniformInt": tf.raw_ops.StatelessRandomUniformInt,
+    "RandomStandardNormal": tf.raw_ops.StatelessRandomNormal,
+    "TruncatedNormal": tf.raw_ops.StatelessTruncatedNormal,
+    "Multinomial": tf.raw_ops.StatelessMultinomial,
+}
 
 
 class CannotCompile(Exception):
@@ -41,7 +53,8 @@ def _function_names(op: tf.Operation) -> list[str]:
 
 
 def _needs_plain_graph(op: tf.Operation) -> bool:
-    return op.type in ("Assert", *_CHECKS, *_PYTHON) or "Summary" in op.type
+    is_random = any(attr.name == "seed2" for attr in op.op_def.attr)
+    return is_random or op.type in ("Assert", *_CHECKS, *_PYTHON) or "Summary" in op.type
 
 
 def _first_obstacle(op: tf.Operation, name: str) -> tf.Operation | None:
@@ -49,10 +62,7 @@ def _first_obstacle(op: tf.Operation, name: str) -> tf.Operation | None:
 
 
 class _Copier:
-    """Copies ops into the graph that is being built. It collects conditions if given a list."""
-
-    def __init__(self, conditions: list[tf.Tensor] | None) -> None:
-        self._conditions = conditions
+    """Copies ops, as they are, into the graph that is being built."""
 
     def graph(self, graph: Any, inputs: Sequence[Any], known: dict[str, Tensors]) -> list[Any]:
         """Returns the graph's outputs. `known` has, by name, the outputs of ops to leave out."""
@@ -65,23 +75,26 @@ class _Copier:
     def _op(self, op: tf.Operation, inputs: list[Any]) -> Tensors:
         if op.type == "Identity":
             return inputs
-        found = self._conditions
-        if found is not None and (outputs := self._guard(op, inputs, found.append)) is not None:
-            return outputs
         if any(value is None for value in inputs):
             raise CannotCompile(f"its {op.type} op uses a resource that is not a variable")
         for name in _function_names(op):
             internals.import_function(op, name)
         attrs = {name: value for name, value in op.node_def.attr.items() if name != "_class"}
         dtypes = [output.dtype for output in op.outputs]
-        with tf.device(op.device if self._conditions is None else None):
+        with tf.device(op.device):
             graph = tf.compat.v1.get_default_graph()
             return graph.create_op(op.type, inputs, dtypes, attrs=attrs).outputs  # type: ignore[no-any-return]
 
-    def _guard(
-        self, op: tf.Operation, inputs: list[Any], require: Callable[[tf.Tensor], None]
-    ) -> Tensors | None:
-        """Adds the op's conditions. Returns its outputs, or None if it is still to be copied."""
+
+class _GuardingCopier(_Copier):
+    """Copies ops for XLA, and collects the conditions under which a call is ordinary."""
+
+    def __init__(self, call_number: tf.Tensor) -> None:
+        self.conditions: list[tf.Tensor] = []
+        self._call_number, self._draws = tf.cast(call_number, tf.int32), count()
+
+    def _op(self, op: tf.Operation, inputs: list[Any]) -> Tensors:
+        require = self.conditions.append
         if op.type == "Assert":
             require(inputs[0])
             return []
@@ -90,18 +103,30 @@ class _Copier:
             return inputs
         if op.type in _CALLS:
             return self.graph(internals.called_graph(op, op.get_attr("f").name), inputs, {})
+        if op.type in _STATELESS:
+            return [self._draw(op, inputs)]
         if op.type in ("GatherV2", "ResourceGather", "GatherNd"):
             require((inputs[1] >= 0) & (inputs[1] < _index_limits(op, inputs)))
         obstacles = {name: _first_obstacle(op, name) for name in _function_names(op)}
         found = op if _needs_plain_graph(op) else next(filter(None, obstacles.values()), None)
         if found is None:
-            return None
+            return super()._op(op, inputs)
         if op.type in ("If", "StatelessIf"):
             for branch, is_taken in (("then_branch", inputs[0]), ("else_branch", ~inputs[0])):
                 if obstacles[name := op.get_attr(branch).name] is None:
                     require(is_taken)
                     return self.graph(internals.called_graph(op, name), inputs[1:], {})
         raise CannotCompile(f"it has a {found.type} op")
+
+    def _draw(self, op: tf.Operation, inputs: list[Any]) -> tf.Tensor:
+        seeds = [op.get_attr("seed") % 2**64, op.get_attr("seed2") % 2**64]
+        generator = np.random.default_rng([*seeds, next(self._draws)] if any(seeds) else None)
+        key, start = generator.integers(2**30, size=2).tolist()
+        named = {arg.name: value for arg, value in zip(op.op_def.input_arg, inputs, strict=True)}
+        named |= {
+            name: op.get_attr(name) for name in {"dtype", "output_dtype"} & {*op.node_def.attr}
+        }
+        return _STATELESS[op.type](seed=tf.stack([key, start + self._call_number]), **named)
 
 
 def _index_limits(op: tf.Operation, inputs: list[Any]) -> tf.Tensor:
@@ -133,6 +158,7 @@ class GuardedGraph:
         specs += [tf.TensorSpec(x.shape, x.dtype) for op in self.reads for x in op.outputs]
         if not all(spec.shape.is_fully_defined() for spec in specs):
             raise CannotCompile("the shape of its dataset's batches may change")
+        self._calls = tf.Variable(0, trainable=False, dtype=tf.int64)
         compiled = tf.function(self._guarded, autograph=False, jit_compile=True)
         self.compiled = internals.flat_caller(compiled.get_concrete_function(*specs))
         self._specs = specs
@@ -158,14 +184,14 @@ class GuardedGraph:
             iterator=[*inputs, *captures][place], **form
         )
 
-    def _copy(self, data: Tensors, captures: Sequence[Any], conditions: Any) -> list[tf.Tensor]:
+    def _copy(self, data: Tensors, captures: Sequence[Any], copier: _Copier) -> list[tf.Tensor]:
         rest = iter(data)
         inputs = [next(rest) if is_data else None for is_data in self._is_data]
         known: dict[str, Tensors] = {op.name: list(rest) for op in self.reads}
-        return _Copier(conditions).graph(self._graph, [*inputs, *captures], known)
+        return copier.graph(self._graph, [*inputs, *captures], known)
 
     def _unguarded(self, *data: tf.Tensor) -> list[tf.Tensor]:
-        return self._copy(data, self._captures, None)
+        return self._copy(data, self._captures, _Copier())
 
     def _guarded(self, *data: tf.Tensor) -> list[tf.Tensor]:
         # Only variables can be put back, so no other resource is within the copy's reach.
@@ -175,8 +201,8 @@ class GuardedGraph:
         ]
         written = list(filter(internals.variable_dtype, written_resources(self._concrete)))
         before = list(map(_read_variable, written))
-        conditions: list[tf.Tensor] = []
-        outputs = self._copy(data, captures, conditions)
+        copier = _GuardingCopier(self._calls.assign_add(1))
+        outputs, conditions = self._copy(data, captures, copier), copier.conditions
         is_ordinary = tf.reduce_all([True, *map(tf.reduce_all, conditions)])
         for handle, value in zip(written, before, strict=True) if conditions else ():
             kept = tf.where(is_ordinary, _read_variable(handle), value)

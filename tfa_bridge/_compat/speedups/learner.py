@@ -26,6 +26,10 @@ def kept_placement() -> Iterator[Change]:
     yield "utils.common", "soft_device_placement", soft_device_placement
 
 
+def _total(loss: Any) -> Any:
+    return tf.reduce_sum(loss) if tf.is_tensor(loss) and loss.shape.rank else loss
+
+
 def single_steps() -> Iterator[Change]:
     """Makes each of a learner's iterations a call of its own, which XLA can then take over.
 
@@ -35,7 +39,7 @@ def single_steps() -> Iterator[Change]:
 
     @common.function(autograph=True)
     def learner_step(learner: Learner, iterator: Any) -> Any:
-        return tf.nest.map_structure(tf.reduce_sum, learner.single_train_step(iterator))
+        return tf.nest.map_structure(_total, learner.single_train_step(iterator))
 
     def train(self: Learner, iterations: Any, iterator: Any, parallel_iterations: int) -> Any:
         if tf.distribute.has_strategy() or not tf.executing_eagerly():
