@@ -1,0 +1,1 @@
+"""`train`: the bridge's parts, put together around one of TF-Agents' own agents."""
