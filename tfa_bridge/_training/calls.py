@@ -1,0 +1,106 @@
+"""Policies and train steps as seeded graphs that are called on flat arrays."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import tensorflow as tf
+
+from .._compat.changes import replaced
+from .._compat.speedups.table import has_internals
+
+Arrays: TypeAlias = list[np.ndarray]
+
+# Each of TensorFlow's random ops has a twin that takes its seed as a tensor.
+_STATELESS = {
+    "random_uniform": ("StatelessRandomUniform", ("shape", "dtype")),
+    "random_uniform_int": ("StatelessRandomUniformInt", ("shape", "minval", "maxval")),
+    "random_standard_normal": ("StatelessRandomNormal", ("shape", "dtype")),
+    "truncated_normal": ("StatelessTruncatedNormal", ("shape", "dtype")),
+    "multinomial": ("StatelessMultinomial", ("logits", "num_samples")),
+}
+
+
+@contextmanager
+def seeded_ops(seed: np.ndarray | tf.Tensor) -> Iterator[None]:
+    """Makes the random ops that this thread builds in the block follow from a pair of int32.
+
+    XLA ignores the seeds of ordinary random ops, and those would also need the global seed.
+    """
+    from tensorflow.python.ops import gen_random_ops
+
+    thread, counter = threading.get_ident(), itertools.count(1)
+
+    def draw(name: str, stock: Callable[..., tf.Tensor], /, *args: object, **kwargs: object) -> Any:
+        if threading.get_ident() != thread or (tf.executing_eagerly() and tf.is_tensor(seed)):
+            return stock(*args, **kwargs)
+        twin, names = _STATELESS[name]
+        given = {**dict(zip(names, args, strict=False)), **kwargs}
+        given.pop("seed2", None)
+        given["seed"] = seed + np.array([next(counter), 0], np.int32)
+        return getattr(tf.raw_ops, twin)(**given)
+
+    with ExitStack() as undo:
+        for name in _STATELESS:
+            stock = getattr(gen_random_ops, name)
+            undo.enter_context(replaced(gen_random_ops, name, partial(draw, name, stock)))
+        yield
+
+
+class Call:
+    """A function of tensors, traced once. Each call takes arrays, gives arrays and has a new seed.
+
+    Under XLA the agents' checks for NaN are dropped, so the caller must look at the results.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[tf.Tensor]],
+        specs: Sequence[tf.TensorSpec],
+        random: np.random.Generator,
+        xla: bool,
+    ) -> None:
+        def seeded(seed: tf.Tensor, *tensors: tf.Tensor) -> list[tf.Tensor]:
+            with seeded_ops(seed), tf.summary.record_if(False):
+                return list(function(*tensors))
+
+        def trace(jit_compile: bool) -> Callable[[Arrays], Arrays]:
+            traced = tf.function(seeded, autograph=False, jit_compile=jit_compile)
+            unnamed = (tf.TensorSpec(spec.shape, spec.dtype) for spec in specs)
+            return _on_arrays(traced.get_concrete_function(tf.TensorSpec([2], tf.int32), *unnamed))
+
+        self._run = trace(xla)
+        self._plain = partial(trace, False) if xla else None
+        self._key, self._calls = int(random.integers(2**30)), 0
+        self.xla_error: Exception | None = None
+
+    def __call__(self, arrays: Arrays) -> Arrays:
+        self._calls += 1
+        inputs = [np.array([self._key, self._calls], np.int32), *arrays]
+        if self._plain is None:
+            return self._run(inputs)
+        plain, self._plain = self._plain, None
+        try:
+            return self._run(inputs)
+        except tf.errors.OpError as error:  # it failed to compile, so no variable has changed
+            self._run, self.xla_error = plain(), error
+        return self._run(inputs)
+
+
+def _on_arrays(concrete: tf.types.experimental.ConcreteFunction) -> Callable[[Arrays], Arrays]:
+    if not has_internals():
+        return lambda arrays: [each.numpy() for each in concrete(*map(tf.constant, arrays))]
+    from .._compat.speedups.internals import flat_caller, to_tensor
+
+    call = flat_caller(concrete)
+    return lambda arrays: [each.numpy() for each in call(list(map(to_tensor, arrays)))]
+
+
+def batched(specs: object, *outer: int) -> list[tf.TensorSpec]:
+    """Lists a nest's specs, each with these outer axes."""
+    return [tf.TensorSpec([*outer, *spec.shape], spec.dtype) for spec in tf.nest.flatten(specs)]
