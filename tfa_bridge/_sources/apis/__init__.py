@@ -31,6 +31,11 @@ _VECTOR_APIS: tuple[type[VectorSource], ...] = (
 _APIS: tuple[type[Source], ...] = (*_VECTOR_APIS, PettingZooSource, DmEnvSource)
 
 
+def is_vector_env(env: object) -> bool:
+    """Tells whether this is a vector env of any API."""
+    return any(api.accepts(env) for api in _VECTOR_APIS)
+
+
 def open_source(env: object) -> Any:
     """Gives the source for an env of any foreign API. Its `abilities.kind` says which it is."""
     for api in _APIS:
@@ -73,7 +78,7 @@ def require_gym_env(env: Any) -> None:
         fix = "Use it as it is, batch it with load_batch, or convert it with to_gymnasium."
     elif inspect.isroutine(env) or (callable(env) and not hasattr(env, "step")):
         found, fix = "a function", "Call it, and pass the env that it returns."
-    elif not any(api.accepts(env) for api in _VECTOR_APIS) and (refusal := game_refusal(env)):
+    elif not is_vector_env(env) and (refusal := game_refusal(env)):
         found, fix = f"{type(env).__name__}, {refusal[0]}", refusal[1]
     else:
         prefix = "single_" if hasattr(env, "single_observation_space") else ""

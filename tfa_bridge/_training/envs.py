@@ -1,0 +1,209 @@
+"""From what a user passes as `env` to batches for training and for evaluation."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any, NamedTuple
+
+from tf_agents.environments import PyEnvironment
+
+from .._check.targets import resolve
+from .._episodes.options import EnvOptions
+from .._front import load_batch, wrap_env
+from .._sources.apis import is_vector_env
+from .._sources.apis.time_steps import info_of, is_bandit
+from .._sources.layers import (
+    all_layers,
+    envs_inside,
+    has_mask_method,
+    holds_adapted,
+    inherits,
+    inner_time_limits,
+    is_tf_agents_env,
+)
+from .._sources.registry import Recipe
+from .._sources.results import lane_info
+from .._sources.snapshots import legacy_pickling
+from .._spaces import nest
+from .._spaces.describe import describe_observation
+from .._spaces.images import channels_of
+from .._spaces.leaf import Leaf
+from .._spaces.masks import MASK_KEY
+
+_FOR_PROCESSES = ("workers", "parallel", "step_timeout")
+
+
+class Facts(NamedTuple):
+    """What one real env has shown of itself."""
+
+    name: str
+    observation: list[Leaf]
+    action: list[Leaf]
+    mask: Leaf | None  # where it is one array
+    mask_form: object
+    has_mask: bool
+    has_time_limit: bool
+
+    @property
+    def has_images(self) -> bool:
+        """Whether a leaf of the observation is an image."""
+        return any(channels_of(leaf) for leaf in self.observation if MASK_KEY not in leaf.path)
+
+
+class EnvSource:
+    """Makes batches of one env, as often as they are needed, with its mask in the observation."""
+
+    def __init__(self, env: object, options: Mapping[str, Any], place: str = "env") -> None:
+        self.options, self._place = dict(options), place
+        self._given: Any = None  # a batch or a vector env that the caller made, and will close
+        if isinstance(env, str):
+            env = self._resolve(env)
+        if inherits(env, "tf_agents", "TFEnvironment"):
+            env = next((x for x in all_layers(env) if isinstance(x, PyEnvironment)), None)
+            if env is None:
+                raise TypeError(
+                    f"{place}: expected an env that steps in Python, found a TFEnvironment made of "
+                    "TensorFlow's ops. Train on it with TF-Agents' own drivers."
+                )
+        self._what: Any = env
+        if hasattr(env, "reset") and not isinstance(env, type):
+            self._given = env if _has_lanes(env) else None
+            self._what = partial(_copy_of, env, place)
+        self._is_list = isinstance(env, (list, tuple))
+        self.facts = self._look()
+
+    def _resolve(self, name: str) -> object:
+        target = resolve(name, self.options.get("gym_kwargs") or {})
+        if isinstance(target.factory, Recipe):
+            return target.factory.spec.id
+        factory = target.factory.func if isinstance(target.factory, partial) else target.factory
+        return factory or target.instance
+
+    def _look(self) -> Facts:
+        """Makes one env and resets it, since a mask in the info shows in no other way."""
+        first = self._what[0] if self._is_list and self._what else self._what
+        options: dict[str, Any] = {**self.options, "workers": None, "parallel": False}
+        made = self._given
+        if made is None and callable(first):
+            made = first(**options.pop("gym_kwargs", None) or {})
+        self._is_batch = made is not None and _has_lanes(made)
+
+        def wrap() -> PyEnvironment:
+            if self._is_batch:
+                return self._as_batch(made, options)
+            return load_batch(first if made is None else lambda: made, 1, **options)
+
+        with ExitStack() as closer:
+            env = wrap()
+            if self._given is None:
+                closer.callback(env.close)
+            self._require_trainable(env)
+            observation = env.reset().observation
+            has_mask = isinstance(observation, Mapping) and MASK_KEY in observation
+            in_info = MASK_KEY in lane_info(info_of(env), 0, env.batch_size)
+            if not has_mask and (in_info or has_mask_method(env)):
+                spaces = EnvOptions(info_keys=options.get("info_keys", ())).info_spaces
+                self.options["info_keys"] = options["info_keys"] = {**spaces, MASK_KEY: None}
+                env, has_mask = wrap(), True
+                if made is None:
+                    closer.callback(env.close)
+            return _facts_of(env, has_mask, options.get("max_episode_steps"), made is None)
+
+    def _require_trainable(self, env: PyEnvironment) -> None:
+        lane = _first_lane(env)[0]
+        if holds_adapted(lane):
+            raise ValueError(
+                f"{self._place}: this env is adapted already, and its transforms could not be "
+                "exported. Pass the env inside it; train takes adapt's options itself."
+            )
+        if is_bandit(lane):
+            raise ValueError(
+                f"{self._place}: expected an env with episodes, found a bandit. Train it with one "
+                "of the agents in tf_agents.bandits."
+            )
+
+    def _as_batch(self, env: Any, options: Mapping[str, Any]) -> PyEnvironment:
+        given = {k: v for k, v in options.items() if v and k not in (*_FOR_PROCESSES, "gym_kwargs")}
+        if not is_tf_agents_env(env):
+            return wrap_env(env, **given)
+        if given:
+            why = " The env has a mask, which only info_keys can show to the agent."
+            raise ValueError(
+                f"{', '.join(given)}: this batch is made already, so the option cannot reach it."
+                f"{why * ('info_keys' in given)} Give it to load_batch, or pass train the env's id "
+                "or class."
+            )
+        return env
+
+    def for_training(
+        self, lanes: int | None, default_lanes: int, closer: ExitStack
+    ) -> PyEnvironment:
+        """Makes the batch to train on. `closer` gets what must be closed afterwards."""
+        if not self._is_batch:
+            count = lanes if self._is_list else lanes or default_lanes
+            return closer.enter_context(closing(load_batch(self._what, count, **self.options)))
+        env = self._as_batch(self._make() if self._given is None else self._given, self.options)
+        if self._given is None:
+            closer.callback(env.close)
+        if lanes not in (None, env.batch_size) or self.options.get("workers"):
+            raise ValueError(
+                f"lanes, workers: this env is a batch of {env.batch_size} already. Leave both out, "
+                "or pass train the id or the class of a single env."
+            )
+        return env
+
+    def for_evaluation(self, count: int, max_steps: int, closer: ExitStack) -> PyEnvironment:
+        """Makes envs of their own, whose episodes are whole games and surely end."""
+        options = {**self.options, "terminal_on_life_loss": False}
+        if self._is_batch:
+            return closer.enter_context(closing(self._as_batch(self._make(), options)))
+        if not self.facts.has_time_limit:
+            options["max_episode_steps"] = max_steps
+        if not options.get("parallel"):
+            options["workers"] = None
+        return closer.enter_context(
+            closing(load_batch(self._what, None if self._is_list else count, **options))
+        )
+
+    def _make(self) -> Any:
+        return self._what(**self.options.get("gym_kwargs") or {})
+
+
+def _has_lanes(env: Any) -> bool:
+    return bool(env.batched) if is_tf_agents_env(env) else is_vector_env(env)
+
+
+def _copy_of(env: object, place: str) -> object:
+    try:
+        with legacy_pickling():
+            return copy.deepcopy(env)
+    except Exception as error:
+        fix = "Pass its class, or a function that makes one"
+        raise TypeError(
+            f"{place}: train needs several envs, and this one cannot be copied ({error}). {fix}"
+            + (", or give evaluation its own with eval_env=." if _has_lanes(env) else ".")
+        ) from error
+
+
+def _facts_of(env: PyEnvironment, has_mask: bool, limit: object, is_by_id: bool) -> Facts:
+    observation, mask_form = describe_observation(env)
+    mask = observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
+    inside = _first_lane(env)
+    specs = [x.spec for x in inside if hasattr(getattr(x, "spec", None), "id")]
+    registered = is_by_id and specs[0].max_episode_steps
+    return Facts(
+        specs[0].id if specs else type(inside[-1]).__name__,
+        nest.leaves(observation),
+        nest.leaves(nest.describe_specs(env.action_spec(), "action")),
+        mask if isinstance(mask, Leaf) else None,
+        mask_form,
+        has_mask or any(leaf.path.endswith(f"/{MASK_KEY}") for leaf in nest.leaves(observation)),
+        bool(limit or registered or any(map(inner_time_limits, inside))),
+    )
+
+
+def _first_lane(env: PyEnvironment) -> list[Any]:
+    """Lists the envs and wrappers of a batch's first lane, as far as they are in this process."""
+    lanes = getattr(env, "gym", None)
+    return envs_inside(lanes[0] if isinstance(lanes, list) else env)
