@@ -1,0 +1,143 @@
+"""What `train` returns."""
+
+import html
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from tf_agents.agents import TFAgent
+from tf_agents.policies import TFPolicy
+from tf_agents.policies.greedy_policy import GreedyPolicy
+
+from .._agents.adapted import AdaptedEnvironment
+from .._agents.results import Evaluation
+from .._front import evaluate, export_policy
+from .._spaces.errors import warn
+from .curve import learning_curve
+from .settings import Settings
+
+COLUMNS = ("steps", "episodes", "return", "length", "loss", "eval_return")
+
+
+class Run:
+    """A trained agent, with the history of its training. In Jupyter it shows the learning curve.
+
+    Attributes:
+        agent: TF-Agents' own agent.
+        policy: The agent's policy without exploration, as it is now. It speaks in the values of
+            `env`.
+        env: The adapted env that the agent trained on. It is closed once `train` has returned.
+        steps: The env steps so far, over all lanes and all calls on the folder.
+        settings: Every setting in use, the defaults included.
+        seed: The seed, which is drawn at random if none was given.
+        folder: The run's folder, or None.
+
+    Example:
+        >>> import tfa_bridge
+        >>> run = tfa_bridge.train("CartPole-v1", "dqn", steps=200, seed=0, progress=False)
+        >>> run.history["steps"].tolist()
+        [100, 200]
+    """
+
+    def __init__(
+        self,
+        title: str,
+        agent: TFAgent,
+        env: AdaptedEnvironment,
+        new_env: Callable[[int, ExitStack], AdaptedEnvironment],
+        settings: Settings,
+        seed: int,
+        folder: Path | None,
+    ) -> None:
+        self.agent, self.env, self.settings, self.seed = agent, env, settings, seed
+        self.folder, self.steps = folder, 0
+        is_sampling = agent.policy is agent.collect_policy  # as SAC's is
+        self.policy: TFPolicy = GreedyPolicy(agent.policy) if is_sampling else agent.policy
+        self._title, self._new_env = title, new_env
+        self._rows: list[list[float]] = []
+
+    @property
+    def history(self) -> dict[str, np.ndarray]:
+        """The learning curve as columns of one length, which `pandas.DataFrame` takes as they are.
+
+        A row has the `steps` and `episodes` so far; the mean `return` and `length` of the training
+        episodes, and the mean `loss`, since the row before; and the `eval_return` of an evaluation
+        at that step. A figure with nothing behind it is NaN.
+        """
+        columns = np.array(self._rows, np.float64).reshape(-1, len(COLUMNS)).T
+        return {
+            name: column.astype(np.int64 if name in COLUMNS[:2] else np.float64)
+            for name, column in zip(COLUMNS, columns, strict=True)
+        }
+
+    def evaluate(
+        self,
+        episodes: int = 10,
+        *,
+        seed: int | None = None,
+        video: bool = False,
+        info_keys: Sequence[str] = (),
+    ) -> Evaluation:
+        """Plays whole episodes with `policy`, on new envs.
+
+        Args:
+            episodes: How many in all.
+            seed: Seeds the envs. By default it follows from the run's seed, and gives other
+                episodes than those by which the best policy was chosen.
+            video: Records the first episode, which a notebook then shows.
+            info_keys: Entries of the info to gather at each episode's end, such as "is_success".
+
+        Returns:
+            What `tfa_bridge.evaluate` does.
+
+        Raises:
+            ValueError: `episodes` is no whole number of 1 or more.
+        """
+        seed = derived_seed(self.seed, "final evaluation") if seed is None else seed
+        with ExitStack() as closer:
+            env = self._new_env(episodes, closer)
+            result = evaluate(
+                self.policy, env, episodes, seed=seed, video=video, info_keys=info_keys
+            )
+        self._warn_if_cut(result)
+        return result
+
+    def _warn_if_cut(self, result: Evaluation) -> None:
+        if (most := self.settings["eval_max_steps"]) in result.lengths:
+            warn(
+                f"evaluation: an episode had not ended after {most:,} steps, and was cut there. "
+                "Pass max_episode_steps, or a larger setting eval_max_steps."
+            )
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Writes `policy` as it is now, as `tfa_bridge.export_policy` does.
+
+        Args:
+            folder: A path or a URL. The run's own `policy/` folder has the best policy instead.
+
+        Raises:
+            OSError: The folder cannot be written.
+        """
+        export_policy(self.policy, self.env, folder)
+
+    def _summary(self) -> str:
+        text = f"{self._title}, {self.steps:,} steps"
+        for name, words in (("eval_return", "latest evaluation"), ("return", "training return")):
+            if len(known := (column := self.history[name])[~np.isnan(column)]):
+                return f"{text}, {words} {known[-1]:.5g}"
+        return text
+
+    def __repr__(self) -> str:
+        return f"<run of {self._summary()}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p>Run of {html.escape(self._summary())}</p>{learning_curve(self.history)}"
+
+
+def derived_seed(seed: int, purpose: str, steps: int = 0) -> int:
+    """Gives one part of a run a seed of its own, so that runs with near seeds share no lane."""
+    entropy = [seed, steps, *purpose.encode()]
+    return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 2)
