@@ -90,6 +90,7 @@ CALLS = {
     "spec_from_gym_space": lambda: tfa_bridge.spec_from_gym_space(gymnasium.spaces.Text(3)),
     "to_gymnasium": lambda: tfa_bridge.to_gymnasium(old_env()).reset(seed=0),
     "to_tf_env": lambda: tfa_bridge.to_tf_env(game()),
+    "train": lambda: tfa_bridge.train(Relay, steps=20, folder="run", settings={"xla": False}),
     "unpatch": lambda: (tfa_bridge.adapt(game(), "ppo"), game().reset(), tfa_bridge.unpatch()),
     "validate_py_environment": lambda: tfa_bridge.validate_py_environment(
         game(), 3, tfa_bridge.mask_splitter, seed=0

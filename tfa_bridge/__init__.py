@@ -37,6 +37,8 @@ if _typing.TYPE_CHECKING:
     from ._sampling.arrays import sample_bounded_spec, sample_spec_nest
     from ._spaces.custom import register_space
     from ._spaces.errors import BridgeWarning, SpaceError
+    from ._training.api import train
+    from ._training.run import Run
 
 __version__ = "0.1.0"
 
@@ -51,6 +53,7 @@ __all__ = [
     "GymWrapper",
     "GymnasiumEnv",
     "Report",
+    "Run",
     "SpaceError",
     "TimeLimit",
     "adapt",
@@ -72,6 +75,7 @@ __all__ = [
     "suite_pybullet",
     "to_gymnasium",
     "to_tf_env",
+    "train",
     "unpatch",
     "validate_py_environment",
     "with_preprocessing",
@@ -89,6 +93,7 @@ _HOMES = {
     "GymWrapper": "_envs.single",
     "GymnasiumEnv": "_envs.as_gymnasium",
     "Report": "_check.report",
+    "Run": "_training.run",
     "SpaceError": "_spaces.errors",
     "TimeLimit": "_envs.single",
     "check_env": "_check.api",
@@ -97,6 +102,7 @@ _HOMES = {
     "register_space": "_spaces.custom",
     "sample_bounded_spec": "_sampling.arrays",
     "sample_spec_nest": "_sampling.arrays",
+    "train": "_training.api",
     "unpatch": "_compat.patches",
     "with_preprocessing": "_agents.networks",
 }

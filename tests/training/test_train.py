@@ -1,0 +1,183 @@
+"""`train` learns, and does the right thing with masks, images, games and time-outs."""
+
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+
+import tfa_bridge
+from tfa_bridge import train
+
+import tensorflow as tf
+from tf_agents.agents import DqnAgent, PPOClipAgent
+from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
+from tf_agents.networks.q_network import QNetwork
+from tf_agents.networks.q_rnn_network import QRnnNetwork
+from tf_agents.networks.value_network import ValueNetwork
+
+from support.games import Relay
+from support.lessons import Aim, Doors, Lamps, Wage
+
+pytestmark = pytest.mark.slow
+SMALL = {"layers": [16], "learning_rate": 0.01, "eval_every": 0, "batch_size": 32}
+PPO = {**SMALL, "rollout": 16, "epochs": 4}
+REPLAY = {**SMALL, "learning_starts": 100}
+Q = {**REPLAY, "n_step": 1, "target_every": 20, "gamma": 0.5}
+quick = partial(train, seed=0, progress=False)
+
+
+def weights(run):
+    return [variable.numpy() for variable in run.policy.variables()]
+
+
+@pytest.mark.parametrize(
+    ("agent", "mask", "settings"),
+    [
+        ("ppo", "method", PPO),
+        ("dqn", "info", {**Q, "prioritized": True, "n_step": 2}),
+        ("c51", "observation", {**Q, "atoms": 11, "min_return": 0, "max_return": 2}),
+    ],
+)
+def test_a_mask_is_obeyed_from_collection_to_the_export(agent, mask, settings, tmp_path):
+    run = quick(Doors, agent, steps=1500, settings=settings, gym_kwargs={"mask": mask})
+    result = run.evaluate(10, info_keys=["is_success"])
+    assert result.returns.tolist() == [4] * 10 and result.info["is_success"].all()
+    run.export(tmp_path)
+    model, key = (
+        tf.saved_model.load(str(tmp_path)),
+        "door" if mask == "observation" else "observation",
+    )
+    only_other = {key: np.float32([[1, 0, 0]]), "action_mask": np.int32([[0, 0, 1]])}
+    assert model.act(only_other, model.initial_state(1))[0] == 2
+
+
+@pytest.mark.parametrize("agent", ["auto", "td3"])
+def test_a_continuous_action_is_learnt_in_its_own_units(agent, capsys):
+    run = train(Aim, agent, steps=900, seed=0, settings={**REPLAY, "layers": [32, 32]})
+    assert run.evaluate(20).returns.mean() > -0.12 > run.history["return"][0]
+    said = capsys.readouterr().err
+    assert ("It is sac because the action is continuous" in said) == (agent == "auto")
+    assert "900/900" in said and "return=" in said
+
+
+def test_an_image_and_a_number_are_read_together():
+    run = quick(Lamps, steps=1500, settings={**PPO, "learning_rate": 0.003})
+    assert run.env.observation_spec()["camera"].dtype == np.uint8
+    assert run.evaluate(20).returns.mean() == 1
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings", "value"),
+    [
+        ("ppo", {**PPO, "rollout": 5}, lambda run, x: run.agent._value_net(x)[0]),
+        ("dqn", {**Q, "n_step": 3}, lambda run, x: run.agent._q_network(x)[0]),
+    ],
+)
+def test_time_outs_and_the_ends_of_rollouts_bootstrap(agent, settings, value):
+    run = quick(Wage, agent, steps=2000, max_episode_steps=3, settings={**settings, "gamma": 0.8})
+    assert value(run, tf.ones([1, 1])).numpy() == pytest.approx(5, abs=0.15)
+
+
+def test_a_game_shares_one_policy_and_counts_no_idle_step():
+    run = quick(Relay, steps=1200, lanes=2, settings={**PPO, "rollout": 32})
+    assert run.env.batch_size == 6 and 1200 <= run.steps < 1206
+    assert run.evaluate(3).returns.tolist() == [8, 4, 4]
+    assert run.history["episodes"][-1] == pytest.approx(1200 * 3 / 8, abs=6)
+
+
+def test_the_same_seed_gives_the_same_run_whatever_the_process_has_drawn():
+    def one(seed=0, **more):
+        tf.random.set_seed(None), np.random.seed(), random.seed()
+        settings = {**PPO, "eval_every": 200, "log_every": 200}
+        return quick(Doors, steps=400, seed=seed, settings=settings, normalize=True, **more)
+
+    first, again, other = one(), one(workers=2), one(seed=1)
+    np.testing.assert_equal((again.history, weights(again)), (first.history, weights(first)))
+    assert other.history["loss"][-1] != first.history["loss"][-1]
+    assert {len(column) for column in first.history.values()} == {2}
+    page = first._repr_html_()
+    assert page.count("<polyline") == 2 and "ppo on Doors, 400 steps" in page
+
+
+def test_a_users_network_gets_the_observation_without_its_mask_and_a_callback_stops_the_run():
+    def actor(observation_spec, action_spec):
+        assert observation_spec.shape == (3,)
+        return ActorDistributionNetwork(observation_spec, action_spec, fc_layer_params=(7,))
+
+    env, settings = SyncVectorEnv([Doors] * 4), {**PPO, "log_every": 100}
+    run = quick(
+        env, steps=10**6, network=actor, callback=lambda run: run.steps < 300, settings=settings
+    )
+    assert run.steps // 10 == 30 and weights(run)[0].shape == (3, 7) and not env.closed
+
+
+def test_a_users_agent_may_take_whole_rollouts():
+    def build(time_steps, actions):
+        seen = time_steps.observation
+        networks = ActorDistributionNetwork(seen, actions), ValueNetwork(seen)
+        return PPOClipAgent(
+            time_steps, actions, tf.keras.optimizers.Adam(), *networks, num_epochs=2
+        )
+
+    settings = {**PPO, "xla": False}
+    run = quick(Doors(mask=None), "ppo", steps=200, build_agent=build, settings=settings)
+    assert run.agent._optimizer.iterations == 2
+
+
+def dqn_without_mask(time_steps, actions):
+    layers = {"observation": tf.keras.layers.Flatten(), "action_mask": tf.keras.layers.Flatten()}
+    join = tf.keras.layers.Lambda(lambda parts: parts[1])
+    network = QNetwork(time_steps.observation, actions, layers, join)
+    return DqnAgent(time_steps, actions, network, tf.keras.optimizers.Adam())
+
+
+def recurrent(*specs):
+    return QRnnNetwork(*specs, lstm_size=(4,))
+
+
+def with_spaces(action, mask):
+    env = Doors(mask=None)
+    env.action_space, env.action_masks = action, lambda: mask
+    return env
+
+
+JOINT = partial(with_spaces, spaces.MultiDiscrete([2, 3]), np.ones((2, 3), bool))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"settings": {"learning_rat": 1}}, ValueError, "mean 'learning_rate'.*gamma, layers"),
+        ({"agent": "dqn", "settings": {"epochs": 1}}, ValueError, "no setting 'epochs'.*for ppo"),
+        ({"settings": {"gamma": 2}}, ValueError, "gamma: expected a number from 0 to 1, found"),
+        ({"gamma": 0.9}, TypeError, r"Pass it as settings=\{'gamma'"),
+        ({"steps": 0}, ValueError, "steps: expected a whole number"),
+        ({"agent": "a2c"}, ValueError, "one of auto, ppo, dqn, c51, sac, td3"),
+        ({"agent": "sac"}, ValueError, "cannot fit this env to sac"),
+        ({"env": JOINT, "agent": "ppo"}, ValueError, "could not obey. Only dqn and c51"),
+        ({"env": partial(with_spaces, Aim.action_space, [1])}, ValueError, "sac could not obey"),
+        (
+            {"env": lambda: tfa_bridge.adapt(tfa_bridge.wrap_env(Aim()), "sac")},
+            ValueError,
+            "adapted",
+        ),
+        ({"network": {"q": QNetwork}}, ValueError, r"the keys \['actor', 'critic'\], found 'q'"),
+        ({"agent": "dqn", "network": recurrent, "settings": Q}, ValueError, "recurrent.*stack=4"),
+        ({"agent": "dqn", "build_agent": dqn_without_mask}, RuntimeError, "the mask forbids"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_fix(arguments, error, message):
+    with pytest.raises(error, match=message):
+        quick(**{"env": Doors, "steps": 200, **arguments})
+
+
+def test_c51_says_when_returns_leave_its_range_and_evaluation_when_it_cuts_an_episode():
+    settings = {**Q, "gamma": 1, "max_return": 2, "xla": False}
+    with pytest.warns(tfa_bridge.BridgeWarning, match="return was 3, and C51"):
+        quick(Wage, "c51", steps=10, max_episode_steps=3, settings=settings)
+    run = quick(Wage, "dqn", steps=10, settings={**Q, "eval_max_steps": 7, "xla": False})
+    with pytest.warns(tfa_bridge.BridgeWarning, match="not ended after 7 steps"):
+        assert run.evaluate(1).returns.tolist() == [7]
