@@ -53,6 +53,7 @@ def _run(words: Sequence[str]) -> int:
 def _own_command(argv: Sequence[str]) -> int:
     from ._check import command as check_command
     from ._compat.doctor import diagnose
+    from ._training import command as train_command
 
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -60,6 +61,8 @@ def _own_command(argv: Sequence[str]) -> int:
     try:
         if arguments.command == "check":
             return check_command.run(arguments)
+        if arguments.command == "train":
+            return train_command.run(arguments)
         text, usable = diagnose()
         print(text)
         return 0 if usable else 1
@@ -69,6 +72,7 @@ def _own_command(argv: Sequence[str]) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     from ._check import command as check_command
+    from ._training import command as train_command
 
     parser = argparse.ArgumentParser(
         prog="tfa-bridge", description="Gym and Gymnasium environments in TF-Agents."
@@ -87,4 +91,12 @@ def _parser() -> argparse.ArgumentParser:
         "cannot be loaded.",
     )
     check_command.add_arguments(check)
+    train = commands.add_parser(
+        "train",
+        help="train a stock agent on an env",
+        description="Trains one of TF-Agents' own agents. What is left out here is read from "
+        "[tool.tfa-bridge.train] in pyproject.toml.",
+        epilog="Exit status: 0 when it is done, 1 if the run met a fault, 2 for a wrong call.",
+    )
+    train_command.add_arguments(train)
     return parser
