@@ -19,6 +19,7 @@ from tf_agents.drivers import dynamic_step_driver, py_driver
 from tf_agents.environments import TFPyEnvironment
 from tf_agents.metrics import py_metrics, tf_metrics
 from tf_agents.policies import fixed_policy, py_tf_eager_policy
+from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import Trajectory
 
 from support.games import Relay
@@ -180,8 +181,8 @@ def test_metrics_traced_before_the_first_step_count_rightly_and_a_bandits_still_
     env, metric = make(wrap_env(Relay())), tf_metrics.NumberOfEpisodes()
     policy = fixed_policy.FixedPolicy(np.int64(2), env.time_step_spec(), env.action_spec())
     driver = dynamic_step_driver.DynamicStepDriver(env, policy, [metric], num_steps=16)
-    run = tf.function(driver.run).get_concrete_function()
-    env.reset(), run()
+    specs = tensor_spec.add_outer_dims_nest(env.time_step_spec(), [3])
+    tf.function(driver.run).get_concrete_function(specs)(env.reset())
     assert metric.result() == 6
     for convert in (np.asarray, tf.constant):
         last, discounts = convert(np.int32([2, 2])), convert(np.float32([0.0, -0.0]))
