@@ -182,7 +182,7 @@ def test_metrics_traced_before_the_first_step_count_rightly_and_a_bandits_still_
     policy = fixed_policy.FixedPolicy(np.int64(2), env.time_step_spec(), env.action_spec())
     driver = dynamic_step_driver.DynamicStepDriver(env, policy, [metric], num_steps=16)
     specs = tensor_spec.add_outer_dims_nest(env.time_step_spec(), [3])
-    tf.function(driver.run).get_concrete_function(specs)(env.reset())
+    tf.function(lambda first: driver.run(first)).get_concrete_function(specs)(env.reset())
     assert metric.result() == 6
     for convert in (np.asarray, tf.constant):
         last, discounts = convert(np.int32([2, 2])), convert(np.float32([0.0, -0.0]))
