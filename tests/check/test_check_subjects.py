@@ -9,7 +9,7 @@ from tfa_bridge import load, load_batch, to_tf_env, wrap_env
 
 from tf_agents.environments import TFPyEnvironment
 
-from checking import check, check_with_tf, codes, quick
+from checking import check, check_with_tf, codes, quick, replay
 from support import faulty, vectors
 from support.envs import Duck, Scripted, founding_env
 from support.native import Countdown
@@ -148,3 +148,26 @@ def test_a_refusal_gets_its_code_from_what_the_env_lacks():
     assert codes(quick(NoStep)) == codes(quick(MultiAgent)) == {("api-invalid", "error")}
     (finding,) = quick(faulty.NoActionSpace).findings
     assert finding.message.endswith("with no action_space") and "two spaces" in finding.hint
+
+
+class SeedlessGame:
+    possible_agents = ("a", "b")
+
+    def observation_space(self, agent):
+        return gymnasium.spaces.Discrete(2)
+
+    action_space = observation_space
+
+    def reset(self):
+        self.agents = list(self.possible_agents)
+        return dict.fromkeys(self.agents, 0), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        raise KeyError("no such move")
+
+
+def test_the_reproducer_of_a_game_that_takes_no_seed_passes_none():
+    (finding,) = [f for f in quick(SeedlessGame, steps=40).findings if f.code == "crash"]
+    assert finding.reproducer.reproduced and "env.reset()" in finding.reproducer.code
+    with pytest.raises(KeyError, match="no such move"):
+        replay(finding)

@@ -108,7 +108,8 @@ class Source(Protocol):
     def reset(self, seed: Any, options: object) -> Any:
         """A vector env takes a list of seeds. None, for either, passes nothing."""
 
-    def step(self, action: Any) -> Any: ...
+    def step(self, action: Any) -> Any:
+        return self.env.step(action)
 
     def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
         return rendering.render(self.env, mode, keywords)
@@ -125,7 +126,11 @@ class Source(Protocol):
         return inner_time_limits(self.env)
 
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
-        """Python that resets `env` with `seed`, and that gives it `action`; both set `result`."""
+        """Gives the lines that reset `env` with `seed`, and those that give it `action`.
+
+        Both set `result`. `options` is the source code of the reset options.
+        """
+        return [reset_code(self.abilities.takes_seed, options)], ["result = env.step(action)"]
 
     def require_options(self, options: object) -> None:
         if options is not None and not self.abilities.takes_options:
@@ -163,3 +168,9 @@ class VectorSource(Source, Protocol):
     def lane_masks(self) -> Any:
         """What each lane's `action_masks()` method gives; None if the lanes have none."""
         return None
+
+
+def reset_code(takes_seed: bool, options: str | None) -> str:
+    """Writes a call of `env.reset` for a reproducer, with a blank for the seed."""
+    arguments = ["seed={seed}"] * takes_seed + [f"options={options}"] * bool(options)
+    return f"result = env.reset({', '.join(arguments)})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .. import Abilities, Autoreset
+from .. import Abilities, Autoreset, reset_code
 from ..layers import has_old_gym_api, inherits, innermost
 from ..rendering import stack_frames
 from .gymnasium_vector import GymnasiumVectorSource, declared_mode
@@ -51,6 +51,5 @@ class GymVectorSource(CommonVectorSource):
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
         reset, step = super().replay_code(options)
         if self._seeds_by_method:
-            arguments = f"options={options}" if options else ""
-            reset = ["env.seed({seed})", f"result = env.reset({arguments})"]
+            reset = ["env.seed({seed})", reset_code(False, options)]
         return reset, step

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from ..._spaces.errors import SpaceError, show
-from .. import Abilities, Source, UnfitEnvError
+from .. import Abilities, Source, UnfitEnvError, reset_code
 from ..layers import from_metadata, inherits, takes
 from .single import SingleSource, warn_of_no_seed
 
@@ -96,7 +96,7 @@ class PettingZooSource(Source):
 
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
         actions = "{a: x for a, x in zip(env.possible_agents, action) if a in env.agents}"
-        reset = "result = env.reset(seed={seed})"
+        reset = reset_code(self.abilities.takes_seed, options)
         return [reset], [f"result = env.step({actions}) if env.agents else env.reset()"]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._spaces.errors import warn
-from .. import Abilities, Source
+from .. import Abilities, Source, reset_code
 from ..layers import find_attribute, inherits, layers, takes
 
 
@@ -61,14 +61,9 @@ class SingleSource(Source):
                 keywords["seed"] = seed
         return self.env.reset(**keywords)
 
-    def step(self, action: Any) -> Any:
-        return self.env.step(action)
-
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
-        arguments = ["seed={seed}"] * self.passes_seed + [f"options={options}"] * bool(options)
         seeding = ["env.seed({seed})"] * (self._seed_method() is not None)
-        reset = f"result = env.reset({', '.join(arguments)})"
-        return [*seeding, reset], ["result = env.step(action)"]
+        return [*seeding, reset_code(self.passes_seed, options)], ["result = env.step(action)"]
 
     def _tell(self, seed: int) -> Any:
         if (method := self._seed_method()) is None:

@@ -116,11 +116,6 @@ class CommonVectorSource(VectorSource):
     def time_limits(self) -> list[int]:
         return inner_time_limits(self.base.envs[0]) if self.has_lane_envs else []
 
-    def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
-        arguments = ["seed={seed}"] * self.abilities.takes_seed
-        arguments += [f"options={options}"] * bool(options)
-        return [f"result = env.reset({', '.join(arguments)})"], ["result = env.step(action)"]
-
 
 def is_consecutive(seeds: Sequence[int]) -> bool:
     """Tells whether the seeds are those that one number gives: n, n + 1 and so on."""
