@@ -171,3 +171,36 @@ def test_the_reproducer_of_a_game_that_takes_no_seed_passes_none():
     assert finding.reproducer.reproduced and "env.reset()" in finding.reproducer.code
     with pytest.raises(KeyError, match="no such move"):
         replay(finding)
+
+
+class ResetsItself(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, final):
+        self.final = final
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        info = {"final_obs": np.array(self.final, np.float32)}
+        return self.reset()[0], float(action), True, False, info
+
+
+@pytest.mark.parametrize(
+    ("final", "code"),
+    [([1], None), ([2], "obs-bounds"), ([np.nan], "obs-not-finite"), ([1, 1], "obs-shape")],
+)
+def test_the_final_observation_of_a_single_env_that_resets_itself(final, code):
+    report = quick(partial(ResetsItself, final), steps=40)
+    assert codes(report) == ({(code, "error")} if code else set())
+    assert all(f.reproducer.reproduced for f in report.findings if f.code == code)
+
+
+def test_a_final_observation_that_a_wrapper_skips_is_not_held_to_that_wrappers_space():
+    def make():
+        return gymnasium.wrappers.ReshapeObservation(ResetsItself([1]), (1, 1))
+
+    assert codes(quick(make, steps=40)) == set()

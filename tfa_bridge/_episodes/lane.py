@@ -192,16 +192,14 @@ class Lane(RawLane):
         """An env that resets itself inside `step` shows a first observation, and keeps the last."""
         if not self.source.abilities.is_gym or self._gives_discount:
             return shown  # a PyEnvironment has put it in its time step, in its own encoding
-        *wrappers, base = layers(self.gym)
-        above = takewhile(lambda layer: not step_mentions(type(layer), key), wrappers)
-        changer = next((x for x in above if _changes_observations(x)), None)
+        changer = wrapper_skipping(self.gym, key)
         if changer is None and self._observations.fits(self.info[key]):
             return self.info[key]
         cause = "is no value of the observation space"
         if changer is not None:
             cause = f"has not been through {type(changer).__name__}"
         warn(
-            f"info/{key}: it {cause}, so LAST shows what step returned. If {type(base).__name__} "
+            f"info/{key}: it {cause}, so LAST shows what step returned. If {self.source.name} "
             "resets itself inside step, that is the next episode's first observation: leave the "
             "reset to the bridge."
         )
@@ -272,6 +270,12 @@ class TimeStepLane(Lane):
         outcome, reward, observation = self.judge(result)  # type: ignore[misc]  # or it raises
         observation = self._encode(observation, self.info, outcome)
         return outcome, self._encode_reward(reward), observation
+
+
+def wrapper_skipping(env: Any, key: str) -> Any:
+    """Finds a wrapper that changes observations but not the one in `info[key]`, or gives None."""
+    above = takewhile(lambda layer: not step_mentions(type(layer), key), layers(env)[:-1])
+    return next((layer for layer in above if _changes_observations(layer)), None)
 
 
 def _changes_observations(wrapper: Any) -> bool:

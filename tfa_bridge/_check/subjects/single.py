@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..._episodes.lane import RawLane
+from ..._episodes.lane import RawLane, wrapper_skipping
 from ..._episodes.options import EnvOptions
 from ..._sources.apis.single import SingleSource
 from ..._sources.layers import mask_method
-from ..._sources.results import TERMINATED, TRUNCATED, is_pair, read_discount
+from ..._sources.results import TERMINATED, TRUNCATED, final_key, is_pair, read_discount
 from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import show
 from ..faults import Fault
@@ -70,7 +70,21 @@ class SingleSubject(SourceSubject):
         self.check_info(info, "step")
         if self.codecs.gives_discount:
             read_discount(info)
-        return Outcome(observation, reward, outcome == TERMINATED, outcome == TRUNCATED, info)
+        return Outcome(
+            observation,
+            reward,
+            outcome == TERMINATED,
+            outcome == TRUNCATED,
+            info,
+            extra_observations=self._final_observations(info) if self._lane.done else (),
+        )
+
+    def _final_observations(self, info: Any) -> tuple[Any, ...]:
+        """Gives the observation that LAST takes from the info, if the env has reset itself."""
+        key = final_key(info)
+        if key is None or self.codecs.gives_discount or wrapper_skipping(self.env, key) is not None:
+            return ()
+        return (info[key],)
 
     def template(self, template: ReplayTemplate) -> ReplayTemplate:
         if self._source.abilities.api == "dm_env":  # its results are time steps, with no info
