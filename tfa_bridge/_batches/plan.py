@@ -54,13 +54,9 @@ def require_distinct(first: Any, second: Any) -> None:
 class SharedInstanceError(ValueError):
     """A factory gave the same env twice."""
 
-    pass
-
 
 class UnequalLanesError(ValueError):
     """The lanes of a batch differ in their spaces or their agents."""
-
-    pass
 
 
 def require_same_spaces(first: Codecs, other: Codecs, lane: int, first_lane: int = 0) -> None:

@@ -10,7 +10,7 @@ from string import Template
 
 from .faults import Fault
 
-APIS = GYMNASIUM, GYM, PY_ENV, DM_ENV, GAME, VECTOR, VEC_ENV = (
+GYMNASIUM, GYM, PY_ENV, DM_ENV, GAME, VECTOR, VEC_ENV = (
     "gymnasium",
     "gym",  # up to 0.25: step gives four values
     "py_environment",

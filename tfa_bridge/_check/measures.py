@@ -67,7 +67,7 @@ class Checksums:
         self._row[column] = checksum(value, self._row[column])
 
     def fault(self, error: SpaceError) -> None:
-        pass
+        """Ignores a fault, which the rule for observations reports."""
 
 
 class Tally:

@@ -96,10 +96,6 @@ class BridgeEnvironment(py_environment.PyEnvironment):
         warn_of_lost_attribute(self, name, "_stepper")
         super().__setattr__(name, value)
 
-    def _way_to_set(self, name: str) -> str | None:
-        """The code that sets an attribute of the Gym env, if it has one of that name."""
-        raise NotImplementedError
-
     def __getstate__(self) -> dict[str, Any]:
         with legacy_pickling() as entry:  # the pickler keeps it alive for as long as it is at work
             return {**vars(self), "_copyreg_entry": entry}

@@ -81,9 +81,6 @@ class BatchEnvironment(BridgeEnvironment):
             )
         lanes.visit(set_attribute, [(name, value) for value in each])
 
-    def _lane_masks(self) -> Any:
-        return self._stepper.lanes.masks_by_method()
-
     def _way_to_set(self, name: str) -> str | None:
         return self._stepper.lanes.way_to_set(name)
 
@@ -116,7 +113,7 @@ class BatchOfOne(Layer):
 
     @_current_time_step.setter
     def _current_time_step(self, value: TimeStep | None) -> None:
-        pass
+        """Ignores the value, since the inner env keeps its own."""
 
     def _reset(self) -> TimeStep:
         return self._batch(self._env.reset())

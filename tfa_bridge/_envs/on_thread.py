@@ -88,7 +88,7 @@ class OnThread(Layer):
 
     @_current_time_step.setter
     def _current_time_step(self, value: TimeStep | None) -> None:
-        pass
+        """Ignores the value, since the inner env keeps its own."""
 
     def close(self) -> None:
         if not self._is_closed:

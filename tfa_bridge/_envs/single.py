@@ -34,6 +34,7 @@ class _SingleEnvironment(BridgeEnvironment):
         return self._stepper.lanes if type(self) in (GymWrapper, TimeLimit) else None
 
     def _way_to_set(self, name: str) -> str | None:
+        """Gives the code that sets an attribute of the Gym env, if it has one of that name."""
         layer = holder(self._gym_env, name) if self._lane is not None else None
         if layer is None:
             return None

@@ -31,13 +31,9 @@ class Refusal(Exception):
 class NotAnEnvError(Refusal, TypeError):
     """What was given is no env, or lacks a part of its API."""
 
-    pass
-
 
 class UnfitEnvError(Refusal, ValueError):
     """An env that follows its API, but that TF-Agents cannot use."""
-
-    pass
 
 
 class Autoreset(Enum):

@@ -25,8 +25,6 @@ GYM_FIRST = ("gym", "gymnasium")
 class UnknownEnvError(ValueError):
     """No registry has this id."""
 
-    pass
-
 
 @dataclass(frozen=True)
 class Recipe:

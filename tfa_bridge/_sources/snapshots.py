@@ -268,11 +268,3 @@ def copy_forgets_state(env: Any) -> bool:
     base = innermost(env)
     uses_ez_pickle = any(inherits(base, library, "EzPickle") for library in ("gym", "gymnasium"))
     return uses_ez_pickle and type(base).__getstate__.__qualname__.startswith("EzPickle.")
-
-
-def allow_legacy_pickling() -> None:
-    with legacy_pickling() as entry:
-        _HELD.append(entry)
-
-
-_HELD: list[object] = []

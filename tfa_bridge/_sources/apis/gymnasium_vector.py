@@ -185,7 +185,7 @@ def _reads_mask(env: Any, size: int) -> bool:
     """
 
     class WasRead(BaseException):
-        pass
+        """The env has looked the option up."""
 
     class Name(str):
         __hash__ = str.__hash__
