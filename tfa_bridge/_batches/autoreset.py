@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._episodes.codecs import Codecs
-from .._sources import VectorSource
+from .._sources.apis.vector import VectorSource
 from .._sources.layers import innermost
 from .._sources.results import TERMINATED, final_observation, lane_info
 from .._spaces import nest

@@ -19,7 +19,8 @@ from .._episodes.codecs import Codecs, replace_ignored
 from .._episodes.info_keys import with_mask
 from .._episodes.options import EnvOptions
 from .._episodes.time_limit import NO_LIMIT, limit_of, outcome_of, warn_of_inner_limit
-from .._sources import Autoreset, VectorSource
+from .._sources import Autoreset
+from .._sources.apis.vector import VectorSource
 from .._sources.layers import has_attribute
 from .._sources.results import (
     FIRST,

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from .._sources import Sink
 from .._sources.apis.single import SingleSource
 from .._sources.apis.time_steps import PyEnvironmentSource
 from .._sources.code import step_mentions
@@ -21,6 +20,7 @@ from .._sources.results import (
     RAISING,
     TERMINATED,
     TRUNCATED,
+    Sink,
     final_info,
     final_key,
     read_discount,

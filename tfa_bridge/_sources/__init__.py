@@ -72,15 +72,6 @@ class Abilities:
         return self.api in ("gymnasium", "gym")
 
 
-class Sink(Protocol):
-    """Receives each fault in an env's results. A wrapper's raises; the checker's collects."""
-
-    def fault(self, error: SpaceError) -> None: ...
-
-    def warning(self, error: SpaceError) -> None:
-        """Receives what is wrong, but has a clear meaning."""
-
-
 class Source(Protocol):
     """One env, or one vector env. Results are given just as the env returned them."""
 
@@ -134,36 +125,6 @@ class Source(Protocol):
                 f"reset_options: {self.name}.reset, or a wrapper's, takes no options. Give it the "
                 "signature reset(self, *, seed=None, options=None)."
             )
-
-
-class VectorSource(Source, Protocol):
-    """A source with lanes. What has a default here suits most vector envs."""
-
-    is_bare: bool  # no wrapper stands between us and the lanes
-
-    def lane_reset_obstacle(self) -> str | None:
-        """Why one lane cannot be reset alone, or None if it can."""
-        return "cannot reset one lane alone"
-
-    def reset_lanes(self, lanes: np.ndarray, options: Any) -> Any:
-        """The result has a row for every lane, or only for those that `lanes` marks."""
-        raise NotImplementedError
-
-    def require_seeds(self, seeds: list[int]) -> None:
-        """Raises if `reset` could not use these seeds."""
-        return
-
-    def has_pending_resets(self) -> bool:
-        """Whether the next step would reset a lane, even after a reset of its own."""
-        return False
-
-    def reset_infos(self) -> Any:
-        """The infos of the latest resets, where the source keeps them apart."""
-        return None
-
-    def lane_masks(self) -> Any:
-        """What each lane's `action_masks()` method gives; None if the lanes have none."""
-        return None
 
 
 def reset_code(takes_seed: bool, options: str | None) -> str:

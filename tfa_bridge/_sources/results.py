@@ -16,7 +16,6 @@ from .._spaces import nest
 from .._spaces.casting import as_numbers
 from .._spaces.codec import Codec
 from .._spaces.errors import SpaceError, show
-from . import Sink
 from .layers import TRUNCATED_KEY
 
 # What a call did to a lane. The first three are also TF-Agents' step types. An IDLE lane is that
@@ -27,15 +26,17 @@ Step = tuple[Any, Any, Any, Any, Any]  # observation, reward, terminated, trunca
 _BOOL = np.dtype(bool)
 
 
-class _Raising:
+class Sink:
+    """Receives each fault in an env's results, and raises it. The checker's collects them."""
+
     def fault(self, error: SpaceError) -> None:
         raise error
 
     def warning(self, error: SpaceError) -> None:
-        pass
+        """Receives what is wrong, but has a clear meaning."""
 
 
-RAISING: Sink = _Raising()
+RAISING = Sink()
 
 
 def read_step(result: Any, sink: Sink, outer: tuple[int, ...] = ()) -> Step | None:

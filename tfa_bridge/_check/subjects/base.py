@@ -15,6 +15,7 @@ from ..._episodes.options import EnvOptions
 from ..._sources import Api, Refusal, Source
 from ..._sources.apis import open_source
 from ..._sources.layers import envs_inside, is_tf_agents_env
+from ..._sources.results import Sink
 from ..._spaces import nest
 from ..._spaces.codec import Codec
 from ..._spaces.describe import SpaceOptions, signature
@@ -176,7 +177,7 @@ class Subject(ABC):
         return None
 
 
-class SourceSubject(Subject):
+class SourceSubject(Subject, Sink):
     """An env behind one of the bridge's sources. It is the sink of the episode pipeline."""
 
     def __init__(self, source: Source, spaces: SpaceOptions, options: EnvOptions) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..._batches.autoreset import clear_pending_resets, decode_for
 from ..._episodes.options import EnvOptions
-from ..._sources import Autoreset, VectorSource
+from ..._sources import Autoreset
+from ..._sources.apis.vector import VectorSource
 from ..._sources.results import final_observation, lane_info, read_reset, read_step
 from ..._spaces import nest
 from ..._spaces.describe import SpaceOptions

@@ -6,7 +6,7 @@ import inspect
 from typing import Any, cast
 
 from ..._spaces.errors import show
-from .. import NotAnEnvError, Source, VectorSource
+from .. import NotAnEnvError, Source
 from ..layers import inherits, is_tf_agents_env
 from .dm_env import DmEnvSource
 from .env_pool import EnvPoolSource
@@ -19,7 +19,7 @@ from .time_steps import PyEnvironmentSource
 from .vec_env import VecEnvSource
 
 # The first that accepts an env is its source. Any other env is a single one.
-_VECTOR_APIS: tuple[type[VectorSource], ...] = (
+_VECTOR_APIS: tuple[type[Source], ...] = (
     EnvPoolSource,
     SuperSuitSource,
     VecEnvSource,

@@ -10,10 +10,10 @@ import numpy as np
 from ..._spaces.errors import warn
 from .. import Abilities, Autoreset, UnfitEnvError
 from ..layers import inherits, innermost
-from .vector import CommonVectorSource
+from .vector import VectorSource
 
 
-class EnvPoolSource(CommonVectorSource):
+class EnvPoolSource(VectorSource):
     """An EnvPool whose every step answers for all of its lanes."""
 
     abilities = Abilities(

@@ -9,10 +9,10 @@ from .. import Abilities, Autoreset, reset_code
 from ..layers import has_old_gym_api, inherits, innermost
 from ..rendering import stack_frames
 from .gymnasium_vector import GymnasiumVectorSource, declared_mode
-from .vector import CommonVectorSource
+from .vector import VectorSource
 
 
-class GymVectorSource(CommonVectorSource):
+class GymVectorSource(VectorSource):
     """An old vector env, which resets a lane within the step that ends it."""
 
     def __init__(self, env: Any) -> None:

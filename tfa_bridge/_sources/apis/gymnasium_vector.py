@@ -14,7 +14,7 @@ import numpy as np
 from ..._spaces.errors import SpaceError, show, warn
 from .. import Abilities, Autoreset
 from ..layers import inherits, layers
-from .vector import CommonVectorSource, NoOptions
+from .vector import NoOptions, VectorSource
 
 _MASK_OPTION = "reset_mask"
 # Gymnasium's wrappers whose results follow from one call alone. A subclass may add state.
@@ -30,7 +30,7 @@ _HAS_PENDING_RESETS: weakref.WeakKeyDictionary[object, bool] = weakref.WeakKeyDi
 _HAS_FAILED: weakref.WeakSet[object] = weakref.WeakSet()
 
 
-class GymnasiumVectorSource(CommonVectorSource):
+class GymnasiumVectorSource(VectorSource):
     """A Gymnasium vector env, in any of its three autoreset modes."""
 
     def __init__(self, env: Any) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 
 from .. import Abilities, Autoreset, rendering
 from ..layers import layers, takes
-from .vector import CommonVectorSource, is_consecutive
+from .vector import VectorSource, is_consecutive
 
 
-class VecEnvSource(CommonVectorSource):
+class VecEnvSource(VectorSource):
     """A VecEnv, whose `reset` takes no seed and whose `step` gives four values."""
 
     def __init__(self, env: Any) -> None:

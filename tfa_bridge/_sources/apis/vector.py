@@ -12,18 +12,18 @@ import numpy as np
 
 from ..._spaces import nest
 from ..._spaces.errors import warn
-from .. import Autoreset, UnfitEnvError, VectorSource, rendering
+from .. import Autoreset, Source, UnfitEnvError, rendering
 from ..layers import find_attribute, inner_time_limits, innermost, mask_by_method, shadowed, takes
 from ..results import final_observation, lane_info
 
 
-class CommonVectorSource(VectorSource):
-    """The base of the vector sources. A subclass sets `abilities`, and overrides the rest."""
+class VectorSource(Source):
+    """A source with lanes. A subclass sets `abilities`, and overrides what its API changes."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
         self.base = innermost(env)
-        self.is_bare = env is self.base
+        self.is_bare = env is self.base  # no wrapper stands between us and the lanes
         self._may_skip_finals = not self.is_bare and hasattr(self.base, "step")
         self.size = int(env.num_envs if hasattr(env, "num_envs") else len(env))
         self.outer = (self.size,)
@@ -96,7 +96,27 @@ class CommonVectorSource(VectorSource):
             return nullcontext()
         return shadowed(self.base, "envs", [_GuardedLane(lane) for lane in self.base.envs])
 
+    def lane_reset_obstacle(self) -> str | None:
+        """Says why one lane cannot be reset alone, or gives None if it can."""
+        return "cannot reset one lane alone"
+
+    def reset_lanes(self, lanes: np.ndarray, options: Any) -> Any:
+        """Resets the marked lanes. The result has a row for every lane, or only for those."""
+        raise NotImplementedError
+
+    def require_seeds(self, seeds: list[int]) -> None:
+        """Raises if `reset` could not use these seeds."""
+
+    def has_pending_resets(self) -> bool:
+        """Tells whether the next step would reset a lane, even after a reset of its own."""
+        return False
+
+    def reset_infos(self) -> Any:
+        """Gives the infos of the latest resets, where the source keeps them apart."""
+        return None
+
     def lane_masks(self) -> Any:
+        """Gives what each lane's `action_masks()` does, or None if the lanes have none."""
         if not self.has_lane_envs:
             return mask_by_method(self.base)
         masks = [mask_by_method(lane) for lane in self.base.envs]
