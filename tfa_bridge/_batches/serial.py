@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._episodes.game import Game
-from .._episodes.lane import Lane, TimeStepLane
+from .._episodes.lane import EnvRunner, Lane, TimeStepLane
 from .._episodes.time_limit import warn_of_inner_limit
 from .._sources.apis import open_lane_source
 from .._sources.layers import innermost
@@ -28,7 +28,7 @@ class SerialLanes(Lanes):
         self.reset_options = plans[0].options.reset_options
         self.env_count = len(plans)
         self.failed_lane: int | None = None
-        self._envs: list[Lane | Game] = []
+        self._envs: list[EnvRunner] = []
         self._lanes: list[Lane] = []
         self._games: list[Game] = []
         self._first_env, self.lanes_per_env = first_env, 1
@@ -49,7 +49,7 @@ class SerialLanes(Lanes):
         warn_of_inner_limit(self._lanes[0].source, plans[0].options.max_episode_steps)
 
     def _add(self, env: object, wrapped: object, plan: EnvPlan) -> None:
-        unit: Lane | Game
+        unit: EnvRunner
         source: Any = open_lane_source(env)
         if source.abilities.kind == "game":
             unit = game = Game(source, plan.options)

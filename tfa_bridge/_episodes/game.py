@@ -13,7 +13,6 @@ import numpy as np
 
 from .._sources import UnfitEnvError
 from .._sources.apis.petting_zoo import AgentSource, PettingZooSource
-from .._sources.registry import whole_seed
 from .._sources.results import IDLE, MID
 from .._spaces import nest
 from .._spaces.describe import SpaceOptions
@@ -21,42 +20,31 @@ from .._spaces.errors import warn
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY
 from .codecs import Codecs, differing_path
-from .lane import Lane
+from .lane import EnvRunner, Lane
 from .options import EnvOptions
-from .time_limit import limit_of, outcome_of
+from .time_limit import outcome_of
 
 
-class Game:
+class Game(EnvRunner):
     """Steps a PettingZoo game once for all of its agents' lanes."""
 
+    source: PettingZooSource
+
     def __init__(self, source: PettingZooSource, options: EnvOptions) -> None:
-        self.source, self.gym = source, source.env
-        self.steps = 0
+        super().__init__(source, options)
         self._has_warned = False
-        self._options = options
-        self._next_seed: int | None = None
-        self.set_reset_options(options.reset_options)
         require_equal_agents(source, options.spaces)
         if options.info_keys:  # their spaces may have to be read from a first info
             self.reset()
         self.lanes = [AgentLane(self, AgentSource(source, a), options) for a in source.agents]
 
-    def seed(self, seed: object) -> None:
-        self._next_seed = None if seed is None else whole_seed(seed)
-
-    def set_reset_options(self, options: object) -> None:
-        self.source.require_options(options)
-        self._reset_options = options
-
     def reset(self) -> None:
-        self.source.reset(self._next_seed, self._reset_options)
-        self._next_seed, self.steps = None, 0
+        self.source.reset(self.next_seed, self.reset_options)
+        self.next_seed, self.steps = None, 0
 
     @property
     def is_over(self) -> bool:
-        return (
-            outcome_of(not self.source.playing, False, self.steps, limit_of(self._options)) != MID
-        )
+        return outcome_of(not self.source.playing, False, self.steps, self.limit) != MID
 
     def advance(self, actions: Sequence[Any]) -> None:
         """Moves the game. Each lane then takes its own part of the results."""
@@ -74,12 +62,6 @@ class Game:
                 "and such rewards are left out. Pay an agent by the step on which it leaves.",
                 topic="reward for an idle lane",
             )
-
-    def render(self, mode: str) -> Any:
-        return self.source.render(mode, self._options.render_kwargs)
-
-    def close(self) -> None:
-        self.source.close()
 
 
 class AgentLane(Lane):

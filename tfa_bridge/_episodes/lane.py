@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._sources import Source
 from .._sources.apis.single import SingleSource
 from .._sources.apis.time_steps import PyEnvironmentSource
 from .._sources.code import step_mentions
@@ -39,38 +40,59 @@ _LEAST = -FLOAT32_MAX
 _PLAIN_REWARDS = frozenset({float, int, np.float64, np.int64, np.int32})
 
 
-class RawLane:
+class EnvRunner:
+    """Holds one env or game, with its count of steps and what its next reset is given."""
+
+    def __init__(self, source: Source, options: EnvOptions) -> None:
+        self.source, self.gym = source, source.env
+        self.options = options
+        self.limit = limit_of(options)
+        self.steps = 0  # of the whole game, where lives are episodes
+        self.next_seed: int | None = None
+        self.set_reset_options(options.reset_options)
+
+    def seed(self, seed: object) -> Any:
+        """Seeds the next reset."""
+        self.next_seed = None if seed is None else whole_seed(seed)
+
+    def set_reset_options(self, options: object) -> None:
+        self.source.require_options(options)
+        self.reset_options = options
+
+    def render(self, mode: str) -> Any:
+        try:
+            return self.source.render(mode, self.options.render_kwargs)
+        except NotImplementedError as error:  # the base classes raise it without a word
+            error.args = error.args or (f"render: {self.source.name} has no render method.",)
+            raise
+
+    def close(self) -> Any:
+        return self.source.close()
+
+
+class RawLane(EnvRunner):
     """Tracks one env's seed, steps and lives. Values pass just as the env gave them."""
 
+    source: SingleSource
     # All that changes as the env runs, and so belongs in its state.
     PROGRESS = ("steps", "done", "info", "next_seed", "reset_options", "lives", "paused")
 
     def __init__(self, source: SingleSource, options: EnvOptions, sink: Sink = RAISING) -> None:
-        self.source = source
-        self.options = options
-        self.limit = limit_of(options)
-        self.steps = 0  # of the whole game, where lives are episodes
+        super().__init__(source, options)
         self.done = True
         self.info: Any = None
-        self.next_seed: int | None = None
-        self.reset_options: object = None
         self.lives = 0
         self.paused: tuple[Any, Any] | None = None  # the observation and info at a lost life
         self._sink = sink
-        self.set_reset_options(options.reset_options)
 
     def seed(self, seed: object, *, may_be_early: bool = False) -> Any:
         """Seeds the next reset. With `may_be_early`, an old `seed` method need not wait for it."""
-        self.next_seed = None if seed is None else whole_seed(seed)
+        super().seed(seed)
         answer = None
         if self.next_seed is not None:
             is_early = may_be_early and self.done
             answer = self.source.announce_seed(self.next_seed, between_episodes=is_early)
         return [self.next_seed] if answer is None else answer
-
-    def set_reset_options(self, options: object) -> None:
-        self.source.require_options(options)
-        self.reset_options = options
 
     def resume(self, progress: Mapping[str, object]) -> None:
         """Takes saved values of what `PROGRESS` names."""
@@ -127,7 +149,7 @@ class Lane(RawLane):
         """`wrapped` is the env under the `gym_env_wrappers`, which then hear of the time-out."""
         super().__init__(source, options)
         is_gym = source.abilities.is_gym  # its `step` only passes the call on
-        self.gym, self._step_target = source.env, source.env if is_gym else source
+        self._step_target = source.env if is_gym else source
         if is_gym and options.max_episode_steps and wrapped is not None and wrapped is not self.gym:
             self._step_target = TimeOutRelay(source.env, wrapped, self._steps_left)
         self._has_lives = options.terminal_on_life_loss
@@ -242,16 +264,6 @@ class Lane(RawLane):
 
     def get_info(self) -> Any:
         return self.info
-
-    def render(self, mode: str) -> Any:
-        try:
-            return self.source.render(mode, self.options.render_kwargs)
-        except NotImplementedError as error:  # the base classes raise it without a word
-            error.args = error.args or (f"render: {self.source.name} has no render method.",)
-            raise
-
-    def close(self) -> Any:
-        return self.source.close()
 
 
 class TimeStepLane(Lane):
