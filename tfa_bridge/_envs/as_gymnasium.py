@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -13,7 +12,7 @@ from gymnasium import spaces
 from tf_agents.environments import py_environment
 
 from .._sources import global_random
-from .._sources.apis.time_steps import info_of
+from .._sources.apis.time_steps import info_of, reset_with
 from .._sources.results import DISCOUNT_KEY, HAS_DISCOUNT
 from .._sources.snapshots import detached
 from .._spaces import nest
@@ -65,28 +64,21 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
                 with global_random.borrowed_globals(seed):
                     self._own_globals = global_random.get_globals()
         self._running = False
-        with self._reset_options(options):
-            time_step = self._call(self.py_env.reset)
+        time_step = self._call(reset_with, self.py_env, self._usable(options))
         self._running = True
         return self._observation_codec.decode(time_step.observation), self._info()
 
-    @contextmanager
-    def _reset_options(self, options: object) -> Iterator[None]:
-        setter = getattr(self.py_env, "set_reset_options", None)
+    def _usable(self, options: object) -> object:
+        """Gives the reset options, or None if they are empty or the env cannot take them."""
         if options is None or (isinstance(options, Mapping) and not options):
-            yield
-        elif setter is None:
-            warn(
-                f"options: {type(self.py_env).__name__} takes no reset options, so they are left "
-                "out. Give it a set_reset_options(options) method that returns the earlier ones."
-            )
-            yield
-        else:
-            before = setter(options)
-            try:
-                yield
-            finally:
-                setter(before)
+            return None
+        if hasattr(self.py_env, "set_reset_options"):
+            return options
+        warn(
+            f"options: {type(self.py_env).__name__} takes no reset options, so they are left "
+            "out. Give it a set_reset_options(options) method that returns the earlier ones."
+        )
+        return None
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if not self._running:

@@ -83,12 +83,7 @@ class PyEnvironmentSource(SingleSource):
             except NotImplementedError:  # a PyEnvironment has no other way to say so
                 self.abilities = replace(self.abilities, takes_seed=False)
                 warn_of_no_seed(self.name, _SEED_FIX)
-        before = None if options is None else self.env.set_reset_options(options)
-        try:
-            time_step = self.env.reset()
-        finally:
-            if options is not None:
-                self.env.set_reset_options(before)
+        time_step = reset_with(self.env, options)
         self._step_type(time_step, "reset")
         return time_step.observation, info_of(self.env)
 
@@ -114,6 +109,17 @@ class PyEnvironmentSource(SingleSource):
 
     def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
         return self.env.render(mode, **(keywords or {}))
+
+
+def reset_with(env: Any, options: object) -> Any:
+    """Resets a PyEnvironment with options that hold for this reset alone. None passes none."""
+    if options is None:
+        return env.reset()
+    before = env.set_reset_options(options)
+    try:
+        return env.reset()
+    finally:
+        env.set_reset_options(before)
 
 
 def info_of(env: Any) -> Mapping[str, Any]:
