@@ -236,14 +236,12 @@ def _names(structure: Nest) -> list[str]:
 
 
 def _require_text_keys(structure: Nest, path: str) -> None:
-    if isinstance(structure, Mapping):
-        if not all(isinstance(key, str) for key in structure):
-            raise ValueError(
-                f"export_policy: expected strings as the keys in {path}, found "
-                f"{show_some(structure)}. A SavedModel holds no others: rename them in the env."
-            )
-        structure = list(structure.values())
-    for child in structure if isinstance(structure, (tuple, list)) else ():
+    if isinstance(structure, Mapping) and not all(isinstance(key, str) for key in structure):
+        raise ValueError(
+            f"export_policy: expected strings as the keys in {path}, found "
+            f"{show_some(structure)}. A SavedModel holds no others: rename them in the env."
+        )
+    for _, child in nest.children(structure):
         _require_text_keys(child, path)
 
 

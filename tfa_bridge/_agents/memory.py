@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .._spaces.errors import SpaceError, at_index, first_index
+from .._spaces.errors import SpaceError, first_of
 from .._spaces.images import Channels
 from .._spaces.leaf import Leaf
 from .._spaces.rewards import FLOAT32_MAX
@@ -56,9 +56,8 @@ class Moments:
         if not len(rows):
             return self.totals
         if not np.abs(rows).max() <= FLOAT32_MAX:
-            index = first_index(~(np.abs(array) <= FLOAT32_MAX))
             fix = "It would spoil the running mean for good: keep it finite in the env."
-            found = f"{array[index]!s}{at_index(index)}"
+            found = first_of(array, ~(np.abs(array) <= FLOAT32_MAX))
             raise SpaceError("bounds", self.leaf.path, "a finite float32 number", found, fix)
         count, mean, squares = self.totals
         if not count:  # measured from zero, a large value's rounding would pass for variance

@@ -148,13 +148,12 @@ def random_actor(env: Env, seed: int | None) -> Actor:
 def _by_lane(choose: Callable[[int, Nest], Nest], env: Env) -> Actor:
     """Returns an actor that asks `choose` for each lane's action, except where that is LAST."""
     actions = nest.describe_specs(env.action_spec(), "action")
-    leaves, ignored = nest.leaves(actions), nest.map_leaves(Leaf.filler, actions)
+    ignored = nest.map_leaves(Leaf.filler, actions)
 
     def action_of(lane: int, step_type: np.ndarray, observation: Nest) -> Nest:
         if step_type == StepType.LAST:
             return ignored
-        parts = nest.flatten(actions, choose(lane, observation), "action")
-        return nest.pack(actions, map(_as_spec, leaves, parts))
+        return nest.map_parts(_as_spec, actions, choose(lane, observation), "action")
 
     def act(time_step: TimeStep) -> Nest:
         types, seen = time_step.step_type, time_step.observation

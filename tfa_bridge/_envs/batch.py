@@ -119,8 +119,7 @@ class BatchOfOne(Layer):
         return self._batch(self._env.reset())
 
     def _step(self, action: Any) -> TimeStep:
-        leaves, parts = nest.leaves(self._actions), nest.flatten(self._actions, action, "action")
-        return self._batch(self._env.step(nest.pack(self._actions, map(unbatch, leaves, parts))))
+        return self._batch(self._env.step(nest.map_parts(unbatch, self._actions, action, "action")))
 
     def _batch(self, time_step: TimeStep) -> TimeStep:
         parts = nest.flatten(self._time_steps, time_step, "time_step")

@@ -83,8 +83,12 @@ def replace_ignored(structure: Any, actions: Any, lanes: np.ndarray, *, keep: bo
     `lanes` marks the rows. With `keep`, a number goes to the nearest that the spec contains.
     """
     if type(structure) is not Leaf:
-        parts = zip(nest.leaves(structure), nest.flatten(structure, actions, "action"), strict=True)
-        return nest.pack(structure, [replace_ignored(*pair, lanes, keep=keep) for pair in parts])
+        return nest.map_parts(
+            lambda leaf, part: replace_ignored(leaf, part, lanes, keep=keep),
+            structure,
+            actions,
+            "action",
+        )
     try:
         array = as_numbers(actions, structure.path).copy()
     except SpaceError:

@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from .casting import as_numbers, cast
 from .codec import Codec, Visitor, batch_shape_error
-from .errors import SpaceError, at_index, first_index, show, warn
+from .errors import SpaceError, at_index, first_index, first_of, show, warn
 from .leaf import Leaf
 
 
@@ -92,12 +92,10 @@ class ArrayCodec(Codec):
     def _to_space(self, array: ndarray) -> ndarray:
         result, spoilt = cast(array, self._space_dtype)
         if spoilt is not None:
-            index = first_index(spoilt)
             whole = "a whole number" if self._space_dtype.kind in "iub" else "a number"
             expected = f"{whole} that fits {self._space_dtype}"
-            found = f"{array[index]!s}{at_index(index)}"
             fix = "Give actions that match action_spec(); tfa_bridge.adapt fits an agent to it."
-            raise SpaceError("dtype", self.path, expected, found, fix)
+            raise SpaceError("dtype", self.path, expected, first_of(array, spoilt), fix)
         return result
 
     def _action_shape_error(self, found: tuple[int, ...]) -> SpaceError:

@@ -112,6 +112,12 @@ def at_index(index: tuple[int, ...]) -> str:
     return f" at index {list(index)}" if index else ""
 
 
+def first_of(array: np.ndarray, marked: Any) -> str:
+    """Names the first marked element of an array, such as "nan at index [2]"."""
+    index = first_index(marked)
+    return f"{array[index]!s}{at_index(index)}"
+
+
 def require_whole(place: str, value: object, least: int = 1, *, other: str = "") -> int:
     """Reads an argument as a whole number. `other` names what else the caller would take."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:

@@ -64,14 +64,26 @@ def flatten(structure: Any, value: Any, path: str) -> list[Any]:
         return [value]
     if isinstance(structure, Mapping):
         require_keys(structure, value, path)
-        children = [(key, structure[key], value[key]) for key in ordered_keys(structure)]
+        named = [(key, structure[key], value[key]) for key in ordered_keys(structure)]
     else:
         require_length(len(structure), value, path)
-        children = list(zip(_names(structure), structure, value, strict=True))
+        named = list(zip(_names(structure), structure, value, strict=True))
     flat = []
-    for key, child, part in children:
+    for key, child, part in named:
         flat += [part] if type(child) is Leaf else flatten(child, part, child_path(path, key))
     return flat
+
+
+def map_parts(function: Callable[[Leaf, Any], Any], structure: Any, value: Any, path: str) -> Any:
+    """Calls a function with each leaf and its part of `value`, and nests the results."""
+    return pack(structure, map(function, leaves(structure), flatten(structure, value, path)))
+
+
+def children(structure: Any) -> list[tuple[Any, Any]]:
+    """Lists the parts of a dict or a tuple, each after its name in a path. A leaf has none."""
+    if isinstance(structure, (tuple, list)):
+        return list(zip(_names(structure), structure, strict=True))
+    return list(structure.items()) if isinstance(structure, Mapping) else []
 
 
 def _names(items: Sequence[Any]) -> Sequence[str]:
@@ -89,8 +101,9 @@ def stack(structure: Any, items: Sequence[Any]) -> Any:
     if isinstance(structure, Mapping):
         columns = {key: stack(structure[key], [item[key] for item in items]) for key in structure}
         return rebuild(structure, columns)
-    children = enumerate(structure)
-    return rebuild(structure, [stack(child, [item[i] for item in items]) for i, child in children])
+    return rebuild(
+        structure, [stack(child, [item[i] for item in items]) for i, child in enumerate(structure)]
+    )
 
 
 def key_errors(expected: Mapping[Any, Any], value: Any, path: str) -> list[SpaceError]:
@@ -152,27 +165,20 @@ def require_sortable_keys(structure: Any, path: str) -> None:
     """Raises for a dict whose keys TensorFlow could not sort."""
     if isinstance(structure, Mapping):
         try:
-            children = [(key, structure[key]) for key in sorted(structure)]
+            sorted(structure)
         except TypeError:
             fix = "TensorFlow orders a dict by its keys: make them all strings."
             found = f"the keys {show_some(structure)}"
             raise SpaceError("space", path, "keys that can be sorted", found, fix) from None
-    elif isinstance(structure, (tuple, list)):
-        children = list(zip(_names(structure), structure, strict=True))
-    else:
-        return
-    for key, child in children:
+    for key, child in children(structure):
         require_sortable_keys(child, child_path(path, key))
 
 
 def describe_specs(specs: Any, path: str) -> Any:
     """Turns a nest of TF-Agents specs into leaves, in the same containers."""
-    if isinstance(specs, Mapping):
-        children = {key: describe_specs(specs[key], child_path(path, key)) for key in specs}
-        return rebuild(specs, children)
-    if isinstance(specs, (tuple, list)):
-        named = zip(_names(specs), specs, strict=True)
-        return rebuild(specs, [describe_specs(spec, child_path(path, key)) for key, spec in named])
+    if isinstance(specs, (Mapping, tuple, list)):
+        parts = {key: describe_specs(spec, child_path(path, key)) for key, spec in children(specs)}
+        return rebuild(specs, parts if isinstance(specs, Mapping) else list(parts.values()))
     if not (hasattr(specs, "shape") and hasattr(specs, "dtype")):
         fix = "Describe it with an ArraySpec or a BoundedArraySpec."
         raise SpaceError("space", path, "a spec", show(specs), fix)

@@ -38,11 +38,12 @@ class Rewards:
         """Fresh float32 arrays, with zero in the lanes that `ignored` picks."""
         if self.is_scalar:
             return self._encode_leaf(self.structure, reward, outer, ignored)
-        parts = zip(
-            nest.leaves(self.structure), nest.flatten(self.structure, reward, "reward"), strict=True
+        return nest.map_parts(
+            lambda leaf, part: self._encode_leaf(leaf, part, outer, ignored),
+            self.structure,
+            reward,
+            "reward",
         )
-        arrays = [self._encode_leaf(leaf, part, outer, ignored) for leaf, part in parts]
-        return nest.pack(self.structure, arrays)
 
     def stack(self, rewards: Sequence[Any]) -> Any:
         """One batch from rewards that have been checked."""

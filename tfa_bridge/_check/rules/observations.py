@@ -11,13 +11,13 @@ import numpy as np
 
 from ..._spaces.arrays import shape_error
 from ..._spaces.casting import as_numbers, cast
-from ..._spaces.errors import SpaceError, at_index, first_index, show, show_some
+from ..._spaces.errors import SpaceError, at_index, first_index, first_of, show, show_some
 from ..._spaces.leaf import Leaf
 from ..faults import Fault, from_error
 from ..measures import Range, checksum, widen
 from ..report.words import Severity
 from ..running.driver import Driver, StepRule, Trace
-from ..subjects.base import Outcome, first_of
+from ..subjects.base import Outcome
 
 _CODES = {"shape": "obs-shape", "dtype": "obs-dtype", "bounds": "obs-bounds"}
 _HELD = 4

@@ -19,7 +19,7 @@ from ..._sources.results import Sink
 from ..._spaces import nest
 from ..._spaces.codec import Codec
 from ..._spaces.describe import SpaceOptions, signature
-from ..._spaces.errors import SpaceError, at_index, first_index, show
+from ..._spaces.errors import SpaceError, first_of, show
 from ..._spaces.leaf import Leaf
 from ..._spaces.masks import MASK_KEY, Allowed, Mask, find_mask
 from ..._spaces.rewards import FLOAT32_MAX, reward_array
@@ -217,9 +217,3 @@ def _authors_api(env: Any) -> Api:
         if library not in _GYMNASIUM_HOLDERS:
             return "py_environment" if is_tf_agents_env(own) else open_source(own).abilities.api
     return "pettingzoo" if hasattr(env, "possible_agents") else "gymnasium"
-
-
-def first_of(array: np.ndarray, marked: Any) -> str:
-    """Names the first marked element of an array, such as "nan at index [2]"."""
-    index = first_index(marked)
-    return f"{array[index]!s}{at_index(index)}"
