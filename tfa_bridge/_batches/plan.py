@@ -118,13 +118,9 @@ def portable_spec(spec: Any, *, lazy: bool = False) -> Any:
     if isinstance(entry, str) and entry.startswith("__main__:"):
         spec.entry_point = getattr(sys.modules["__main__"], entry.partition(":")[2])
     if lazy and callable(spec.entry_point):
-        spec.entry_point = _LazyCreator(cloudpickle.dumps(spec.entry_point))
+        spec.entry_point = partial(_load_and_call, cloudpickle.dumps(spec.entry_point))
     return spec
 
 
-class _LazyCreator:
-    def __init__(self, pickled: bytes) -> None:
-        self._pickled = pickled
-
-    def __call__(self, **keywords: Any) -> Any:
-        return pickle.loads(self._pickled)(**keywords)
+def _load_and_call(pickled: bytes, /, **keywords: Any) -> Any:
+    return pickle.loads(pickled)(**keywords)

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -33,17 +33,12 @@ class Snapshot:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (cloudpickle.dumps(_Parts(self.data, self.kept)),)
+        # Wrappers keep lambdas, which only cloudpickle can send.
+        return _load_snapshot, (self.data, cloudpickle.dumps(self.kept))
 
 
-class _Parts(NamedTuple):
-    """Unpickles as a snapshot. Wrappers keep lambdas, which only cloudpickle can send."""
-
-    data: bytes
-    kept: tuple[object, ...]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, tuple(self)
+def _load_snapshot(data: bytes, kept: bytes) -> Snapshot:
+    return Snapshot(data, pickle.loads(kept))
 
 
 def detached(value: Any) -> Any:
