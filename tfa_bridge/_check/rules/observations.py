@@ -17,7 +17,7 @@ from ..faults import Fault, from_error
 from ..measures import Range, checksum, widen
 from ..report.words import Severity
 from ..running.driver import Driver, StepRule, Trace
-from ..subjects.base import Outcome
+from ..subjects import Outcome
 
 _CODES = {"shape": "obs-shape", "dtype": "obs-dtype", "bounds": "obs-bounds"}
 _HELD = 4

@@ -21,7 +21,7 @@ from ..._spaces.errors import BridgeWarning
 from ..faults import Fault, brief, crash, describe_exception
 from ..running.actions import ActionSpace
 from ..running.context import Context
-from ..subjects.base import Outcome
+from ..subjects import Outcome
 from ..subjects.native import NativeSubject
 
 _VALIDATED_STEPS = 200

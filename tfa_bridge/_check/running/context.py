@@ -8,8 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..._sources.apis import open_source
 from ..._sources.global_random import seed_globals
-from ..._sources.layers import innermost
+from ..._sources.layers import innermost, is_tf_agents_env
 from ..._spaces.describe import SpaceOptions
 from ..faults import ENV_ERRORS, Fault
 from ..hints import GYMNASIUM, hint_for
@@ -17,8 +18,11 @@ from ..report import Finding, Reproducer
 from ..report.words import SEVERITIES
 from ..reproducers import ReplayTemplate, literal
 from ..settings import Settings
-from ..subjects import open_subject
-from ..subjects.base import Subject
+from ..subjects import Subject
+from ..subjects.game import GameSubject
+from ..subjects.native import NativeSubject
+from ..subjects.single import SingleSubject
+from ..subjects.vector import VectorSubject
 from ..targets import Target
 from ..watchdog import Hang, Watchdog
 from .driver import Driver, Flag, Run, StepRule, Trace, has_drawn_since
@@ -26,6 +30,11 @@ from .driver import Driver, Flag, Run, StepRule, Trace, has_drawn_since
 _MAKE_SECONDS = 30.0  # constructors load assets, so they get at least this
 _GUESSED_SIZE = 8
 _MOST_OF_A_CODE = 12
+_SUBJECTS: dict[str, Callable[..., Subject]] = {
+    "single": SingleSubject,
+    "game": GameSubject,
+    "vector": VectorSubject,
+}
 
 
 @dataclass
@@ -104,13 +113,20 @@ class Context:
 
     def open(self) -> None:
         """Reads the main env's spaces, and gives it its driver."""
-        self.subject = open_subject(self.env, self.options, self.target.options)
+        self.subject = self._subject_of(self.env, self.options)
         self.main = Driver(self.subject, self.guard, self.flag, self._rules)
 
     def driver(self, env: Any, flag: Flag = lambda fault: None) -> Driver:
         """A further driver. By default it drops its faults, which are known already."""
-        subject = open_subject(env, replace(self.options, guessed_paths=[]), self.target.options)
+        subject = self._subject_of(env, replace(self.options, guessed_paths=[]))
         return Driver(subject, self.guard, flag, self._rules)
+
+    def _subject_of(self, env: Any, spaces: SpaceOptions) -> Subject:
+        """Reads an env's spaces, and gives the subject for its API."""
+        if is_tf_agents_env(env):
+            return NativeSubject(env)
+        source = open_source(env)
+        return _SUBJECTS[source.abilities.kind](source, spaces, self.target.options)
 
     @contextmanager
     def extra_env(self, make: Callable[[], Any]) -> Iterator[Any]:

@@ -17,7 +17,7 @@ from ..._spaces.errors import SpaceError
 from ..._spaces.masks import Allowed
 from ..faults import ENV_ERRORS, Fault, crash, from_error
 from ..measures import Checksums, Range, checksum
-from ..subjects.base import Outcome, Subject
+from ..subjects import Outcome, Subject
 from .actions import ActionSpace
 
 MOST_RECORDED = 20_000  # actions, so that memory does not grow with the budget

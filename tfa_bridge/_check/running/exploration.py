@@ -17,7 +17,7 @@ from ..._spaces.errors import show
 from ..faults import Fault
 from ..measures import Range, Tally
 from ..report import Spread
-from ..subjects.base import Outcome, Subject
+from ..subjects import Outcome, Subject
 from .context import Context
 from .driver import MOST_RECORDED, Trace
 from .memory import MemoryAlarm, MemoryMeter

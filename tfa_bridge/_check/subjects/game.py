@@ -17,7 +17,7 @@ from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import BridgeWarning, SpaceError
 from ..._spaces.leaf import Leaf
 from ..._spaces.masks import find_mask
-from .base import FoundMask, Outcome, SourceSubject
+from . import FoundMask, Outcome, SourceSubject
 
 
 class GameSubject(SourceSubject):

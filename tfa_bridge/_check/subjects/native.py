@@ -28,7 +28,7 @@ from ..._spaces.leaf import Leaf
 from ..._spaces.masks import MASK_KEY, Mask, find_mask
 from ..faults import Fault, from_error
 from ..reproducers import ReplayTemplate
-from .base import FoundMask, Outcome, Subject
+from . import FoundMask, Outcome, Subject
 
 _STEP_TYPE = Leaf.of("step_type", (), np.int32, FIRST, LAST)
 

@@ -14,7 +14,7 @@ from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import show
 from ..faults import Fault
 from ..reproducers import ReplayTemplate
-from .base import METHOD_PATH, FoundMask, Outcome, SourceSubject
+from . import METHOD_PATH, FoundMask, Outcome, SourceSubject
 
 
 class SingleSubject(SourceSubject):

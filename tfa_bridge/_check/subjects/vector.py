@@ -20,7 +20,7 @@ from ..._spaces.errors import BridgeWarning, SpaceError, show
 from ..._spaces.masks import MASK_KEY, find_mask
 from ..faults import Fault
 from ..measures import Range, widen
-from .base import FoundMask, Outcome, SourceSubject
+from . import FoundMask, Outcome, SourceSubject
 
 _ENOUGH = {"start": 6, "end": 5, "after": 5}  # observations of each kind, to compare their ranges
 

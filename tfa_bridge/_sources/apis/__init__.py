@@ -8,14 +8,13 @@ from typing import Any, cast
 from ..._spaces.errors import show
 from .. import NotAnEnvError, Source
 from ..layers import inherits, is_tf_agents_env
-from .dm_env import DmEnvSource
 from .env_pool import EnvPoolSource
 from .gym_vector import GymVectorSource
 from .gymnasium_vector import GymnasiumVectorSource
 from .petting_zoo import PettingZooSource, game_refusal
 from .single import SingleSource
 from .supersuit import SuperSuitSource
-from .time_steps import PyEnvironmentSource
+from .time_steps import DmEnvSource, PyEnvironmentSource
 from .vec_env import VecEnvSource
 
 # The first that accepts an env is its source. Any other env is a single one.
