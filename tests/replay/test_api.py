@@ -4,6 +4,7 @@
 
 import collections
 import doctest
+import gc
 import importlib
 import inspect
 import pickle
@@ -249,6 +250,16 @@ def test_a_table_tells_its_settings_and_can_be_replaced(api):
     assert (remover.heap.min_heap, remover.is_deterministic, remover.fifo) == (True, True, False)
     assert remover.WhichOneof("distribution") == "heap" and not remover.HasField("uniform")
     assert (limits.min_diff, limits.max_diff, limits.min_size_to_sample) == (2, 10, 3)
+
+
+def test_a_table_outlives_its_server_when_a_notebook_cell_is_run_again():
+    kept = table()
+    client = serve(kept)
+    client.insert(1, {"t": 1.0})
+    client = serve(kept)
+    gc.collect()
+    client.insert(2, {"t": 1.0})
+    assert size(client) == 2
 
 
 def test_clients_find_the_server_by_any_local_name_though_it_opens_no_port(caplog):

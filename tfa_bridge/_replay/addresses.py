@@ -76,7 +76,7 @@ def _disown_the_parents_servers() -> None:
     _lock = threading.RLock()
     for port, store in _running.items():
         reason = f"The embedded server at localhost:{port} belongs to the parent process."
-        store.close(f"{reason} {REAL_SERVER}", wake=False)  # a lost thread may hold a table's lock
+        store.close(f"{reason} {REAL_SERVER}")
     _stopped.update(_running)
     _running.clear()
 

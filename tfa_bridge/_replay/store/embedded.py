@@ -64,12 +64,10 @@ class Store:
         with self._saving:
             return self._save(tables)
 
-    def close(self, reason: str, *, wake: bool = True) -> None:
-        """Lets go of the tables. Later calls raise `reason`, and with `wake` the waiting ones."""
-        self._closed = self._closed or reason
-        tables, self._tables = self._tables, {}
-        for table in tables.values():
-            table.close(reason, wake=wake)
+    def close(self, reason: str) -> None:
+        """Lets go of the tables. Later calls raise `reason`. It takes no lock."""
+        self._closed = reason
+        self._tables = {}
 
     def _open_tables(self) -> dict[str, Table]:
         tables = self._tables
@@ -99,16 +97,18 @@ class _InsertStream:
     def flush(self, pending: int, timeout: float | None) -> bool:
         if self._failure:
             raise self._failure
-        tables = [self._store.table(name) for name in self._written]
         start = time.monotonic()
-        while sum(counts := [table.held_back(self) for table in tables]) > pending:
+        while True:
+            tables = [self._store.table(name) for name in self._written]
+            counts = [table.held_back(self) for table in tables]
+            if sum(counts) <= pending:
+                return True
             left = 1.0 if timeout is None else timeout - (time.monotonic() - start)
             if left <= 0:
                 return False
             # Only one table can be waited on, so the others are looked at between short waits.
             most = max(counts)
             tables[counts.index(most)].wait_for_inserts(self, most - 1, min(left, 0.05))
-        return True
 
     def close(self) -> None:
         pass

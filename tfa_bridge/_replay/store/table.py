@@ -60,37 +60,34 @@ class Table:
     An insert never waits. One that the limiter holds back is queued, and the call that makes room
     lets it in, so a table needs no thread of its own.
 
-    Ctrl-C can land between any two lines. The slots then still say which items exist, and the
-    rest is built again from them.
+    Ctrl-C can land in the middle of a change. The slots then still say which items exist, and the
+    next call builds the rest again from them.
     """
 
     def __init__(self, settings: Settings, seed: int | None = None) -> None:
         self.settings = settings
         self._random = np.random.default_rng(seed)
-        self._lock = threading.RLock()  # a finaliser may close the table in a thread that holds it
+        self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._held_back: collections.deque[tuple[Item, object]] = collections.deque()
-        self._closed: str | None = None
+        self._mid_change = False
         self._slots = Slots()
         self._samples = self._unique_samples = 0
         self._rebuild()
 
     def insert(self, item: Item, writer: object = None) -> None:
         """Adds an item, or queues it for `writer` until the limiter allows it."""
-        self._require_open()
         self._check_priority(item.priority)
         with self._lock:
-            try:
-                self._held_back.append((item, writer))
-                self._admit()
-            except BaseException:
-                self._rebuild()
-                raise
+            self._recover()
+            self._mid_change = True
+            self._held_back.append((item, writer))
+            self._finish_change()
 
     def held_back(self, writer: object) -> int:
         """Returns how many of a writer's items are still queued."""
-        self._require_open()
         with self._lock:
+            self._recover()
             return sum(owner is writer for _, owner in self._held_back)
 
     def wait_for_inserts(self, writer: object, held_back: int, timeout: float | None) -> None:
@@ -103,60 +100,47 @@ class Table:
 
         It waits up to `timeout` seconds for the first, and returns no run if there is none by then.
         """
-        self._require_open()
         with self._lock:
-            if not self._allowed(1) and not self._changed.wait_for(self._can_give, timeout):
+            if not self._can_give() and not self._changed.wait_for(self._can_give, timeout):
                 return []
-            try:
-                draw = self._draw_in_turn if self.settings.max_times_sampled > 0 else self._draw
-                drawn = draw(self._allowed(count))
-                if self._held_back:
-                    self._admit()
-            except BaseException:
-                self._rebuild()
-                raise
+            self._mid_change = True
+            draw = self._draw_in_turn if self.settings.max_times_sampled > 0 else self._draw
+            drawn = draw(self._allowed(count))
+            self._finish_change()
         return _gather(drawn)
 
     def mutate(self, keys: Keys, priorities: Floats, deletes: Sequence[int] = ()) -> None:
         """Deletes items and sets priorities. Nothing changes if one priority is refused."""
-        self._require_open()
         with self._lock:
+            self._recover()
             slots, found = self._slots.find(keys)
             priorities = priorities[found]
             if len(slots):  # NaN is both the least and the greatest
                 self._check_priority(priorities.min())
                 self._check_priority(priorities.max())
-            try:
-                self._slots.priorities[slots] = priorities
-                self._sampler.update(slots, priorities)
-                self._remover.update(slots, priorities)
-                if len(deletes):
-                    for slot in set(self._slots.find(np.array(deletes, np.uint64))[0].tolist()):
-                        self._remove(slot)
-                    self._admit()
-            except BaseException:
-                self._rebuild()
-                raise
+            doomed = self._slots.find(np.array(deletes, np.uint64))[0].tolist() if deletes else ()
+            self._mid_change = True
+            self._slots.priorities[slots] = priorities
+            self._sampler.update(slots, priorities)
+            self._remover.update(slots, priorities)
+            for slot in set(doomed):
+                self._remove(slot)
+            self._finish_change()
 
     def reset(self) -> None:
         """Removes every item, and sets the totals to zero."""
-        self._require_open()
-        with self._lock:
-            try:
-                self._slots = Slots()
-                self._samples = self._unique_samples = 0
-            finally:
-                self._rebuild()
-            self._admit()
+        self._replace(Slots(), Totals(0, 0, 0, 0))
 
     def can_sample(self, count: int) -> bool:
         """Says whether the limiter allows `count` samples."""
         with self._lock:
+            self._recover()
             return self._allowed(count) == count
 
     def can_insert(self, count: int) -> bool:
         """Says whether the limiter allows `count` inserts."""
         with self._lock:
+            self._recover()
             slots = self._slots
             return self.settings.limiter.can_insert(count, slots.size, slots.inserts, self._samples)
 
@@ -164,6 +148,7 @@ class Table:
         """Describes the table as a Reverb server would."""
         settings = self.settings
         with self._lock:
+            self._recover()
             limiter = LimiterInfo(
                 **settings.limiter._asdict(),
                 insert_stats=CallStats(self._slots.inserts),
@@ -186,6 +171,7 @@ class Table:
     def save(self) -> tuple[Totals, Saved]:
         """Returns the totals and the items, both of one moment."""
         with self._lock:
+            self._recover()
             slots = self._slots
             counts = slots.inserts, self._samples, self._unique_samples, slots.deleted_episodes
             return Totals(*counts), slots.save()
@@ -194,21 +180,14 @@ class Table:
         """Puts what `save` returned in the place of the table's own totals and items."""
         slots = Slots()
         slots.load(items)
+        self._replace(slots, totals)
+
+    def _replace(self, slots: Slots, totals: Totals) -> None:
         with self._lock:
+            self._mid_change = True
             slots.inserts, self._samples, self._unique_samples, slots.deleted_episodes = totals
             self._slots = slots
-            self._rebuild()
-
-    def close(self, reason: str, *, wake: bool = True) -> None:
-        """Makes later calls raise `reason`, and with `wake` the waiting ones too."""
-        self._closed = reason
-        if wake:
-            with self._lock:
-                self._changed.notify_all()
-
-    def _require_open(self) -> None:
-        if self._closed:
-            raise StatusError(Code.UNAVAILABLE, self._closed)
+            self._recover()
 
     def _check_priority(self, priority: float) -> None:
         required = self._sampler.requirement(priority) or self._remover.requirement(priority)
@@ -225,10 +204,11 @@ class Table:
         return limiter.samples_allowed(count, slots.size, slots.inserts, self._samples)
 
     def _can_give(self) -> bool:
-        self._require_open()
+        self._recover()
         return self._allowed(1) > 0
 
-    def _admit(self) -> None:
+    def _finish_change(self) -> None:
+        """Lets in the queued items that there is room for, and wakes those who wait."""
         slots, limiter = self._slots, self.settings.limiter
         while self._held_back and limiter.can_insert(1, slots.size, slots.inserts, self._samples):
             (_, priority, steps, form), _ = self._held_back.popleft()
@@ -239,6 +219,7 @@ class Table:
             if slots.size > self.settings.max_size:  # as in Reverb, the new item may be the one
                 self._remove(self._remover.choose()[0])
         self._changed.notify_all()
+        self._mid_change = False
 
     def _remove(self, slot: int) -> None:
         self._slots.remove(slot)
@@ -299,6 +280,11 @@ class Table:
             records,
             forms,
         )
+
+    def _recover(self) -> None:
+        if self._mid_change:
+            self._rebuild()
+            self._finish_change()
 
     def _rebuild(self) -> None:
         settings, slots = self.settings, self._slots
