@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
 
 import tensorflow as tf
 
@@ -10,6 +11,7 @@ from . import interrupts, waiting
 from .status import Code, StatusError
 from .steps import Array
 
+_Function = TypeVar("_Function", bound=Callable[..., object])
 _ERRORS = {
     Code.CANCELLED: tf.errors.CancelledError,
     Code.INVALID_ARGUMENT: tf.errors.InvalidArgumentError,
@@ -27,6 +29,11 @@ _ERRORS = {
     Code.DATA_LOSS: tf.errors.DataLossError,
     Code.UNAUTHENTICATED: tf.errors.UnauthenticatedError,
 }
+
+
+def unconverted(function: _Function) -> _Function:
+    """Keeps AutoGraph from rewriting a function, and the callbacks that it defines."""
+    return cast(_Function, tf.autograph.experimental.do_not_convert(function))
 
 
 def op_error(error: StatusError) -> Exception:

@@ -24,6 +24,7 @@ _readers: dict[int, Reader] = {}
 _unread: set[int] = set()
 
 
+@callbacks.unconverted
 def read_table(
     address: str | tf.Tensor,
     table: str | tf.Tensor,
@@ -56,7 +57,8 @@ def read_table(
         if arrays := reader.read(waiting.SLICE):
             return [_YES, _YES, *arrays]
         interrupts.check()
-        return [_NO if reader.ended or waiting.program_is_over() else _YES, _NO, *nothing]
+        ends = reader.ended or waiting.program_is_over(reader.waited)
+        return [_NO if ends else _YES, _NO, *nothing]
 
     def start_op(address: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
         return callbacks.call(start, [address, table], [tf.int64])[0]
@@ -73,7 +75,7 @@ def read_table(
             tensor.set_shape(rows.concatenate(spec.shape))
         return pack(list(tensors))
 
-    plain = tf.autograph.experimental.do_not_convert
+    plain = callbacks.unconverted
     dataset = (
         tf.data.Dataset.from_tensors((address, table))
         .map(plain(start_op))

@@ -45,6 +45,7 @@ class Reader:
 
     def __init__(self, address: str, table: str, request: Request) -> None:
         self.ended = False
+        self.waited = 0.0  # seconds since the table last gave an item
         self._address = address
         self._table = table
         self._request = request
@@ -88,6 +89,7 @@ class Reader:
             self.close()
             return 0
         taken = sum([len(run.keys) for run in runs])
+        self.waited = 0.0 if taken else self.waited + timeout
         self._runs += runs
         if self._left is not None:
             self._left -= taken

@@ -42,9 +42,10 @@ def slices(timeout: float | None = None) -> Iterator[float]:
     while True:
         yield SLICE
         interrupts.check()
-        if program_is_over():
+        waited = time.monotonic() - start
+        if program_is_over(waited):
             raise SystemExit
-        if not warned and time.monotonic() - start > _WARN_AFTER and not other_threads():
+        if not warned and waited > _WARN_AFTER and not other_threads():
             warned = True
             _log.warning(
                 "A call has waited %d s for a replay table. If the table is embedded, only this "
@@ -92,11 +93,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_exit.callbacks.clear)
 
 
-def program_is_over() -> bool:
-    """Says whether the main thread has ended, and each thread that Python waits for is stuck."""
+def program_is_over(waited: float) -> bool:
+    """Says whether a wait that has lasted so many seconds should give up.
+
+    It should if the main thread has ended, and each thread that Python waits for is stuck.
+    """
     if threading.current_thread() is threading.main_thread():
         return False
-    return _exit.begun or _exit.only_waits_are_left()
+    return _exit.begun or (_exit.only_waits_are_left() and waited > _EXIT_GRACE)
 
 
 def exit_has_begun() -> bool:

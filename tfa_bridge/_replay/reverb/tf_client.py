@@ -49,6 +49,7 @@ class TFClient:
         """The address that the client was given."""
         return self._server_address
 
+    @callbacks.unconverted
     def sample(self, table: str, data_dtypes: object, name: str | None = None) -> ReplaySample:
         """Samples an item, and returns its first step in the structure of `data_dtypes`.
 
@@ -75,6 +76,7 @@ class TFClient:
         data = tree.unflatten_as(data_dtypes, tensors[INFO_FIELDS:])
         return ReplaySample(SampleInfo._make(tensors[:INFO_FIELDS]), data)
 
+    @callbacks.unconverted
     def insert(
         self,
         data: Sequence[tf.Tensor],
@@ -121,6 +123,7 @@ class TFClient:
         inputs = [tf.convert_to_tensor(each) for each in (tables, priorities, *data)]
         return _op(callbacks.call(insert, inputs, [tf.bool], name or f"{self._name}_insert"))
 
+    @callbacks.unconverted
     def update_priorities(
         self, table: str, keys: tf.Tensor, priorities: tf.Tensor, name: str | None = None
     ) -> tf.Operation | None:
