@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 _Pack = Callable[[list[object]], object]
 _HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 _STOCK_SHUFFLE = 100  # windows for each item of a batch, where the items' length is not known
+_built: weakref.WeakKeyDictionary[object, dict[object, tf.data.Dataset]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def batched_dataset(
@@ -41,6 +45,23 @@ def batched_dataset(
 
     The caller has made stock's checks of them. `deterministic` is `single_deterministic_pass`.
     """
+    arguments = buffer, sample_batch_size, num_steps, sequence_preprocess_fn, deterministic
+    if sequence_preprocess_fn or not tf.executing_eagerly():
+        return _build(*arguments)
+    # On-policy programs ask again in each iteration, and tracing costs more than their sampling.
+    built, key = _built.setdefault(buffer, {}), (sample_batch_size, num_steps, deterministic)
+    if key not in built:
+        built[key] = _build(*arguments)
+    return built[key]
+
+
+def _build(
+    buffer: ReverbReplayBuffer,
+    sample_batch_size: int | None,
+    num_steps: int | None,
+    sequence_preprocess_fn: Callable[[object], object] | None,
+    deterministic: bool,
+) -> tf.data.Dataset:
     address, table, length = buffer._server_address, buffer._table_name, buffer._sequence_length
     batch_size = int(sample_batch_size or 1)
     splits = bool(num_steps) and num_steps != length
@@ -60,14 +81,12 @@ def batched_dataset(
         timeout=None if timeout_ms < 0 else timeout_ms / 1000,
         info_per_step=True,
     )
-    build = nests.builder(data_specs)
-
-    def pack(tensors: list[object]) -> object:
-        return build(tensors[INFO_FIELDS:]), SampleInfo._make(tensors[:INFO_FIELDS])
-
+    pack = functools.partial(_pack, nests.builder(data_specs))
     dataset = read_table(address, table, request, specs, pack)
     if whole:
-        return _Batches(dataset, functools.partial(Reader, address, table, request), pack)
+        open_reader = functools.partial(Reader, address, table, request)
+        build_data = nests.builder(dataset.element_spec[0])  # as TensorFlow's own iterator packs
+        return _Batches(dataset, open_reader, functools.partial(_pack, build_data))
     if sequence_preprocess_fn:
         dataset = dataset.map(lambda data, info: (sequence_preprocess_fn(data), info))
     if splits:
@@ -79,6 +98,10 @@ def batched_dataset(
             cycle = min(batch_size, buffer._max_cycle_length)
             dataset = dataset.shuffle(windows * (batch_size // cycle) * cycle)
     return dataset.batch(batch_size, drop_remainder=True) if sample_batch_size else dataset
+
+
+def _pack(build_data: _Pack, tensors: list[object]) -> object:
+    return build_data(tensors[INFO_FIELDS:]), SampleInfo._make(tensors[:INFO_FIELDS])
 
 
 class _Batches(Wrapped):

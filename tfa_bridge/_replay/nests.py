@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import tree
@@ -54,16 +55,17 @@ def _builder(structure: object) -> _Build:
         order, named = dict.fromkeys(structure), sorted(structure)
         builds = [(name, _builder(structure[name])) for name in named]
         return lambda leaves: order | {name: build(leaves) for name, build in builds}
-    make: Callable[[list[object]], object] = getattr(type(structure), "_make", type(structure))
-    if isinstance(structure, tuple | list) and (make in (tuple, list) or _is_named(structure)):
-        parts = [_builder(child) for child in structure]
+    if type(structure) in (tuple, list) or hasattr(type(structure), "_make"):
+        make = _maker(structure)
+        parts = [_builder(child) for child in cast(Sequence[object], structure)]
         return lambda leaves: make([build(leaves) for build in parts])
     count = len(tree.flatten(structure))
     return lambda leaves: tree.unflatten_as(structure, list(itertools.islice(leaves, count)))
 
 
-def _is_named(nest: object) -> bool:
-    return hasattr(type(nest), "_fields")
+def _maker(sequence: object) -> Callable[[list[object]], object]:
+    kind = sequence.__class__  # TensorFlow's tracking proxies give the class that they wrap
+    return cast(Callable[[list[object]], object], getattr(kind, "_make", kind))
 
 
 def union(first: object, second: object) -> object:
@@ -73,8 +75,8 @@ def union(first: object, second: object) -> object:
     if isinstance(first, Mapping) and isinstance(second, Mapping):
         return {name: union(first.get(name), second.get(name)) for name in {**first, **second}}
     if isinstance(first, tuple | list) and isinstance(second, tuple | list):
-        if _is_named(first) and type(first) is not type(second):
+        if hasattr(first, "_fields") and first.__class__ is not second.__class__:
             return first
         children = [union(*pair) for pair in itertools.zip_longest(first, second)]
-        return getattr(type(first), "_make", type(first))(children)
+        return _maker(first)(children)
     return first
