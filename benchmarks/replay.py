@@ -24,6 +24,7 @@ from tf_agents.trajectories import Trajectory
 from common import duration, print_row, seconds_per_call, start_table
 
 BATCH = 64
+EPISODE = 40
 CARTPOLE = np.zeros(4, np.float32)
 ATARI = np.zeros((84, 84, 1), np.uint8)
 SAMPLERS = {
@@ -69,11 +70,12 @@ class Tutorial:
                 spec, "t", 2, local_server=self.server
             )
         self.observer = reverb_utils.ReverbAddTrajectoryObserver(self.buffer.py_client, "t", 2)
-        self.write(size + 1)
+        for _ in range(size // EPISODE + 1):
+            self.write()
 
-    def write(self, count=200):
+    def write(self):
         """An episode of steps, flushed at its end as the observer does."""
-        for _ in range(count):
+        for _ in range(EPISODE):
             self.observer(self.step)
         self.observer.flush()
 
@@ -126,7 +128,7 @@ def beside_reverb(apis):
         ("Atari stacks, uniform", "uniform", frames, 2_000, 40),
     ):
         sides = [Tutorial(api, sampler, observation, size) for api in apis]
-        report(f"A write: {name}", [side.write for side in sides], [5, 5], per=200)
+        report(f"A write: {name}", [side.write for side in sides], [25, 25], per=EPISODE)
         nexts = [side.batches().__next__ for side in sides]
         report(f"A batch of {BATCH}: {name}", nexts, [5 * count, count])
         takes = [in_a_graph(side.batches()) for side in sides]
