@@ -29,6 +29,7 @@ TUTORIALS = {  # each notebook, and its small budget
         "eval_interval": 50,
         "log_interval": 50,
         "policy_save_interval": 50,
+        "num_episodes": 1,  # of the video, which PyBullet draws slowly
     },
 }
 SMALL = {"eval_episodes": 1, "policy_save_interval": 10}
@@ -87,6 +88,7 @@ def run(name, options, run_options):
         command = "-m", "tfa_bridge", "run", *run_options, *program(name, Path(folder), options)
         # The SAC tutorial would go on from a checkpoint in the temporary folder.
         environment = {**os.environ, "TMPDIR": folder, "MPLBACKEND": "agg"}
+        environment["SDL_VIDEODRIVER"] = "dummy"  # or pygame aborts when Xvfb stops
         start = time.monotonic()
         result = subprocess.run(
             [sys.executable, *command], cwd=folder, env=environment, capture_output=True, text=True
