@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from .._sources.results import FIRST, LAST
 from .._spaces.errors import SpaceError, first_of
 from .._spaces.images import Channels
 from .._spaces.leaf import Leaf
@@ -16,7 +17,6 @@ from .ops import NUMPY, Array, Nest, Ops, Shape
 if TYPE_CHECKING:
     from .observations import ObservationPlan
 
-_FIRST, _LAST = 0, 2  # step types
 LIMIT = 10  # in standard deviations
 _LOW, _HIGH = np.array(-LIMIT, np.float32), np.array(LIMIT, np.float32)
 _LEAST_VARIANCE = 1e-8
@@ -173,7 +173,7 @@ class Stream:
         encoded = plan.encode(observation)
         if not self.has_memory:
             return plan.finish(plan.arrange(encoded, self.moments), observation)
-        is_last, starts = np.asarray(step_type == _LAST), np.asarray(step_type == _FIRST)
+        is_last, starts = np.asarray(step_type == LAST), np.asarray(step_type == FIRST)
         idle = None  # the lanes that only repeat their LAST
         if past is not None and np.count_nonzero(past.was_last):
             starts = np.asarray(starts | (past.was_last & ~is_last))

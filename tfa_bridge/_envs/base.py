@@ -10,8 +10,9 @@ from tf_agents.environments import py_environment, wrappers
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._sources.apis.time_steps import LAST, order_error
+from .._sources.apis.time_steps import order_error
 from .._sources.layers import all_layers, envs_inside, find_attribute, holds_adapted
+from .._sources.results import LAST
 from .._sources.snapshots import legacy_pickling
 from .._spaces import nest
 from .._spaces.describe import Description

@@ -14,6 +14,7 @@ from .._sampling.arrays import random_stream
 from .._sources.apis.time_steps import require_time_step
 from .._sources.global_random import borrowed_globals
 from .._sources.layers import is_tf_agents_env
+from .._sources.results import LAST
 from .._spaces import nest
 from .._spaces.arrays import ArrayCheck
 from .._spaces.errors import SpaceError, show
@@ -103,7 +104,7 @@ class _Validation:
                     action = tf.nest.map_structure(tf.constant, action)
                 time_step = self.check(env.step(action))
                 types = time_step[0].tolist() if self._outer else [int(time_step[0])]
-                self._ended = [i for i, t in enumerate(types) if t == 2] if 2 in types else []
+                self._ended = [i for i, t in enumerate(types) if t == LAST] if LAST in types else []
                 if self._ended:
                     ended, last_end = ended + len(self._ended), self._calls
         except SpaceError as error:
@@ -136,7 +137,7 @@ class _Validation:
             raise SpaceError(
                 "shape", "action mask", f"shape {shape}", f"shape {allowed.shape}", fix
             )
-        if (~allowed.any(axis=-1) & (time_step.step_type != 2)).any():
+        if (~allowed.any(axis=-1) & (time_step.step_type != LAST)).any():
             fix = "Allow an action, or end the episode."
             raise SpaceError("bounds", "action mask", "an allowed action", "none", fix)
         return allowed

@@ -17,6 +17,7 @@ from .._sources.layers import find_attribute, layers, mask_method, understands_r
 from .._sources.registry import whole_seed
 from .._sources.results import (
     FIRST,
+    FLAGS,
     MID,
     RAISING,
     TERMINATED,
@@ -202,7 +203,7 @@ class Lane(RawLane):
             self.steps, self.info, self.done = steps, result[size - 1], False
         else:
             outcome, reward, observation = self.judge(result)  # type: ignore[misc]  # or it raises
-            if outcome != MID and (key := final_key(self.info)) and any(result[2:-1]):
+            if outcome != MID and (key := final_key(self.info)) and any(result[FLAGS]):
                 observation = self._final_observation(observation, key)
         if not (type(reward) in self._plain_rewards and reward >= _LEAST and reward <= FLOAT32_MAX):
             reward = self._encode_reward(reward)

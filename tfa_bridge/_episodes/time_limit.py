@@ -12,7 +12,7 @@ import numpy as np
 
 from .._sources import Source
 from .._sources.layers import has_twin_time_limit, layers, shadowed
-from .._sources.results import MID, write_step
+from .._sources.results import FLAGS, MID, is_step, write_step
 from .._spaces.errors import warn
 from .options import EnvOptions
 
@@ -103,7 +103,7 @@ class TimeOutRelay:
     ) -> Any:
         result = step(*a, **k)
         self._calls[depth] += 1
-        if last_calls is None or not isinstance(result, (tuple, list)) or len(result) not in (4, 5):
+        if last_calls is None or not is_step(result):
             return result
         is_last = self._calls[depth] == last_calls[depth]
         if self._is_ours or (is_last and not _has_ended(result)):
@@ -115,7 +115,7 @@ class TimeOutRelay:
 
 
 def _has_ended(result: Any) -> bool:
-    return isinstance(result, (tuple, list)) and any(result[2:-1])
+    return isinstance(result, (tuple, list)) and any(result[FLAGS])
 
 
 def _steps_once(wrapper: object) -> bool:

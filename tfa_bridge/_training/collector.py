@@ -10,7 +10,7 @@ from tf_agents.trajectories import PolicyStep, TimeStep
 
 from .._agents.adapted import AdaptedEnvironment
 from .._sampling.arrays import random_stream
-from .._sources.apis.time_steps import LAST
+from .._sources.results import LAST
 from .._spaces import nest
 from .._spaces.errors import at_index, first_index
 from .._spaces.masks import MASK_KEY, Mask

@@ -20,7 +20,7 @@ from .._replay.store import archive
 from .._replay.store.limiter import Limiter
 from .._replay.store.table import Settings as TableSettings
 from .._replay.store.table import Table
-from .._sources.apis.time_steps import LAST
+from .._sources.results import LAST
 from .calls import Arrays, Call, batched
 from .settings import Settings
 

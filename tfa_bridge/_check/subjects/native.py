@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._sources.apis.time_steps import LAST, is_bandit, order_error, require_time_step
+from ..._sources.apis.time_steps import is_bandit, order_error, require_time_step
 from ..._sources.global_random import seed_globals
 from ..._sources.layers import (
     declared_mask_form,
@@ -18,7 +18,7 @@ from ..._sources.layers import (
     inner_time_limits,
     masks_by_method,
 )
-from ..._sources.results import FIRST, lane_info
+from ..._sources.results import FIRST, LAST, lane_info
 from ..._spaces import nest
 from ..._spaces.arrays import ArrayCheck
 from ..._spaces.containers import codec_of_leaves

@@ -14,6 +14,7 @@ import numpy as np
 from ..._spaces.errors import SpaceError, show, warn
 from .. import Abilities, Autoreset
 from ..layers import inherits, layers
+from ..results import FLAGS
 from .vector import NoOptions, VectorSource
 
 _MASK_OPTION = "reset_mask"
@@ -74,7 +75,7 @@ class GymnasiumVectorSource(VectorSource):
             return self.env.step(action)
         result = self._call(super().step, action)
         if self.abilities.keeps_resets_pending:
-            _HAS_PENDING_RESETS[self.base] = bool(np.any(result[2]) or np.any(result[3]))
+            _HAS_PENDING_RESETS[self.base] = bool(np.any(result[FLAGS]))
         return result
 
     def has_pending_resets(self) -> bool:

@@ -17,10 +17,9 @@ from ..._spaces.errors import SpaceError, show
 from ..._spaces.leaf import Leaf
 from .. import Abilities, UnfitEnvError
 from ..layers import envs_inside, inherits
-from ..results import DISCOUNT_KEY, FIRST, MID, TRUNCATED
+from ..results import DISCOUNT_KEY, FIRST, LAST, MID
 from .single import SingleSource, warn_of_no_seed
 
-LAST = TRUNCATED
 _NAMES = {FIRST: "FIRST", MID: "MID", LAST: "LAST"}
 _SEED_FIX = "Give it a seed(n) method, or seed it in the factory."
 

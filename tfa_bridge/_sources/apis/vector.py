@@ -14,7 +14,7 @@ from ..._spaces import nest
 from ..._spaces.errors import warn
 from .. import Autoreset, Source, UnfitEnvError, rendering
 from ..layers import find_attribute, inner_time_limits, innermost, mask_by_method, shadowed, takes
-from ..results import final_observation, lane_info
+from ..results import FLAGS, final_observation, lane_info
 
 
 class VectorSource(Source):
@@ -144,13 +144,13 @@ def is_consecutive(seeds: Sequence[int]) -> bool:
 
 def _keep_endings(step: Callable[..., Any], kept: list[Any], *arguments: Any) -> Any:
     result = step(*arguments)
-    if np.any(result[2:-1]):
+    if np.any(result[FLAGS]):
         kept.append(copy.deepcopy((result[0], _final_observations(result))))
     return result
 
 
 def _final_observations(result: Any) -> list[Any]:
-    ended = np.any(result[2:-1], axis=0)
+    ended = np.any(result[FLAGS], axis=0)
     infos = (lane_info(result[-1], lane, len(ended)) for lane in np.flatnonzero(ended).tolist())
     return [final for final in map(final_observation, infos) if final is not None]
 
@@ -175,7 +175,7 @@ class _GuardedLane:
     def step(self, *arguments: Any, **keywords: Any) -> Any:
         """The vector env keeps the final observation without a copy, and then resets the lane."""
         result = self._lane.step(*arguments, **keywords)
-        if not any(result[2:-1]):
+        if not any(result[FLAGS]):
             return result
         info = result[-1]
         if isinstance(info, dict):
