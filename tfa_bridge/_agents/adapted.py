@@ -5,14 +5,13 @@ from __future__ import annotations
 import copy
 import json
 from contextlib import suppress
-from itertools import takewhile
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 import tensorflow as tf
-from tf_agents.environments import PyEnvironment, TFEnvironment, wrappers
+from tf_agents.environments import PyEnvironment, wrappers
 from tf_agents.specs import ArraySpec
 from tf_agents.trajectories import TimeStep
 
@@ -24,11 +23,10 @@ from .._envs.state import EnvState, open_state
 from .._envs.stepping import needs_reset, new_tuple
 from .._episodes.codecs import replace_ignored
 from .._sources.layers import (
-    all_layers,
     declared_mask_form,
     has_mask_method,
-    inherits,
-    is_tf_agents_env,
+    is_py_env,
+    tf_agents_layers,
 )
 from .._spaces import nest
 from .._spaces.describe import Description, describe_observation, signature
@@ -96,18 +94,13 @@ def require_count(caller: str, name: str, value: object, least: int = 1) -> None
 
 
 def _require_py_env(caller: str, env: object, may_be_adapted: bool) -> None:
-    if not inherits(env, "tf_agents", "PyEnvironment"):
+    if not is_py_env(env):
         raise TypeError(
             f"{caller}: expected a PyEnvironment, found {show(env)}. Pass what wrap_env, load or "
             "load_batch returned, and call to_tf_env last."
         )
     if not may_be_adapted and any(isinstance(x, AdaptedEnvironment) for x in tf_agents_layers(env)):
         raise ValueError(f"{caller}: this env is adapted already. Pass the one inside it.")
-
-
-def tf_agents_layers(env: PyEnvironment | TFEnvironment) -> list[PyEnvironment | TFEnvironment]:
-    """Lists the env and the TF-Agents envs that it wraps, down to the first that is a Gym env."""
-    return list(takewhile(is_tf_agents_env, all_layers(env)))
 
 
 def _describe(env: PyEnvironment, options: ObservationOptions) -> tuple[Nest, Nest, Nest]:

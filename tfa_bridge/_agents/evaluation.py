@@ -16,10 +16,9 @@ from tf_agents.environments import PyEnvironment, TFEnvironment
 from tf_agents.trajectories import StepType, TimeStep
 
 from .._envs.batch import BatchEnvironment
-from .._envs.tf_env import is_tf_env
 from .._envs.validation import seed_env
 from .._sources.global_random import borrowed_globals
-from .._sources.layers import envs_inside
+from .._sources.layers import envs_inside, is_tf_env
 from .._sources.results import merge_infos
 from .._spaces.errors import show_some, warn
 from .adapted import AdaptedEnvironment, require_count
@@ -55,13 +54,13 @@ def evaluate(
         act = _actor(policy, env, seed)
         if seed is not None:
             seed_env(env, seed)
-        time_step = _as_arrays(env, env.reset())
+        time_step, is_tf = _as_arrays(env, env.reset()), is_tf_env(env)
         tally = _Tally(time_step, env.batch_size if env.batched else 1, episodes, max_steps)
         recorder = VideoRecorder(env) if video else None
         while tally.shares.any():
             if tally.was_last.tolist() == [True]:  # a single env may be made not to reset itself
                 time_step = _as_arrays(env, env.reset())
-            elif is_tf_env(env):
+            elif is_tf:
                 action = tf.nest.map_structure(tf.convert_to_tensor, act(time_step))
                 time_step = _as_arrays(env, env.step(action))
             else:

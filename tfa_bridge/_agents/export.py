@@ -11,11 +11,12 @@ from tf_agents.environments import ParallelPyEnvironment, PyEnvironment, TFEnvir
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import StepType, TimeStep
 
+from .._sources.layers import tf_agents_layers
 from .._spaces import nest
 from .._spaces.errors import show, show_some, warn
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, Mask
-from .adapted import AdaptedEnvironment, tf_agents_layers
+from .adapted import AdaptedEnvironment
 from .ops import Array, Nest
 from .policies import Policy, SavedPolicy, act_in_graph, open_policy, require_env
 from .saving import save_model

@@ -90,16 +90,12 @@ def env_for(policy: Policy, env: Env) -> Env:
         return env
     see_through = (BridgeTFEnvironment, BatchOfOne, AdaptedEnvironment)
     inner = next(layer for layer in all_layers(env) if not isinstance(layer, see_through))
-    if is_export and _has_adapted_lanes(inner):
+    if is_export and holds_adapted(inner):
         raise ValueError(
             "evaluate: an exported policy acts on the env inside adapt, and here a wrapper or a "
             "batch stands around the adapted env. Pass an env that is not adapted."
         )
     return inner
-
-
-def _has_adapted_lanes(env: Env) -> bool:
-    return holds_adapted(env) or bool(getattr(env, "_holds_adapted", False))
 
 
 def infos_by_lane(env: Env) -> list[Mapping[Any, Any]]:
@@ -123,7 +119,7 @@ def random_actor(env: Env, seed: int | None) -> Actor:
     samples = random_stream(actions, rng, ())
     mask = Mask.of(actions, describe_observation(env).mask_form)
     # Outside the observation, an adapted env's mask is one of the actions inside it.
-    looks_outside = mask is not None and not _has_adapted_lanes(env)
+    looks_outside = mask is not None and not holds_adapted(env)
     has_method = looks_outside and has_mask_method(env)
     outside: list[tuple[str, Nest] | None] = [None] * (env.batch_size if env.batched else 1)
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 import tensorflow as tf
-from tf_agents.environments import tf_environment, tf_py_environment
+from tf_agents.environments import tf_py_environment
 from tf_agents.trajectories.time_step import TimeStep
 
 from .._compat.patches import apply_repair
 from .._compat.repairs import IDLE_LANES
-from .._sources.layers import has_idle_lanes, is_tf_agents_env
+from .._sources.layers import has_idle_lanes, is_tf_agents_env, is_tf_env
 from .._spaces import nest
 from .._spaces.arrays import shape_error
 from .._spaces.casting import cast
@@ -174,8 +174,3 @@ def as_tf_env(
         return BridgeTFEnvironment(OnThread(thread.run(make), thread))
     result: BridgeTFEnvironment = make()
     return result if is_tf_env(result) else BridgeTFEnvironment(result)
-
-
-def is_tf_env(env: Any) -> bool:
-    """Tells whether this is a TFEnvironment."""
-    return isinstance(env, tf_environment.TFEnvironment)

@@ -13,14 +13,13 @@ import tensorflow as tf
 from .._sampling.arrays import random_stream
 from .._sources.apis.time_steps import require_time_step
 from .._sources.global_random import borrowed_globals
-from .._sources.layers import is_tf_agents_env
+from .._sources.layers import is_tf_agents_env, is_tf_env
 from .._sources.results import LAST
 from .._spaces import nest
 from .._spaces.arrays import ArrayCheck
 from .._spaces.errors import SpaceError, show
 from .._spaces.leaf import Leaf
 from .._spaces.masks import Mask
-from .tf_env import is_tf_env
 
 
 def validate(

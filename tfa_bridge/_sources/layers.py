@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, cast
 
 from .._spaces.masks import MASK_KEY
@@ -26,6 +27,11 @@ def all_layers(env: object) -> list[Any]:
     return list(_walk(env, (*_GYM, "aec_env"), (*_GYM, *_TF_AGENTS), set()))
 
 
+def tf_agents_layers(env: object) -> list[Any]:
+    """Lists the env and the TF-Agents envs that it wraps, down to the first that is a Gym env."""
+    return list(takewhile(is_tf_agents_env, all_layers(env)))
+
+
 def envs_inside(env: object) -> list[Any]:
     """As `all_layers`, but also through `to_gymnasium` and into the lanes in this process."""
     names = (*_GYM, *_TF_AGENTS, "envs", "_envs", "py_env")
@@ -44,8 +50,11 @@ def _walk(env: object, names: Names, tf_agents_names: Names, seen: set[int]) -> 
 
 
 def holds_adapted(env: object) -> bool:
-    """Tells whether the env, or any env inside it, came from `adapt`."""
-    return any(inherits(inner, "tfa_bridge", "AdaptedEnvironment") for inner in envs_inside(env))
+    """Tells whether the env, or any env inside it, came from `adapt`, even in a worker."""
+    return any(
+        inherits(inner, "tfa_bridge", "AdaptedEnvironment") or _own(inner, "_holds_adapted")
+        for inner in envs_inside(env)
+    )
 
 
 def _own(env: object, name: str) -> object:
@@ -135,6 +144,14 @@ def inner_time_limits(env: object) -> list[int]:
     return [int(limit) for limit in limits if limit and limit != float("inf")]
 
 
+def has_timed_out(env: object) -> bool:
+    """Tells whether one of Gym's TimeLimit wrappers has run out, by its own count of steps."""
+    wrappers = (getattr(layer, "__dict__", {}) for layer in layers(env)[:-1])
+    return any(
+        0 < (x.get("_max_episode_steps") or 0) <= (x.get("_elapsed_steps") or 0) for x in wrappers
+    )
+
+
 def from_metadata(env: object, key: str) -> Any:
     """Reads a key from the outermost layer whose `metadata` has it, or gives None."""
     found = (getattr(layer, "metadata", None) for layer in layers(env))
@@ -146,9 +163,19 @@ def declared_mask_form(env: object) -> object:
     return from_metadata(env, MASK_KEY)
 
 
-def is_tf_agents_env(env: Any) -> bool:
+def is_py_env(env: object) -> bool:
+    """Tells whether this is a PyEnvironment."""
+    return inherits(env, "tf_agents", "PyEnvironment")
+
+
+def is_tf_env(env: object) -> bool:
+    """Tells whether this is a TFEnvironment."""
+    return inherits(env, "tf_agents", "TFEnvironment")
+
+
+def is_tf_agents_env(env: object) -> bool:
     """Tells whether this is a PyEnvironment or a TFEnvironment."""
-    return any(inherits(env, "tf_agents", name) for name in ("PyEnvironment", "TFEnvironment"))
+    return is_py_env(env) or is_tf_env(env)
 
 
 def has_old_gym_api(env_class: type) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._sources.layers import layers
+from ..._sources.layers import has_timed_out
 from ..._spaces import nest
 from ..._spaces.errors import show
 from ..faults import Fault
@@ -79,7 +79,7 @@ class Statistics:
         length, total = int(self._lengths[lane]), self._sums[lane].tolist()
         self.episodes, self.longest = self.episodes + 1, max(self.longest, length)
         (self.terminated if terminated else self.truncated)[length] += 1
-        self.by_inner_limit += not terminated and _has_timed_out(self._subject.env)
+        self.by_inner_limit += not terminated and has_timed_out(self._subject.env)
         self._first_return = self._first_return or total
         self.returns_differ |= not all(map(math.isclose, total, self._first_return))
         self.returns.add(total)
@@ -89,14 +89,6 @@ class Statistics:
     def ranges(self) -> dict[str, Spread]:
         tallies = {"reward": self.rewards, "return": self.returns, "episode length": self.lengths}
         return {name: spread for name, tally in tallies.items() if (spread := tally.spread())}
-
-
-def _has_timed_out(env: Any) -> bool:
-    """Whether one of Gym's TimeLimit wrappers has run out, by its own count of steps."""
-    wrappers = (getattr(layer, "__dict__", {}) for layer in layers(env)[:-1])
-    return any(
-        0 < (x.get("_max_episode_steps") or 0) <= (x.get("_elapsed_steps") or 0) for x in wrappers
-    )
 
 
 class Exploration:

@@ -14,8 +14,8 @@ from ..._sources.global_random import seed_globals
 from ..._sources.layers import (
     declared_mask_form,
     has_idle_lanes,
-    inherits,
     inner_time_limits,
+    is_tf_env,
     masks_by_method,
 )
 from ..._sources.results import FIRST, LAST, lane_info
@@ -47,7 +47,7 @@ class NativeSubject(Subject):
         self.actions = codec_of_leaves(self.action_leaves, "action")
         self.reward_structure = nest.describe_specs(env.time_step_spec().reward, "reward")
         self.limits, self.is_bandit = inner_time_limits(env), is_bandit(env)
-        self._is_tf = inherits(env, "tf_agents", "TFEnvironment")
+        self._is_tf = is_tf_env(env)
         self._may_repeat_last = self.is_bandit or has_idle_lanes(env)
         self._discounts = _discount_structure(env)
         leaves = (_STEP_TYPE, *nest.leaves(self._discounts))

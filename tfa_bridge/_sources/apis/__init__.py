@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from ..._spaces.errors import show
 from .. import NotAnEnvError, Source
-from ..layers import inherits, is_tf_agents_env
+from ..layers import is_py_env, is_tf_agents_env
 from .env_pool import EnvPoolSource
 from .gym_vector import GymVectorSource
 from .gymnasium_vector import GymnasiumVectorSource
@@ -72,7 +72,7 @@ def require_gym_env(env: Any) -> None:
     elif isinstance(env, str):
         fix = f"Make an env from its id with tfa_bridge.load({env!r})."
     elif is_tf_agents_env(env):
-        kind = "PyEnvironment" if inherits(env, "tf_agents", "PyEnvironment") else "TFEnvironment"
+        kind = "PyEnvironment" if is_py_env(env) else "TFEnvironment"
         found = f"{type(env).__name__}, which is already a TF-Agents {kind}"
         fix = "Use it as it is, batch it with load_batch, or convert it with to_gymnasium."
     elif inspect.isroutine(env) or (callable(env) and not hasattr(env, "step")):

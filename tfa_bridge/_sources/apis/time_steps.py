@@ -16,7 +16,7 @@ from ..._spaces.describe import describe_observation
 from ..._spaces.errors import SpaceError, show
 from ..._spaces.leaf import Leaf
 from .. import Abilities, UnfitEnvError
-from ..layers import envs_inside, inherits
+from ..layers import envs_inside, inherits, is_py_env, tf_agents_layers
 from ..results import DISCOUNT_KEY, FIRST, LAST, MID
 from .single import SingleSource, warn_of_no_seed
 
@@ -47,16 +47,16 @@ class PyEnvironmentSource(SingleSource):
 
     @staticmethod
     def accepts(env: object) -> bool:
-        return inherits(env, "tf_agents", "PyEnvironment")
+        return is_py_env(env)
 
     def _spec(self, name: str) -> Any:
-        # TF-Agents' wrappers forward neither, so the innermost env that has its own counts.
-        env, spec = self.env, getattr(self.env.time_step_spec(), name)
-        while nest.leaves(spec) == [spec] and not spec.shape and hasattr(env, "wrapped_env"):
-            if f"{name}_spec" in vars(type(env)) or "time_step_spec" in vars(type(env)):
+        """Finds the "reward" or "discount" spec, which TF-Agents' wrappers do not forward."""
+        for layer in tf_agents_layers(self.env):
+            spec = getattr(layer.time_step_spec(), name)
+            is_scalar = nest.leaves(spec) == [spec] and not spec.shape
+            is_declared = vars(type(layer)).keys() & {f"{name}_spec", "time_step_spec"}
+            if is_declared or not is_scalar or not hasattr(layer, "wrapped_env"):
                 break
-            env = env.wrapped_env()
-            spec = getattr(env.time_step_spec(), name)
         return spec
 
     def space(self, name: str) -> Specified | None:
