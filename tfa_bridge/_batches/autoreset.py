@@ -13,7 +13,7 @@ import numpy as np
 from .._episodes.codecs import Codecs
 from .._sources.apis.vector import VectorSource
 from .._sources.layers import innermost
-from .._sources.results import TERMINATED, final_observation, lane_info
+from .._sources.results import TERMINATED, final_observation, lane_info, read_reset
 from .._spaces import nest
 from .._spaces.arrays import ArrayCodec
 from .._spaces.describe import SpaceOptions
@@ -56,21 +56,31 @@ def make_legal(source: VectorSource, codecs: Codecs, actions: Any, masks: dict[i
     return actions
 
 
-def clear_pending_resets(
-    source: VectorSource, options: SpaceOptions, reset_options: object
-) -> None:
+def reset_all(
+    source: VectorSource,
+    codecs: Codecs,
+    spaces: SpaceOptions,
+    seeds: list[int] | None,
+    options: object,
+) -> tuple[Any, Any]:
+    """Starts an episode in every lane, and gives the env's own observations and the infos."""
+    if source.has_pending_resets():
+        _clear_pending_resets(source, spaces, options)
+    raw, infos = read_reset(source.reset(seeds, options), codecs.observations, source.outer)
+    return raw, source.reset_infos() if infos is None else infos
+
+
+def _clear_pending_resets(source: VectorSource, spaces: SpaceOptions, options: object) -> None:
     """Clears a finished lane's reset that the source would repeat after the next `reset`.
 
     Only a step clears it. That is taken under the wrappers, and from the start of an episode in
     the other lanes, where it is least likely to end one.
     """
-    if not source.has_pending_resets():
-        return
     bare = type(source)(innermost(source.env))
-    codecs, size = Codecs(bare, options), bare.outer[0]
+    codecs, size = Codecs(bare, spaces), bare.outer[0]
     fillers = nest.map_leaves(lambda leaf: leaf.filler((size,)), codecs.actions.structure)
     for _ in range(_MOST_ROUNDS):
-        raw, infos = bare.reset(None, reset_options)
+        raw, infos = bare.reset(None, options)
         observations = codecs.observations.encode_batch(raw, size)
         masks = {
             lane: shown_mask(observations, lane, lane_info(infos, lane, size))

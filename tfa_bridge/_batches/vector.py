@@ -45,9 +45,9 @@ from .autoreset import (
     LOST_FINAL,
     PENDING_FIX,
     FinalObservations,
-    clear_pending_resets,
     decode_for,
     make_legal,
+    reset_all,
     shown_mask,
 )
 
@@ -126,10 +126,7 @@ class VectorLanes(Lanes):
         return outcomes, self.codecs.rewards.zero((self.size,)), observations, None
 
     def _reset_all(self, seeds: list[int] | None) -> tuple[Any, Any]:
-        clear_pending_resets(self._source, self._options.spaces, self.reset_options)
-        result = self._source.reset(seeds, self.reset_options)
-        raw, infos = read_reset(result, self.codecs.observations, (self.size,))
-        return raw, self._source.reset_infos() if infos is None else infos
+        return reset_all(self._source, self.codecs, self._options.spaces, seeds, self.reset_options)
 
     def decode(self, actions: Any) -> Any:
         source, codecs, ended = self._source, self.codecs, self._ended

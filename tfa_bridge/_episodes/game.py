@@ -39,8 +39,8 @@ class Game(EnvRunner):
         self.lanes = [AgentLane(self, AgentSource(source, a), options) for a in source.agents]
 
     def reset(self) -> None:
-        self.source.reset(self.next_seed, self.reset_options)
-        self.next_seed, self.steps = None, 0
+        self.call_reset()
+        self.next_seed = None
 
     @property
     def is_over(self) -> bool:

@@ -60,6 +60,11 @@ class EnvRunner:
         self.source.require_options(options)
         self.reset_options = options
 
+    def call_reset(self) -> Any:
+        """Resets the env with the waiting seed and the options, and gives what it returns."""
+        self.steps = 0
+        return self.source.reset(self.next_seed, self.reset_options)
+
     def render(self, mode: str) -> Any:
         try:
             return self.source.render(mode, self.options.render_kwargs)
@@ -106,8 +111,7 @@ class RawLane(EnvRunner):
         paused, self.paused = self.paused, None
         if paused is not None and self.next_seed is None:
             return paused
-        self.steps = 0
-        return self.source.reset(self.next_seed, self.reset_options)
+        return super().call_reset()
 
     def begin(self, info: Any) -> None:
         """Starts the episode. It comes last in a reset, so that one that fails keeps its seed."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -125,6 +126,11 @@ class Source(Protocol):
                 f"reset_options: {self.name}.reset, or a wrapper's, takes no options. Give it the "
                 "signature reset(self, *, seed=None, options=None)."
             )
+
+
+def options_keyword(options: object) -> dict[str, Any]:
+    """Gives the keyword that passes a copy of the options to `reset`, or none for None."""
+    return {} if options is None else {"options": copy.copy(options)}
 
 
 def reset_code(takes_seed: bool, options: str | None) -> str:

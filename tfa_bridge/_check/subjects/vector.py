@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._batches.autoreset import clear_pending_resets, decode_for
+from ..._batches.autoreset import decode_for, reset_all
 from ..._episodes.options import EnvOptions
 from ..._sources import Autoreset
 from ..._sources.apis.vector import VectorSource
-from ..._sources.results import final_observation, lane_info, read_reset, read_step
+from ..._sources.results import final_observation, lane_info, read_step
 from ..._spaces import nest
 from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import BridgeWarning, SpaceError, show
@@ -42,14 +42,11 @@ class VectorSubject(SourceSubject):
         return decode_for(self._source, self.codecs, arrays)
 
     def reset(self, seed: int) -> Outcome:
-        clear_pending_resets(self._source, self._spaces, None)
         seeds = list(range(seed, seed + self._size)) if self.is_seedable else None
-        self._shown, infos = read_reset(
-            self._source.reset(seeds, None), self.observations, self.outer
-        )
+        self._shown, infos = reset_all(self._source, self.codecs, self._spaces, seeds, None)
         self._ended, self._reset_infos = np.zeros(self.outer, bool), dict[int, Any]()
         self._note("start", self._rows(self._shown), ~self._ended)
-        return Outcome(self._shown, info=self._source.reset_infos() if infos is None else infos)
+        return Outcome(self._shown, info=infos)
 
     def step(self, action: Any) -> Outcome | None:
         step = read_step(self._source.step(action), self, self.outer)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from ..._spaces.errors import SpaceError, show
-from .. import Abilities, Source, UnfitEnvError, reset_code
+from .. import Abilities, Source, UnfitEnvError, options_keyword, reset_code
 from ..layers import from_metadata, inherits, takes
 from .single import SingleSource, warn_of_no_seed
 
@@ -67,7 +66,7 @@ class PettingZooSource(Source):
         return AgentSource(self, self.agents[0]).space(name)
 
     def reset(self, seed: int | None, options: object) -> Any:
-        keywords = {} if options is None else {"options": copy.copy(options)}
+        keywords = options_keyword(options)
         if self.abilities.takes_seed:
             keywords["seed"] = seed
         elif seed is not None:

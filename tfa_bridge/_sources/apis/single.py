@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from ..._spaces.errors import warn
-from .. import Abilities, Source, reset_code
+from .. import Abilities, Source, options_keyword, reset_code
 from ..layers import find_attribute, inherits, layers, takes
 
 
@@ -48,11 +47,9 @@ class SingleSource(Source):
         return self._tell(seed) if between_episodes else None
 
     def reset(self, seed: int | None, options: object) -> Any:
-        keywords: dict[str, Any] = {}
+        keywords = options_keyword(options)
         if self.wants_info and self._has_info_switch:
             keywords["return_info"] = True
-        if options is not None:
-            keywords["options"] = copy.copy(options)
         if seed is not None:
             if seed != self.told_seed:
                 self._tell(seed)

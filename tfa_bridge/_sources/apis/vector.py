@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._spaces import nest
 from ..._spaces.errors import warn
-from .. import Autoreset, Source, UnfitEnvError, rendering
+from .. import Autoreset, Source, UnfitEnvError, options_keyword, rendering
 from ..layers import find_attribute, inner_time_limits, innermost, mask_by_method, shadowed, takes
 from ..results import FLAGS, final_observation, lane_info
 
@@ -43,7 +43,7 @@ class VectorSource(Source):
         return find_attribute(self.env, f"{prefix}{name}_space", None)
 
     def reset(self, seed: list[int] | None, options: object) -> Any:
-        keywords = {} if options is None else {"options": copy.copy(options)}
+        keywords = options_keyword(options)
         if seed is None:
             return self.env.reset(**keywords)
         return self.seeded_reset(seed[0] if is_consecutive(seed) else seed, keywords)
