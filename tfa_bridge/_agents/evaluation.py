@@ -136,7 +136,7 @@ def _pause_statistics(env: object, is_paused: bool) -> bool:
         elif isinstance(inner, BatchEnvironment) and inner.gym is None and inner._holds_adapted:
             lanes = inner._stepper.lanes
             with suppress(RuntimeError):  # the workers have ended, and their statistics with them
-                is_blank |= any(lanes.visit(_pause_statistics, [is_paused] * lanes.env_count))
+                is_blank |= any(lanes.visit(_pause_statistics, [(is_paused,)] * lanes.env_count))
     return is_blank
 
 

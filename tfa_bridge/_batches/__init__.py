@@ -16,7 +16,7 @@ from .._spaces.errors import show
 
 # Outcomes, rewards, observations, and the envs' own discounts where they give any.
 Batch = tuple[np.ndarray, Any, Any, np.ndarray | None]
-Visitor = Callable[[Any, Any], Any]  # is given an env and an argument
+Visitor = Callable[..., Any]  # is called with an env, and then that env's arguments
 
 
 class Lanes(Protocol):
@@ -46,19 +46,19 @@ class Lanes(Protocol):
     def render(self, mode: str) -> Any: ...
 
     def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
-        """Calls `visitor` with each env, in the process that has it."""
+        """Calls `visitor(env, *arguments[i])` for each env, in the process that has it."""
 
     def has_mask_method(self) -> bool:
-        return any(self.visit(has_mask_method, [None] * self.env_count))
+        return any(self.visit(has_mask_method, [()] * self.env_count))
 
     def masks_by_method(self) -> Any:
         """Gives what each env's `action_masks()` does."""
-        return self.visit(mask_by_method, [None] * self.env_count)
+        return self.visit(mask_by_method, [()] * self.env_count)
 
     def way_to_set(self, name: str) -> str | None:
         """Gives the code that sets this attribute of the envs, if they have one."""
         with suppress(RuntimeError):  # the workers have ended
-            if any(self.visit(has_attribute, [name] * self.env_count)):
+            if any(self.visit(has_attribute, [(name,)] * self.env_count)):
                 return f"env.set_attr({name!r}, value)"
         return None
 

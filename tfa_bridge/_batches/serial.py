@@ -73,7 +73,7 @@ class SerialLanes(Lanes):
             lane.use(codecs)  # so that each warning comes once
 
     def reset(self) -> Batch:
-        self._each(lambda game, _: game.reset(), self._games, self._games)
+        self._each(Game.reset, self._games, [()] * len(self._games))
         return self._gather(type(self._lanes[0]).start, self._lanes)
 
     def decode(self, actions: Any) -> Any:
@@ -83,7 +83,7 @@ class SerialLanes(Lanes):
     def step(self, decoded: Sequence[Any]) -> Batch:
         if self._games:
             width = self.lanes_per_env
-            by_game = [decoded[i : i + width] for i in range(0, self.size, width)]
+            by_game = [(decoded[i : i + width],) for i in range(0, self.size, width)]
             self._each(Game.advance, self._games, by_game)
         return self._gather(type(self._lanes[0]).advance, decoded)
 
@@ -105,7 +105,8 @@ class SerialLanes(Lanes):
         return np.array(flat[::3]), codecs.rewards.stack(flat[1::3]), observations, discounts
 
     def seed(self, seeds: list[int] | None) -> None:
-        self._each(lambda env, seed: env.seed(seed), self._envs, seeds or [None] * self.env_count)
+        by_env = [(None,)] * self.env_count if seeds is None else [(seed,) for seed in seeds]
+        self._each(lambda env, seed: env.seed(seed), self._envs, by_env)
 
     def set_reset_options(self, options: object) -> None:
         for env in self._envs:
@@ -119,7 +120,7 @@ class SerialLanes(Lanes):
         return merge_infos(self.lane_infos())
 
     def frames(self, mode: str) -> list[Any]:
-        return self._each(lambda env, _: env.render(mode), self._envs, self._envs)
+        return self._each(EnvRunner.render, self._envs, [(mode,)] * self.env_count)
 
     def render(self, mode: str) -> Any:
         return stack_frames(self.frames(mode))
@@ -135,8 +136,8 @@ class SerialLanes(Lanes):
     def _each(self, method: Visitor, envs: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
         results: list[Any] = []
         try:
-            for env, argument in zip(envs, arguments, strict=True):
-                results.append(method(env, argument))
+            for env, own in zip(envs, arguments, strict=True):
+                results.append(method(env, *own))
         except BaseException as error:
             self._blame(error, len(results) * self.lanes_per_env)
             raise

@@ -209,9 +209,10 @@ def has_attribute(env: object, name: str) -> bool:
     return holder(env, name) is not None
 
 
-def call_attribute(env: object, call: tuple[str, Sequence[Any], Mapping[str, Any]]) -> Any:
+def call_attribute(
+    env: object, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> Any:
     """Calls a method found through the wrappers. Any other attribute gives its value."""
-    name, arguments, keywords = call
     if (layer := holder(env, name)) is None:
         kind = type(all_layers(env)[-1]).__name__
         raise AttributeError(f"Neither {kind} nor any of its wrappers has {name!r}")
@@ -225,12 +226,12 @@ def mask_method(env: object) -> Callable[[], Any] | None:
     return method if callable(method) else None
 
 
-def mask_by_method(env: object, _: object = None) -> Any:
+def mask_by_method(env: object) -> Any:
     """Calls the env's `action_masks()`, or gives None if it has no such method."""
     return method() if (method := mask_method(env)) else None
 
 
-def has_mask_method(env: object, _: object = None) -> bool:
+def has_mask_method(env: object) -> bool:
     """Tells whether the env or its lanes have `action_masks()`, even lanes in other processes."""
     inside = envs_inside(env)
     batches = (x for x in inside if inherits(x, "tfa_bridge", "BatchEnvironment"))
@@ -252,7 +253,7 @@ def has_idle_lanes(env: object) -> bool:
     return any(_own(layer, "_has_idle_lanes") for layer in all_layers(env))
 
 
-def set_attribute(env: object, change: tuple[str, object]) -> None:
+def set_attribute(env: object, name: str, value: object) -> None:
     """Sets an attribute on the layer that has it, or else on the outermost."""
-    layer = holder(env, change[0])
-    setattr(env if layer is None else layer, *change)
+    layer = holder(env, name)
+    setattr(env if layer is None else layer, name, value)
