@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 from .faults import ENV_ERRORS, Fault, crash, hang, users_frame
 from .measures import checksum
 from .report import Reproducer
+from .reproducers import Episode
 from .running.context import Context, Entry
-from .running.driver import Run, Trace
+from .running.driver import Trace
 from .watchdog import Hang
 
 _CALLS_A_FINDING = 20_000
@@ -112,7 +113,7 @@ def prove_hang(context: Context, entry: Entry) -> None:
             return
 
 
-def _prove(context: Context, fault: Fault, runs: list[Run], last: _Last | None) -> Reproducer:
+def _prove(context: Context, fault: Fault, runs: list[Episode], last: _Last | None) -> Reproducer:
     """The plainest code that shows the fault, or else the plainest, marked as not showing it."""
     tries = tries_for(sum(len(actions) + 1 for _, actions in runs)) if last is None else 1
     judged, test = context.through_checker(fault, runs, tries)
@@ -162,11 +163,13 @@ class _Shrinker:
         self._attempts = 0
         self._last: _Last = ()
 
-    def shrink(self, entry: Entry, run: Run, *, cut: bool) -> _Last | None:
+    def shrink(self, entry: Entry, run: Episode, *, cut: bool) -> _Last | None:
         """Shortens the entry's run and history. Gives None if the fault does not always show."""
         (seed, actions), history, entry.history = run, entry.history, []
-        bare: list[Run] = [(earlier_seed, []) for earlier_seed, _ in history]
-        choices: list[list[Run]] = [[], bare[-1:], history[-1:], bare, history] if history else [[]]
+        bare: list[Episode] = [(earlier_seed, []) for earlier_seed, _ in history]
+        choices: list[list[Episode]] = (
+            [[], bare[-1:], history[-1:], bare, history] if history else [[]]
+        )
         for earlier in choices:
             if (shorter := self._attempt(earlier, seed, actions)) is not None:
                 break
@@ -186,7 +189,7 @@ class _Shrinker:
         entry.run = seed, shorter
         return self._last if len(lasts) == 1 else ()
 
-    def _cut_history(self, earlier: list[Run], seed: int, actions: list[Any]) -> list[Run]:
+    def _cut_history(self, earlier: list[Episode], seed: int, actions: list[Any]) -> list[Episode]:
         while len(earlier) > 1 and self._may_go_on():
             halves = earlier[len(earlier) // 2 :], earlier[: len(earlier) // 2]
             half = next((h for h in halves if self._attempt(h, seed, actions) is not None), None)
@@ -195,7 +198,7 @@ class _Shrinker:
             earlier = half
         return earlier
 
-    def _cut(self, earlier: list[Run], seed: int, actions: list[Any]) -> list[Any]:
+    def _cut(self, earlier: list[Episode], seed: int, actions: list[Any]) -> list[Any]:
         if len(actions) > 2:
             by_checksum = {checksum(action): action for action in actions}
             common = Counter(map(checksum, actions)).most_common(3)
@@ -219,7 +222,7 @@ class _Shrinker:
         has_budget = self._context.calls < self._stop_at and self._attempts < _MOST_ATTEMPTS
         return has_budget and self._context.has_time(1)
 
-    def _attempt(self, earlier: list[Run], seed: int, actions: list[Any]) -> list[Any] | None:
+    def _attempt(self, earlier: list[Episode], seed: int, actions: list[Any]) -> list[Any] | None:
         """The actions up to the fault, or None if it does not show."""
         self._attempts += 1
         found: list[Fault] = []

@@ -16,7 +16,7 @@ from .._sources.apis.time_steps import info_of, reset_with
 from .._sources.results import DISCOUNT_KEY, HAS_DISCOUNT
 from .._sources.snapshots import detached
 from .._spaces import nest
-from .._spaces.containers import codec_of_leaves
+from .._spaces.containers import NestCodec
 from .._spaces.describe import SPEC_HINT, SpaceOptions, describe
 from .._spaces.errors import SpaceError, show, warn
 from .._spaces.leaf import Leaf, largest_float
@@ -40,13 +40,13 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         modes = dict.fromkeys(["rgb_array", render_mode or "rgb_array"] if can_render else [])
         self.metadata = {"render_modes": list(modes), "render_fps": 30, HAS_DISCOUNT: True}
         observations = nest.describe_specs(py_env.observation_spec(), "observation")
-        self._actions = nest.describe_specs(py_env.action_spec(), "action")
+        actions = nest.describe_specs(py_env.action_spec(), "action")
         rewards = nest.describe_specs(py_env.time_step_spec().reward, "reward")
         self.observation_space = _space_of(observations, is_action=False)
-        self.action_space = _space_of(self._actions, is_action=True)
+        self.action_space = _space_of(actions, is_action=True)
         # A codec's `decode` gives a checked copy, in the form that its space contains.
         self._observation_codec = describe(self.observation_space, "observation", SpaceOptions())
-        self._action_codec = codec_of_leaves(self._actions, "action")
+        self._action_codec = NestCodec("action", actions)
         self._reward_codec = None
         if not isinstance(rewards, Leaf) or rewards.shape:
             self.reward_space = _space_of(rewards, is_action=False)
@@ -83,8 +83,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if not self._running:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset() first.")
-        arrays = nest.leaves(self._action_codec.decode(action))
-        time_step = self._call(self.py_env.step, nest.pack(self._actions, arrays))
+        time_step = self._call(self.py_env.step, self._action_codec.decode(action))
         self._running = not time_step.is_last()
         terminated = not self._running and bool(time_step.discount == 0)
         codec = self._reward_codec

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import nest
-from .arrays import ArrayCodec, DiscreteCodec
+from .arrays import ArrayCodec
 from .codec import Codec, Visitor
 from .leaf import Leaf, child_path
 
@@ -111,8 +111,7 @@ class TupleCodec(Codec):
 def codec_of_leaves(structure: Any, path: str) -> Codec:
     """Builds the codec for values that are already a nest of arrays."""
     if isinstance(structure, Leaf):
-        is_index = structure.kind == "category" and not structure.shape
-        return DiscreteCodec(structure) if is_index else ArrayCodec(structure)
+        return ArrayCodec(structure)
     if isinstance(structure, Mapping):
         parts = {key: codec_of_leaves(structure[key], child_path(path, key)) for key in structure}
         return DictCodec(path, parts)

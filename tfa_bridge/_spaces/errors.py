@@ -13,6 +13,7 @@ import numpy as np
 
 Fault = Literal["shape", "structure", "dtype", "bounds", "space"]
 
+_MOST_SHOWN = 6
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 60
 _short.maxlevel = 2
@@ -95,11 +96,11 @@ def show(value: Any) -> str:
     return f"an object of type {type(value).__name__}"
 
 
-def show_some(items: Iterable[Any], most: int = 6) -> str:
+def show_some(items: Iterable[Any]) -> str:
     """Lists the first few items, and counts the rest."""
     shown = [_short.repr(item) for item in items]
-    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
+    rest = f" and {len(shown) - _MOST_SHOWN} more" if len(shown) > _MOST_SHOWN else ""
+    return ", ".join(shown[:_MOST_SHOWN]) + rest
 
 
 def first_index(mask: Any) -> tuple[int, ...]:

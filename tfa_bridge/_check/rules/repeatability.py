@@ -19,9 +19,9 @@ from ..measures import checksum
 from ..proving import run_code, shows_a_difference, tries_for
 from ..report import Reproducer
 from ..report.words import Severity
-from ..reproducers import Comparison
+from ..reproducers import Comparison, Episode
 from ..running.context import Context
-from ..running.driver import MOST_RECORDED, Driver, Run, Trace
+from ..running.driver import MOST_RECORDED, Driver, Trace
 from ..running.exploration import Exploration
 from ..running.memory import shared_values
 from .generators import DrawTracer, find_generators, state_of
@@ -151,11 +151,11 @@ def _reproducer(context: Context, verdict: _Verdict, traces: list[Trace]) -> Rep
     if is_chance := fault.code == "not-deterministic":  # what constructors draw may be the cause
         template = replace(template, making_seed=None, seeds_globals=False)
 
-    def run_of(seed: int, steps: int) -> Run:
+    def run_of(seed: int, steps: int) -> Episode:
         actions = driver.random_actions(seed, min(steps, MOST_RECORDED))
         return context.in_env_form((seed, driver.finish(Trace(seed), actions).actions))
 
-    def histories() -> Iterator[list[Run]]:
+    def histories() -> Iterator[list[Episode]]:
         yield []
         if how == "same":
             others = [other for other in traces if other.episode < trace.episode][-1:]

@@ -16,7 +16,7 @@ from ..faults import ENV_ERRORS, Fault
 from ..hints import GYMNASIUM, hint_for
 from ..report import Finding, Reproducer
 from ..report.words import SEVERITIES
-from ..reproducers import ReplayTemplate, literal
+from ..reproducers import Episode, ReplayTemplate, literal
 from ..settings import Settings
 from ..subjects import Subject
 from ..subjects.game import GameSubject
@@ -25,7 +25,7 @@ from ..subjects.single import SingleSubject
 from ..subjects.vector import VectorSubject
 from ..targets import Target
 from ..watchdog import Hang, Watchdog
-from .driver import Driver, Flag, Run, StepRule, Trace, has_drawn_since
+from .driver import Driver, Flag, StepRule, Trace, has_drawn_since
 
 _MAKE_SECONDS = 30.0  # constructors load assets, so they get at least this
 _GUESSED_SIZE = 8
@@ -45,8 +45,8 @@ class Entry:
     episode: int | None = None
     step: int | None = None
     count: int = 1
-    run: Run | None = None
-    history: list[Run] = field(default_factory=list)
+    run: Episode | None = None
+    history: list[Episode] = field(default_factory=list)
     reproducer: Reproducer | None = None
     always_lacked_mask: bool = False
     frame: bytes | None = None
@@ -75,7 +75,7 @@ class Context:
         self.env = target.instance
         self.options = SpaceOptions(max_size=settings.max_size, guess_size=_GUESSED_SIZE)
         self.entries: dict[tuple[str, ...], Entry] = {}
-        self.history: list[Run] = []  # what the main env has played
+        self.history: list[Episode] = []  # what the main env has played
         self.skipped: dict[str, str] = {}
         self.unused_ignores = set(settings.ignore)
         self.calls = 0
@@ -207,16 +207,18 @@ class Context:
         forms = (True, False) if self.subject.is_native else (True,)
         return [replace(each, plain_scalars=form) for form in forms for each in templates]
 
-    def through_checker(self, fault: Fault, runs: Sequence[Run], tries: int = 1) -> tuple[str, str]:
+    def through_checker(
+        self, fault: Fault, runs: Sequence[Episode], tries: int = 1
+    ) -> tuple[str, str]:
         """Code and a test that have `check_env` judge these runs."""
         episodes = [(seed, [*map(self.main.space.to_plain, actions)]) for seed, actions in runs]
         return self.template().through_checker(fault, episodes, tries)
 
-    def in_env_form(self, run: Run) -> Run:
+    def in_env_form(self, run: Episode) -> Episode:
         """Converts a run's actions from arrays to what the env takes."""
         return run[0], [self.subject.decode(arrays) for arrays in run[1]]
 
-    def _first_reproducer(self, fault: Fault, run: Run) -> Reproducer:
+    def _first_reproducer(self, fault: Fault, run: Episode) -> Reproducer:
         """One that has been neither shortened nor run, in case the check gets no further."""
         template, episode = self.template(), self.in_env_form(run)
         if fault.code == "hang":

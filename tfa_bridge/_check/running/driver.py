@@ -22,7 +22,6 @@ from .actions import ActionSpace
 
 MOST_RECORDED = 20_000  # actions, so that memory does not grow with the budget
 
-Run = tuple[int, list[Any]]  # a seed, and actions
 Flag = Callable[[Fault], object]  # takes each fault
 Guard = Callable[[str, Callable[[], Any], "Trace"], Any]  # runs one named call into the env
 
