@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import json
 from contextlib import suppress
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ from .._sources.layers import (
 )
 from .._spaces import nest
 from .._spaces.describe import Description, describe_observation, signature
-from .._spaces.errors import show, warn
+from .._spaces.errors import require_whole, show, warn
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, find_mask
 from .memory import Moments, Stream
@@ -50,7 +49,7 @@ def adapt_env(
     for name, value in (("flatten", options.flatten), ("normalize", options.normalize)):
         if not isinstance(value, (bool, np.bool_)):
             raise ValueError(f"adapt: expected True or False as {name}, found {show(value)}.")
-    require_count("adapt", "stack", options.stack)
+    require_whole("adapt", options.stack, name="stack")
     # Programs may rely on a second call with the defaults.
     _require_py_env("adapt", env, may_be_adapted=options == DEFAULTS)
     if not isinstance(agent, str) or (name := agent.lower()) not in AGENTS:
@@ -83,14 +82,6 @@ def adapt_env(
     if any(isinstance(x.name, UnnormalizedName) for x in nest.leaves(adapted.observation_spec())):
         apply_repair(NORMALIZER)
     return adapted
-
-
-def require_count(caller: str, name: str, value: object, least: int = 1) -> None:
-    """Raises ValueError unless the argument is a whole number of at least `least`."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(
-            f"{caller}: expected a whole number from {least} up as {name}, found {show(value)}."
-        )
 
 
 def _require_py_env(caller: str, env: object, may_be_adapted: bool) -> None:

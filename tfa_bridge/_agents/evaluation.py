@@ -20,8 +20,8 @@ from .._envs.validation import seed_env
 from .._sources.global_random import borrowed_globals
 from .._sources.layers import envs_inside, is_tf_env
 from .._sources.results import merge_infos
-from .._spaces.errors import show_some, warn
-from .adapted import AdaptedEnvironment, require_count
+from .._spaces.errors import require_whole, show_some, warn
+from .adapted import AdaptedEnvironment
 from .ops import Nest
 from .other_policies import env_for, function_actor, infos_by_lane, loaded, random_actor
 from .policies import Actor, Policy, actor_for, require_env
@@ -43,9 +43,9 @@ def evaluate(
     info_keys: str | Iterable[str] = (),
 ) -> Evaluation:
     """Checks the arguments of `tfa_bridge.evaluate`, and plays the episodes."""
-    require_count("evaluate", "episodes", episodes)
-    require_count("evaluate", "max_steps", max_steps)
-    require_count("evaluate", "seed", 0 if seed is None else seed, 0)
+    require_whole("evaluate", episodes, name="episodes")
+    require_whole("evaluate", max_steps, name="max_steps")
+    require_whole("evaluate", 0 if seed is None else seed, 0, name="seed")
     require_env("evaluate", env)
     keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
     given, env = env, env_for(policy := loaded(policy), env)

@@ -10,9 +10,8 @@ import numpy as np
 
 from .._episodes.codecs import Codecs
 from .._sources.layers import has_attribute, has_mask_method, mask_by_method
-from .._sources.registry import whole_seed
 from .._spaces import nest
-from .._spaces.errors import show
+from .._spaces.errors import show, whole_seed
 
 # Outcomes, rewards, observations, and the envs' own discounts where they give any.
 Batch = tuple[np.ndarray, Any, Any, np.ndarray | None]

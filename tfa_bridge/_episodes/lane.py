@@ -14,7 +14,6 @@ from .._sources.apis.single import SingleSource
 from .._sources.apis.time_steps import PyEnvironmentSource
 from .._sources.code import step_mentions
 from .._sources.layers import find_attribute, layers, mask_method, understands_return_info
-from .._sources.registry import whole_seed
 from .._sources.results import (
     FIRST,
     FLAGS,
@@ -29,7 +28,7 @@ from .._sources.results import (
     read_reset,
     read_step,
 )
-from .._spaces.errors import warn
+from .._spaces.errors import warn, whole_seed
 from .._spaces.masks import MASK_KEY
 from .._spaces.rewards import FLOAT32_MAX
 from .codecs import Codecs

@@ -8,9 +8,6 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Literal, Protocol
 
-import numpy as np
-
-from .._spaces.errors import SpaceError
 from . import rendering
 from .layers import has_mask_method, inner_time_limits, innermost
 

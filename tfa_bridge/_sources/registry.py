@@ -84,14 +84,6 @@ def step_limit(max_episode_steps: Any) -> int:
         ) from None
 
 
-def whole_seed(seed: Any) -> int:
-    """Reads a seed as an int, and refuses any other value."""
-    with suppress(TypeError):
-        if operator.index(seed) >= 0:
-            return operator.index(seed)
-    raise ValueError(f"seed: expected a whole number, 0 or more, found {show(seed)}.")
-
-
 def find_recipe(
     env_id: str,
     keywords: Mapping[str, Any] | None = None,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import reprlib
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from contextvars import ContextVar
 from numbers import Integral
 from typing import Any, Literal
@@ -119,9 +121,23 @@ def first_of(array: np.ndarray, marked: Any) -> str:
     return f"{array[index]!s}{at_index(index)}"
 
 
-def require_whole(place: str, value: object, least: int = 1, *, other: str = "") -> int:
-    """Reads an argument as a whole number. `other` names what else the caller would take."""
+def require_whole(
+    place: str, value: object, least: int = 1, *, other: str = "", name: str = ""
+) -> int:
+    """Reads an argument as a whole number, and raises ValueError for any other value.
+
+    `place` is the argument, or else the function whose argument `name` is. `other` names what else
+    the caller would take.
+    """
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        expected = f"a whole number, {least} or more{other}"
-        raise ValueError(f"{place}: expected {expected}, found {show(value)}.")
+        bound = f" from {least} up as {name}" if name else f", {least} or more{other}"
+        raise ValueError(f"{place}: expected a whole number{bound}, found {show(value)}.")
     return int(value)
+
+
+def whole_seed(seed: Any) -> int:
+    """Reads a seed as an int, and refuses any other value."""
+    with suppress(TypeError):
+        if operator.index(seed) >= 0:
+            return operator.index(seed)
+    raise ValueError(f"seed: expected a whole number, 0 or more, found {show(seed)}.")
