@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._spaces import nest
-from .._spaces.errors import BridgeWarning, SpaceError, show
+from .._spaces.errors import SpaceError, show, without_warnings
 from .._spaces.leaf import Leaf, largest_float
 from .._spaces.masks import Mask, part_sizes
 from .._spaces.rewards import FLOAT32_MAX
@@ -79,8 +78,7 @@ def agent_fit(observation: Nest, action: Nest, reward: Nest) -> dict[str, tuple[
         is_continuous = not all(leaf.is_discrete for leaf in nest.leaves(action))
         bins = 2 if agent in VALUE_AGENTS and is_continuous else None
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", BridgeWarning)  # they are for `adapt` to give
+            with without_warnings():  # they are for `adapt` to give
                 changes = make_plan(agent, observation, action, reward, bins).changes
         except Misfit as misfit:
             fit[agent] = "no", str(misfit)

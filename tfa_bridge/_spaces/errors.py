@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 import reprlib
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from numbers import Integral
 from typing import Any, Literal
@@ -81,6 +81,14 @@ def warn(message: str, topic: object = None) -> None:
 def give_warning(warning: BridgeWarning) -> None:
     """Hands a warning to Python's `warnings`."""
     warnings.warn(warning, stacklevel=4)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Hides the bridge's warnings for the block, where the checker only tries something out."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", BridgeWarning)
+        yield
 
 
 def show(value: Any) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +16,7 @@ from tf_agents.specs import array_spec
 from ..._envs.assembly import assemble
 from ..._envs.validation import first_mismatch
 from ..._spaces import nest
-from ..._spaces.errors import BridgeWarning
+from ..._spaces.errors import without_warnings
 from ..faults import Fault, brief, crash, describe_exception
 from ..running.actions import ActionSpace
 from ..running.context import Context
@@ -32,8 +31,7 @@ _TF_STEPS = 3
 def check_with_tf(context: Context) -> None:
     """Wraps the env, holds its time steps to its specs, and steps it eagerly and in a graph."""
     stage, env, seed = "wrap_env", context.env, context.settings.seed
-    with warnings.catch_warnings(), np.errstate(invalid="ignore"):  # stock casts inf to int
-        warnings.simplefilter("ignore", BridgeWarning)
+    with without_warnings(), np.errstate(invalid="ignore"):  # stock casts inf to int
         try:
             if not context.subject.is_native:
                 options = replace(context.target.options, max_size=context.settings.max_size)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +13,7 @@ from ..._sources.apis.petting_zoo import AgentSource, PettingZooSource
 from ..._sources.results import read_step
 from ..._spaces import nest
 from ..._spaces.describe import SpaceOptions
-from ..._spaces.errors import BridgeWarning, SpaceError
+from ..._spaces.errors import SpaceError, without_warnings
 from ..._spaces.leaf import Leaf
 from ..._spaces.masks import find_mask
 from . import FoundMask, Outcome, SourceSubject
@@ -62,8 +61,7 @@ class GameSubject(SourceSubject):
                 continue
             self.check_info(info, "step" if acted else "reset")
             observations.append(observation)
-            with suppress(SpaceError), warnings.catch_warnings():
-                warnings.simplefilter("ignore", BridgeWarning)
+            with suppress(SpaceError), without_warnings():
                 self._rows[lane] = self.observations.encode(observation)
             if source.agent in playing and (found := find_mask(observation, info)):
                 self._mask_path, self._masks[lane] = found

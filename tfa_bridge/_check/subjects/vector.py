@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +15,7 @@ from ..._sources.apis.vector import VectorSource
 from ..._sources.results import final_observation, lane_info, read_step
 from ..._spaces import nest
 from ..._spaces.describe import SpaceOptions
-from ..._spaces.errors import BridgeWarning, SpaceError, show
+from ..._spaces.errors import SpaceError, show, without_warnings
 from ..._spaces.masks import MASK_KEY, find_mask
 from ..faults import Fault
 from ..measures import Range, widen
@@ -132,8 +131,7 @@ class VectorSubject(SourceSubject):
     def _rows(self, observations: Any) -> np.ndarray | None:
         """Each lane's observation as one row of numbers, cut short; None if it is malformed."""
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", BridgeWarning)
+            with without_warnings():
                 parts = nest.leaves(self.observations.encode_batch(observations, self._size))
         except SpaceError:
             return None
