@@ -54,7 +54,7 @@ class Lanes(Protocol):
         """Gives what each env's `action_masks()` does."""
         return self.visit(mask_by_method, [()] * self.env_count)
 
-    def way_to_set(self, name: str) -> str | None:
+    def code_to_set(self, name: str) -> str | None:
         """Gives the code that sets this attribute of the envs, if they have one."""
         with suppress(RuntimeError):  # the workers have ended
             if any(self.visit(has_attribute, [(name,)] * self.env_count)):

@@ -114,7 +114,7 @@ class FinalObservations:
         self._suspects = [[i] for i, leaf in enumerate(self._leaves) if leaf.shape]
         if not self._suspects and not isinstance(self._codec.structure, Leaf):
             self._suspects = [list(range(len(self._leaves)))]
-        if not source.abilities.may_spoil_final_observation:
+        if not source.abilities.may_overwrite_final_observation:
             self._suspects = []
 
     def remember(self, observations: Any) -> None:
@@ -136,21 +136,23 @@ class FinalObservations:
                     values = nest.leaves(self._codec.encode(final))
                 except SpaceError as error:
                     raise error.in_lane(lane) from None
-                self._look_for_spoiling(values, arrays, lane)
+                self._warn_if_overwritten(values, arrays, lane)
             for array, value in zip(arrays, values, strict=True):
                 array[lane] = value
 
-    def _look_for_spoiling(self, finals: list[Any], firsts: list[Any], lane: int) -> None:
+    def _warn_if_overwritten(self, finals: list[Any], firsts: list[Any], lane: int) -> None:
         """One final observation that differs from the next first one clears a suspect."""
 
         def equals(batch: list[Any], places: list[int]) -> bool:
             return all(np.array_equal(finals[i], batch[i][lane]) for i in places)
 
         self._suspects = [places for places in self._suspects if equals(firsts, places)]
-        if spoilt := [places for places in self._suspects if not equals(self._previous, places)]:
+        if overwritten := [
+            places for places in self._suspects if not equals(self._previous, places)
+        ]:
             self._suspects = []
             warn(
-                f"{self._leaves[spoilt[0][0]].path}: the final observation from "
+                f"{self._leaves[overwritten[0][0]].path}: the final observation from "
                 f"{self._source.name} equals the next episode's first. If the env reuses its "
                 "buffer, the reset has written over it and LAST is wrong: return a copy from "
                 "step, or use NEXT_STEP or tfa_bridge.load_batch."

@@ -96,7 +96,7 @@ class SerialLanes(Lanes):
             for lane, argument in zip(self._lanes, arguments, strict=True):
                 flat += method(lane, argument)
         except BaseException as error:
-            self._blame(error, len(flat) // 3)
+            self._name_lane(error, len(flat) // 3)
             raise
         codecs, discounts = self.codecs, None
         if codecs.gives_discount:
@@ -139,11 +139,11 @@ class SerialLanes(Lanes):
             for env, own in zip(envs, arguments, strict=True):
                 results.append(method(env, *own))
         except BaseException as error:
-            self._blame(error, len(results) * self.lanes_per_env)
+            self._name_lane(error, len(results) * self.lanes_per_env)
             raise
         return results
 
-    def _blame(self, error: BaseException, index: int) -> None:
+    def _name_lane(self, error: BaseException, index: int) -> None:
         self.failed_lane = lane = self._first_env * self.lanes_per_env + index
         if isinstance(error, SpaceError):
             raise error.in_lane(lane) from None

@@ -68,8 +68,8 @@ class VectorLanes(Lanes):
         self._infos: Any = None
         self._reset_infos: dict[int, Any] = {}  # of the lanes that were reset after the step
         self._ended: np.ndarray | None = None  # the lanes that gave LAST; None for no lane
-        self._firsts = np.zeros(0, np.intp)
-        self._cut = np.zeros(self.size, bool)  # ended by our limit, unknown to the source
+        self._ended_indices = np.zeros(0, np.intp)
+        self._timed_out = np.zeros(self.size, bool)  # ended by our limit, unknown to the source
         self._masks: dict[int, Any] = {}  # for the hidden steps that come next
         self._resets_lanes = self._plan_resets()
         if source.abilities.is_mode_guessed:
@@ -118,7 +118,7 @@ class VectorLanes(Lanes):
 
     def reset(self) -> Batch:
         raw, self._infos = self._reset_all(self._seeds)
-        self._reset_infos, self._masks, self._ended, self._cut[:] = {}, {}, None, False
+        self._reset_infos, self._masks, self._ended, self._timed_out[:] = {}, {}, None, False
         self._steps = np.zeros(self.size, np.int64)
         observations = self.codecs.observations.encode_batch(raw, self.size)
         outcomes = np.full(self.size, FIRST)
@@ -135,7 +135,7 @@ class VectorLanes(Lanes):
         if type(actions) is np.ndarray and isinstance(codec := codecs.actions, ArrayCodec):
             try:  # the usual case, in one copy
                 decoded = codec.decode_batch(actions, self.size)
-                decoded[self._firsts] = codec.leaf.nearest_to_zero
+                decoded[self._ended_indices] = codec.leaf.nearest_to_zero
                 return decoded, actions
             except SpaceError:
                 pass
@@ -149,7 +149,7 @@ class VectorLanes(Lanes):
         step = read_step(source.step(actions), RAISING, source.outer)
         raw, rewards, terminated, truncated, self._infos = step  # type: ignore[misc]  # or it raises
         observations = self.codecs.observations.encode_batch(raw, self.size)
-        firsts = None if starting is None else self._firsts
+        firsts = None if starting is None else self._ended_indices
         rewards = self.codecs.rewards.encode(rewards, source.outer, firsts)
         if self._limit != NO_LIMIT:
             self._steps = (
@@ -164,8 +164,8 @@ class VectorLanes(Lanes):
                 self._reset_again(observations, starting)
             outcomes[firsts] = FIRST
         ended = outcomes >= TRUNCATED
-        self._firsts = ended.nonzero()[0]  # as indices, which are the faster
-        self._ended = ended if len(self._firsts) else None
+        self._ended_indices = ended.nonzero()[0]  # as indices, which are the faster
+        self._ended = ended if len(self._ended_indices) else None
         if self._ended is not None:
             self._end_episodes(observations, outcomes, ended, terminated, truncated)
         discounts = self._own_discounts(outcomes) if self.codecs.gives_discount else None
@@ -178,9 +178,11 @@ class VectorLanes(Lanes):
     def _with_hidden_steps(self, actions: Any) -> Any:
         assert self._ended is not None
         masks, self._masks = self._masks, {}
-        early = self._ended & ~self._cut if self._mode is Autoreset.DISABLED else None
+        early = self._ended & ~self._timed_out if self._mode is Autoreset.DISABLED else None
         if self._source.abilities.keeps_resets_pending:
-            early = self._cut  # from a start, the hidden step is least likely to end an episode
+            early = (
+                self._timed_out
+            )  # from a start, the hidden step is least likely to end an episode
         if early is not None and early.any():  # DISABLED refuses to step a finished lane
             fresh, rows, infos = self._reset_lanes(early)
             for row, (lane, info) in zip(rows.tolist(), infos.items(), strict=True):
@@ -190,25 +192,25 @@ class VectorLanes(Lanes):
 
     def _reset_again(self, observations: Any, starting: np.ndarray) -> None:
         resets_itself = self._mode is Autoreset.NEXT_STEP and self.reset_options is None
-        if (again := self._cut if resets_itself else starting).any():
+        if (again := self._timed_out if resets_itself else starting).any():
             fresh, rows, self._reset_infos = self._reset_lanes(again)
             for old, new in zip(nest.leaves(observations), nest.leaves(fresh), strict=True):
                 self._require_others_unmoved(old, new, again)
                 old[again] = new[rows]
-        self._cut[:] = False
+        self._timed_out[:] = False
 
     def _end_episodes(
         self, observations: Any, outcomes: Any, ended: Any, terminated: Any, truncated: Any
     ) -> None:
         if self._limit != NO_LIMIT:
-            self._cut = ended & ~(terminated | truncated)
+            self._timed_out = ended & ~(terminated | truncated)
         if self._mode is not Autoreset.NEXT_STEP or self._limit != NO_LIMIT:
-            moving = self._cut if self._mode is Autoreset.NEXT_STEP else ended
+            moving = self._timed_out if self._mode is Autoreset.NEXT_STEP else ended
             for lane in np.flatnonzero(moving).tolist():
                 info = self._running_info(lane)
                 self._masks[lane] = shown_mask(observations, lane, info)
         if self._finals is not None:
-            self._finals.recover(observations, outcomes, ended & ~self._cut, self._infos)
+            self._finals.recover(observations, outcomes, ended & ~self._timed_out, self._infos)
         elif self._infos:
             info = lane_info(self._infos, int(ended.argmax()), self.size)
             if final_observation(info) is not None:
@@ -227,8 +229,10 @@ class VectorLanes(Lanes):
         return codec.encode_batch(raw, count), rows, by_lane
 
     def _require_reset_happened(self, ended_again: np.ndarray) -> None:
-        if (uncut := ended_again & ~self._cut).any():
-            raise self._wrong_mode(f"lane {uncut.argmax()} ended on the call that should reset it")
+        if (by_source := ended_again & ~self._timed_out).any():
+            raise self._wrong_mode(
+                f"lane {by_source.argmax()} ended on the call that should reset it"
+            )
         if self._source.abilities.keeps_resets_pending:
             raise RuntimeError(
                 f"{self._source.name}: an episode ended on the hidden step after the time limit, "
@@ -266,7 +270,7 @@ class VectorLanes(Lanes):
         is_wanted = MASK_KEY in self._options.info_spaces and any(is_lacking)
         if not is_wanted or (masks := self._source.lane_masks()) is None:
             return infos
-        keeps_state = self._cut | (self._mode is not Autoreset.SAME_STEP)
+        keeps_state = self._timed_out | (self._mode is not Autoreset.SAME_STEP)
         return [
             with_mask(info, partial(operator.getitem, masks, lane))
             if outcome <= MID or (outcome == TRUNCATED and keeps_state[lane])
@@ -322,7 +326,7 @@ class VectorLanes(Lanes):
     def masks_by_method(self) -> Any:
         return self._source.lane_masks()
 
-    def way_to_set(self, name: str) -> str | None:
+    def code_to_set(self, name: str) -> str | None:
         return f"env.gym.unwrapped.{name} = value" if has_attribute(self.gym, name) else None
 
     def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:

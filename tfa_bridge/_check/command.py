@@ -119,13 +119,13 @@ def run(arguments: argparse.Namespace) -> int:
     except (ValueError, ImportError, OSError) as error:
         is_closed_pipe = isinstance(error, BrokenPipeError)
         if not is_closed_pipe:
-            _tell(str(error))
+            _print_to_stderr(str(error))
         _abandon_failed_streams()
         status = _CLOSED_PIPE if is_closed_pipe else 2
     return 128 + received[0] if received else status
 
 
-def _tell(text: str) -> None:
+def _print_to_stderr(text: str) -> None:
     with suppress(OSError):
         print(_as_text(Unloadable("", text), False), file=sys.stderr, flush=True)
 
@@ -173,12 +173,15 @@ def _prepare(arguments: argparse.Namespace, cancel: threading.Event) -> Plan:
             if project.entries_for(target)
             else "the project's settings, but no target's,"
         )
-        _tell(f"{target}: using {which} from {project.folder / 'pyproject.toml'}")
+        _print_to_stderr(f"{target}: using {which} from {project.folder / 'pyproject.toml'}")
     given = {
-        pair for job in plan.jobs for pair in job.settings.env_kwargs.items() if _misleads(pair[1])
+        pair
+        for job in plan.jobs
+        for pair in job.settings.env_kwargs.items()
+        if _looks_false(pair[1])
     }
     for name, value in sorted(given):
-        _tell(
+        _print_to_stderr(
             f"{name} is the string {value!r}, which counts as true. For false, write {name}=false."
         )
     if plan.output:  # found out now, and not after the checks
@@ -191,7 +194,7 @@ def _prepare(arguments: argparse.Namespace, cancel: threading.Event) -> Plan:
     return plan
 
 
-def _misleads(value: object) -> bool:
+def _looks_false(value: object) -> bool:
     return isinstance(value, str) and value.strip().lower() in _MEANT_AS_FALSE
 
 
@@ -213,11 +216,11 @@ def _run(plan: Plan, cancel: threading.Event) -> int:
         for job, result in finished:
             checked.append((job, result))
             if isinstance(result, Unloadable):
-                _tell(result.reason)
+                _print_to_stderr(result.reason)
             elif shows_text:  # what is unused is known only when all are done
                 text = as_text(replace(result, unused_ignores=()), strict=strict, colour=colour)
                 show("\n" * (len(checked) > 1) + text)
-    results = _settle_ignores(checked, plan)
+    results = _merge_unused_ignores(checked, plan)
     if shows_text:
         for result in results:
             for line in () if isinstance(result, Unloadable) else unused_ignores(result):
@@ -255,10 +258,10 @@ def _write_tests(folder: Path, results: Sequence[Result]) -> None:
                 names[name] += 1
                 number = f"_{names[name]}" if names[name] > 1 else ""
                 _write(folder / f"{name}{number}.py", finding.reproducer.test)
-    _tell(f"wrote {count(names.total(), 'test')} to {folder}")
+    _print_to_stderr(f"wrote {count(names.total(), 'test')} to {folder}")
 
 
-def _settle_ignores(checked: Sequence[tuple[Job, Result]], plan: Plan) -> list[Result]:
+def _merge_unused_ignores(checked: Sequence[tuple[Job, Result]], plan: Plan) -> list[Result]:
     """Keeps an entry as unused only if it is so for every target that it applies to."""
 
     def is_unused(entry: str, job: Job) -> bool:

@@ -70,7 +70,7 @@ class Checksums:
         """Ignores a fault, which the rule for observations reports."""
 
 
-class Tally:
+class Histogram:
     """Keeps the exact extremes and mean of many numbers, and a sample for their histogram."""
 
     def __init__(self) -> None:

@@ -30,7 +30,7 @@ _CALLS_FOR_CHANCE = 50_000
 _MOST_TRIES = 1000
 _HANG_SECONDS = 5.0
 
-_Last = tuple[int, ...]  # the checksums of a run's last observation and reward
+_FinalChecksums = tuple[int, ...]  # the checksums of a run's last observation and reward
 
 
 class Output(NamedTuple):
@@ -113,7 +113,9 @@ def prove_hang(context: Context, entry: Entry) -> None:
             return
 
 
-def _prove(context: Context, fault: Fault, runs: list[Episode], last: _Last | None) -> Reproducer:
+def _prove(
+    context: Context, fault: Fault, runs: list[Episode], last: _FinalChecksums | None
+) -> Reproducer:
     """The plainest code that shows the fault, or else the plainest, marked as not showing it."""
     tries = tries_for(sum(len(actions) + 1 for _, actions in runs)) if last is None else 1
     judged, test = context.through_checker(fault, runs, tries)
@@ -145,7 +147,7 @@ def _raises(context: Context, fault: Fault, output: Output) -> bool:
     )
 
 
-def _prints(last: _Last, output: Output) -> bool:
+def _prints(last: _FinalChecksums, output: Output) -> bool:
     """Whether the result holds the observation and the reward that the fault came with."""
     if output.error is not None:
         return False
@@ -161,9 +163,9 @@ class _Shrinker:
         self._context, self._key = context, fault.key
         self._stop_at = context.calls + _CALLS_A_FINDING
         self._attempts = 0
-        self._last: _Last = ()
+        self._last: _FinalChecksums = ()
 
-    def shrink(self, entry: Entry, run: Episode, *, cut: bool) -> _Last | None:
+    def shrink(self, entry: Entry, run: Episode, *, cut: bool) -> _FinalChecksums | None:
         """Shortens the entry's run and history. Gives None if the fault does not always show."""
         (seed, actions), history, entry.history = run, entry.history, []
         bare: list[Episode] = [(earlier_seed, []) for earlier_seed, _ in history]

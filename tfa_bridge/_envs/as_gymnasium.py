@@ -14,7 +14,7 @@ from tf_agents.environments import py_environment
 from .._sources import global_random
 from .._sources.apis.time_steps import info_of, reset_with
 from .._sources.results import DISCOUNT_KEY, HAS_DISCOUNT
-from .._sources.snapshots import detached
+from .._sources.snapshots import try_deepcopy
 from .._spaces import nest
 from .._spaces.containers import NestCodec
 from .._spaces.describe import SPEC_HINT, SpaceOptions, describe
@@ -108,7 +108,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         return result
 
     def _info(self) -> dict[str, Any]:
-        info: dict[str, Any] = detached(dict(info_of(self.py_env)))
+        info: dict[str, Any] = try_deepcopy(dict(info_of(self.py_env)))
         return info
 
 

@@ -172,9 +172,9 @@ def warn_of_lost_attribute(env: object, name: str, ready_with: str) -> None:
     own = vars(env)
     if name[0] == "_" or name in own or hasattr(type(env), name) or ready_with not in own:
         return
-    if way := getattr(env, "_way_to_set", lambda _: None)(name):
+    if code := getattr(env, "_code_to_set", lambda _: None)(name):
         warn(
-            f"{name}: this sets it on the bridge's wrapper, where the env never sees it. Use {way}."
+            f"{name}: this sets it on the bridge's wrapper, where the env never sees it. Use {code}."
         )
 
 

@@ -81,8 +81,8 @@ class BatchEnvironment(BridgeEnvironment):
             )
         lanes.visit(set_attribute, [(name, value) for value in each])
 
-    def _way_to_set(self, name: str) -> str | None:
-        return self._stepper.lanes.way_to_set(name)
+    def _code_to_set(self, name: str) -> str | None:
+        return self._stepper.lanes.code_to_set(name)
 
 
 class BatchOfOne(Layer):

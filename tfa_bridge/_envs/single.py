@@ -12,7 +12,7 @@ from .._episodes.lane import Lane
 from .._episodes.options import EnvOptions
 from .._sources import snapshots
 from .._sources.apis import open_single_source
-from .._sources.layers import find_attribute, holder, layers
+from .._sources.layers import find_attribute, layer_having, layers
 from .._spaces.describe import MaxSize
 from .._spaces.errors import warn
 from .base import BridgeEnvironment
@@ -33,9 +33,9 @@ class _SingleEnvironment(BridgeEnvironment):
         """For the checker, which looks under our casts and copies, but not under a subclass."""
         return self._stepper.lanes if type(self) in (GymWrapper, TimeLimit) else None
 
-    def _way_to_set(self, name: str) -> str | None:
+    def _code_to_set(self, name: str) -> str | None:
         """Gives the code that sets an attribute of the Gym env, if it has one of that name."""
-        layer = holder(self._gym_env, name) if self._lane is not None else None
+        layer = layer_having(self._gym_env, name) if self._lane is not None else None
         if layer is None:
             return None
         depth = next((i for i, x in enumerate(layers(self._gym_env)) if x is layer), 0)
@@ -46,7 +46,7 @@ class _SingleEnvironment(BridgeEnvironment):
         """The env's own `get_state()` if it has one, with all that `set_state` must put back."""
         env, stepper = self._gym_env, self._stepper
         owner = snapshots.state_owner(env)
-        own = None if owner is None else snapshots.detached(owner.get_state())
+        own = None if owner is None else snapshots.try_deepcopy(owner.get_state())
         progress = {name: getattr(stepper.lanes, name) for name in Lane.PROGRESS}
         extra = progress, stepper.time_step, stepper.is_broken
         saved = snapshots.take(snapshots.layers_to_save(env), layers(env), extra)
@@ -62,7 +62,7 @@ class _SingleEnvironment(BridgeEnvironment):
                     f"set_state: {lane.source.name} has no set_state method. Give it one, or "
                     "pass a state that came from get_state()."
                 )
-            setter(snapshots.detached(own) if saved else own)
+            setter(snapshots.try_deepcopy(own) if saved else own)
         if saved:
             extra = snapshots.restore(saved["env"], snapshots.layers_to_save(env), layers(env))
             progress, stepper.time_step, stepper.is_broken = extra

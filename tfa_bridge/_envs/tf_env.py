@@ -87,8 +87,8 @@ def _in_spec_dtype(leaf: Leaf, value: object, array: np.ndarray) -> np.ndarray:
     """TF-Agents' own wrappers give Python numbers, and float64 rewards and discounts."""
     is_observed = leaf.path.startswith("observation") and type(value) not in (int, float)
     if not is_observed and array.dtype.kind in "fiub":
-        result, spoilt = cast(array, leaf.dtype)
-        if spoilt is None:
+        result, changed = cast(array, leaf.dtype)
+        if changed is None:
             return result
     fix = "Return the spec's dtype; validate_py_environment finds all such faults."
     raise SpaceError("dtype", leaf.path, str(leaf.dtype), str(array.dtype), fix)

@@ -96,14 +96,14 @@ class RawLane(EnvRunner):
         answer = None
         if self.next_seed is not None:
             is_early = may_be_early and self.done
-            answer = self.source.announce_seed(self.next_seed, between_episodes=is_early)
+            answer = self.source.prepare_seed(self.next_seed, between_episodes=is_early)
         return [self.next_seed] if answer is None else answer
 
     def resume(self, progress: Mapping[str, object]) -> None:
         """Takes saved values of what `PROGRESS` names."""
         for name, value in progress.items():
             setattr(self, name, value)
-        self.source.told_seed = None
+        self.source.seed_given = None
 
     def call_reset(self) -> Any:
         """Resets the env. After a lost life the game goes on instead, unless a seed is waiting."""
@@ -118,7 +118,7 @@ class RawLane(EnvRunner):
             self.lives = self._count_lives(info)
         self.info, self.done, self.next_seed = info, False, None
 
-    def judge(self, result: Any) -> tuple[int, Any, Any] | None:
+    def read_result(self, result: Any) -> tuple[int, Any, Any] | None:
         """Reads what `step` returned as its outcome, reward and observation."""
         if (step := read_step(result, self._sink)) is None:
             return None
@@ -196,7 +196,7 @@ class Lane(RawLane):
         result = self._step_target.step(action)
         steps = self.steps + 1
         size = len(result) if type(result) is tuple else 0
-        if (  # nothing ends, as on most steps, so there is nothing to judge
+        if (  # nothing ends, as on most steps, so the flags need no reading
             (size == 4 or (size == 5 and result[3] is False))
             and result[2] is False
             and steps < self.limit
@@ -205,7 +205,7 @@ class Lane(RawLane):
             outcome, reward, observation = MID, result[1], result[0]
             self.steps, self.info, self.done = steps, result[size - 1], False
         else:
-            outcome, reward, observation = self.judge(result)  # type: ignore[misc]  # or it raises
+            outcome, reward, observation = self.read_result(result)  # type: ignore[misc]  # or it raises
             if outcome != MID and (key := final_key(self.info)) and any(result[FLAGS]):
                 observation = self._final_observation(observation, key)
         if not (type(reward) in self._plain_rewards and reward >= _LEAST and reward <= FLOAT32_MAX):
@@ -283,7 +283,7 @@ class TimeStepLane(Lane):
         if not self.source.has_ended:
             self.steps = 0
             return FIRST, self._no_reward(), self._first(*result)
-        outcome, reward, observation = self.judge(result)  # type: ignore[misc]  # or it raises
+        outcome, reward, observation = self.read_result(result)  # type: ignore[misc]  # or it raises
         observation = self._encode(observation, self.info, outcome)
         return outcome, self._encode_reward(reward), observation
 

@@ -54,7 +54,7 @@ class Abilities:
     autoreset: Autoreset = Autoreset.DISABLED
     is_mode_guessed: bool = False
     promises_final_observation: bool = True  # under SAME_STEP, in the info
-    may_spoil_final_observation: bool = False  # its reset may write over that observation
+    may_overwrite_final_observation: bool = False  # its reset may write over that observation
     keeps_resets_pending: bool = False  # under NEXT_STEP, even across a reset
     takes_action_list: bool = False  # one action for each lane, and not nested batches
 

@@ -197,7 +197,7 @@ def shadowed(owner: object, name: str, value: object) -> Iterator[None]:
             own[name] = before
 
 
-def holder(env: object, name: str) -> Any:
+def layer_having(env: object, name: str) -> Any:
     """Finds the outermost layer that has an attribute itself, and does not only forward it."""
     stack = all_layers(env)
     own = (x for x in stack if inspect.getattr_static(x, name, _MISSING) is not _MISSING)
@@ -206,14 +206,14 @@ def holder(env: object, name: str) -> Any:
 
 def has_attribute(env: object, name: str) -> bool:
     """Tells whether the env or one of its wrappers has an attribute."""
-    return holder(env, name) is not None
+    return layer_having(env, name) is not None
 
 
 def call_attribute(
     env: object, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Any:
     """Calls a method found through the wrappers. Any other attribute gives its value."""
-    if (layer := holder(env, name)) is None:
+    if (layer := layer_having(env, name)) is None:
         kind = type(all_layers(env)[-1]).__name__
         raise AttributeError(f"Neither {kind} nor any of its wrappers has {name!r}")
     value = getattr(layer, name)
@@ -222,7 +222,7 @@ def call_attribute(
 
 def mask_method(env: object) -> Callable[[], Any] | None:
     """Finds `action_masks`, the method by which sb3-contrib's envs give their mask."""
-    method = getattr(holder(env, "action_masks"), "action_masks", None)
+    method = getattr(layer_having(env, "action_masks"), "action_masks", None)
     return method if callable(method) else None
 
 
@@ -255,5 +255,5 @@ def has_idle_lanes(env: object) -> bool:
 
 def set_attribute(env: object, name: str, value: object) -> None:
     """Sets an attribute on the layer that has it, or else on the outermost."""
-    layer = holder(env, name)
+    layer = layer_having(env, name)
     setattr(env if layer is None else layer, name, value)

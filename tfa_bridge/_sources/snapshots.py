@@ -41,7 +41,7 @@ def _load_snapshot(data: bytes, kept: bytes) -> Snapshot:
     return Snapshot(data, pickle.loads(kept))
 
 
-def detached(value: Any) -> Any:
+def try_deepcopy(value: Any) -> Any:
     """Copies what an env hands out, in case its steps write into it; a handle is left as it is."""
     try:
         with legacy_pickling():
@@ -83,7 +83,7 @@ def take(saved: Sequence[Any], anchors: Sequence[object], extra: object = None) 
             snapshot = _Pickler(anchors, set(first.seen)).snapshot(value)
         return snapshot
     except (TypeError, AttributeError, ValueError, pickle.PickleError, RecursionError) as error:
-        name = type(culprit or next(filter(_resists, saved), anchors[-1])).__name__
+        name = type(culprit or next(filter(_cannot_pickle, saved), anchors[-1])).__name__
         raise NotImplementedError(
             f"get_state: cannot copy {name} ({error}). Give {name} the methods get_state() and "
             "set_state(state)."
@@ -109,7 +109,7 @@ def restore(snapshot: Snapshot, saved: Sequence[Any], anchors: Sequence[object])
     return extra
 
 
-def _resists(layer: Any) -> bool:
+def _cannot_pickle(layer: Any) -> bool:
     with suppress(Exception):
         _Pickler(layers(layer), set()).snapshot(_attributes(layer))
         return False

@@ -77,10 +77,10 @@ class ArrayCodec(Codec):
             raise shape_error(self.leaf, shape, array.shape)
         if self._keep_dtype:
             return array.copy()
-        result, spoilt = cast(array, self._dtype)
-        if spoilt is not None and not self._warned:
+        result, changed = cast(array, self._dtype)
+        if changed is not None and not self._warned:
             self._warned = True
-            index = first_index(spoilt)
+            index = first_index(changed)
             warn(
                 f"{self.path}: the cast to {self._dtype} changed {array[index]!s}"
                 f"{at_index(index)} into {result[index]!s}. Declare a dtype that holds the env's "
@@ -90,12 +90,12 @@ class ArrayCodec(Codec):
         return result
 
     def _to_space(self, array: ndarray) -> ndarray:
-        result, spoilt = cast(array, self._space_dtype)
-        if spoilt is not None:
+        result, changed = cast(array, self._space_dtype)
+        if changed is not None:
             whole = "a whole number" if self._space_dtype.kind in "iub" else "a number"
             expected = f"{whole} that fits {self._space_dtype}"
             fix = "Give actions that match action_spec(); tfa_bridge.adapt fits an agent to it."
-            raise SpaceError("dtype", self.path, expected, first_of(array, spoilt), fix)
+            raise SpaceError("dtype", self.path, expected, first_of(array, changed), fix)
         return result
 
     def _action_shape_error(self, found: tuple[int, ...]) -> SpaceError:

@@ -95,10 +95,10 @@ def cast(array: np.ndarray, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
             return result, None
     with np.errstate(all="ignore"):
         result = array.astype(dtype, order="C")
-        spoilt = np.isinf(result) & np.isfinite(array) if to_float else result != array
+        changed = np.isinf(result) & np.isfinite(array) if to_float else result != array
     if to_float and source.kind in "iu" and (large := _is_past_exact(array)).any():
-        spoilt |= large & (result.astype(object) != array.astype(object))
-    return result, spoilt if spoilt.any() else None
+        changed |= large & (result.astype(object) != array.astype(object))
+    return result, changed if changed.any() else None
 
 
 @cache

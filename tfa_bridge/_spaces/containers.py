@@ -119,7 +119,7 @@ def codec_of_leaves(structure: Any, path: str) -> Codec:
     return TupleCodec(path, list(map(codec_of_leaves, structure, paths)))
 
 
-class Specified(NamedTuple):
+class SpecLeaves(NamedTuple):
     """The leaves of an env that has specs, passed where a space would be."""
 
     leaves: Any

@@ -16,7 +16,7 @@ import numpy as np
 from . import nest
 from .arrays import ArrayCodec, DiscreteCodec, NarrowedBoxCodec
 from .codec import Codec
-from .containers import DictCodec, NestCodec, Specified, TupleCodec
+from .containers import DictCodec, NestCodec, SpecLeaves, TupleCodec
 from .custom import CONVERSIONS, CustomCodec
 from .errors import SpaceError, show
 from .leaf import Kind, Leaf, child_path, widest_bounds
@@ -50,7 +50,7 @@ class SpaceOptions:
 
 def describe(space: Any, path: str, options: SpaceOptions) -> Codec:
     """Builds the codec of a space. `path` names the space in errors and specs."""
-    if isinstance(space, Specified):
+    if isinstance(space, SpecLeaves):
         is_array = isinstance(space.leaves, Leaf)
         return ArrayCodec(space.leaves) if is_array else NestCodec(path, space.leaves)
     for cls in type(space).__mro__:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-Fault = Literal["shape", "structure", "dtype", "bounds", "space"]
+FaultKind = Literal["shape", "structure", "dtype", "bounds", "space"]
 
 _MOST_SHOWN = 6
 _short = reprlib.Repr()
@@ -51,7 +51,14 @@ class SpaceError(ValueError):
     lane: int | None = None
 
     def __init__(
-        self, fault: Fault, path: str, expected: str, found: str, fix: str = "", *, cure: str = ""
+        self,
+        fault: FaultKind,
+        path: str,
+        expected: str,
+        found: str,
+        fix: str = "",
+        *,
+        cure: str = "",
     ) -> None:
         super().__init__(fault, path, expected, found, fix or cure)
         self.fault, self.path, self.expected, self.found = fault, path, expected, found

@@ -30,8 +30,8 @@ _ENOUGH_RESETS = 30
 _AMPLE_BUDGET = 5000
 _TRIAL_BUDGET = 2000  # up to this, a check is a quick look for faults
 _ENOUGH_STEPS = 100
-_ENOUGH_UNPAID = 10  # episodes
-_ENOUGH_ALIKE = 30  # where rewards are paid, a rare success is likelier to be out there
+_ENOUGH_WITHOUT_REWARD = 10  # episodes
+_ENOUGH_EQUAL_RETURNS = 30  # where rewards are paid, a rare success is likelier to be out there
 _MOST_PROBED = 64  # elements of the action
 _MOST_LISTED = 8
 _LARGE, _SMALL = 1000.0, 1e-3
@@ -52,7 +52,7 @@ def _note(explored: Exploration, kind: str, path: str, message: str, **values: o
         context.add(fault)
 
 
-def _spoils_evidence(fault: Fault, code: str) -> bool:
+def _makes_advice_unsure(fault: Fault, code: str) -> bool:
     if fault.code in REPLAY_CODES:
         return code == "action-ignored" and fault.severity == "error"  # it compares replays
     if fault.code == "memory-growth":
@@ -64,12 +64,14 @@ def _spoils_evidence(fault: Fault, code: str) -> bool:
 def _has_evidence(explored: Exploration, code: str) -> bool:
     """Whether the play so far says enough about the task. If not, `code` is skipped."""
     context, seen = explored.context, explored.statistics
-    spoilers = [e.fault.code for e in context.entries.values() if _spoils_evidence(e.fault, code)]
+    obstacles = [
+        e.fault.code for e in context.entries.values() if _makes_advice_unsure(e.fault, code)
+    ]
     reason = None
     # A job that depends on a code must not pass because that was left out.
-    if spoilers and code not in context.settings.fail_on:
-        reason = f"it needs an env that works: mend or ignore {spoilers[0]} first"
-    elif seen.steps < _ENOUGH_STEPS and seen.episodes < _ENOUGH_ALIKE:
+    if obstacles and code not in context.settings.fail_on:
+        reason = f"it needs an env that works: mend or ignore {obstacles[0]} first"
+    elif seen.steps < _ENOUGH_STEPS and seen.episodes < _ENOUGH_EQUAL_RETURNS:
         reason = f"it needs {_ENOUGH_STEPS} steps, and {seen.steps} were played"
     if reason:
         context.skip([code], reason)
@@ -150,13 +152,13 @@ def check_signal(explored: Exploration) -> None:
     message, is_enough = "", False
     if rewards.low == rewards.high == 0:
         message = "the reward was 0 on every step"
-        is_enough = seen.episodes >= _ENOUGH_UNPAID or explored.calls >= _AMPLE_BUDGET
+        is_enough = seen.episodes >= _ENOUGH_WITHOUT_REWARD or explored.calls >= _AMPLE_BUDGET
     elif returns is not None and lengths is not None:
         if lengths.low < lengths.high:
             return  # under a discount, sooner and later are worth different amounts
         same = f", {number(returns.low)}" if returns.low == returns.high else ""
         message = f"every episode ended on step {lengths.low:g} with the same return{same}"
-        is_enough = seen.episodes >= _ENOUGH_ALIKE
+        is_enough = seen.episodes >= _ENOUGH_EQUAL_RETURNS
     may_be_inverted = lengths is not None and lengths.high == 1 and explored.driver.has_seen_mask
     if is_enough:
         kind = "no-signal/mask" if may_be_inverted else "no-signal"

@@ -20,8 +20,8 @@ from ..running.driver import Driver, StepRule, Trace
 from ..subjects import Outcome
 
 _CODES = {"shape": "obs-shape", "dtype": "obs-dtype", "bounds": "obs-bounds"}
-_HELD = 4
-_NOISE = 1e-12
+_WATCHED_OBSERVATIONS = 4  # the latest ones, which are kept to see whether they change
+_NOISE = 1e-12  # a relative change below this is rounding error
 
 
 class ObservationRule(StepRule):
@@ -29,7 +29,7 @@ class ObservationRule(StepRule):
 
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
-        self._narrowed: dict[str, _Narrowed] = {}
+        self._narrowed: dict[str, _RangeBeforeCast] = {}
         self._trace = Trace(0)
 
     def observe(self, trace: Trace, outcome: Outcome, row: list[int]) -> None:
@@ -54,12 +54,12 @@ class ObservationRule(StepRule):
             raise shape_error(leaf, outer + leaf.shape, array.shape)
         if not leaf.is_numeric or not array.size:
             return
-        excused = self._check_finite(leaf, array) if array.dtype.kind == "f" else None
+        reported = self._check_finite(leaf, array) if array.dtype.kind == "f" else None
         if array.dtype != dtype or type(value) is not np.ndarray:
-            array, excused = self._check_dtype(leaf, dtype, value, array, excused)
+            array, reported = self._check_dtype(leaf, dtype, value, array, reported)
         outside = leaf.outside(array)
-        if outside is not None and excused is not None:
-            outside &= ~excused
+        if outside is not None and reported is not None:
+            outside &= ~reported
         if outside is not None and outside.any():
             self.fault(leaf.bounds_error(array, outside, ""))
         seen = self.driver.seen
@@ -92,14 +92,14 @@ class ObservationRule(StepRule):
         return ~finite
 
     def _check_dtype(
-        self, leaf: Leaf, dtype: np.dtype[Any], value: Any, array: np.ndarray, excused: Any
+        self, leaf: Leaf, dtype: np.dtype[Any], value: Any, array: np.ndarray, reported: Any
     ) -> tuple[np.ndarray, Any]:
-        converted, spoilt = cast(array, dtype)
+        converted, changed = cast(array, dtype)
         if array.dtype.kind == dtype.kind == "f" and array.itemsize > dtype.itemsize:
             if leaf.path not in self._narrowed:
-                self._narrowed[leaf.path] = _Narrowed(leaf, dtype)
+                self._narrowed[leaf.path] = _RangeBeforeCast(leaf, dtype)
             self._narrowed[leaf.path].add(array, self._trace)
-        new = spoilt if spoilt is None or excused is None else spoilt & ~excused
+        new = changed if changed is None or reported is None else changed & ~reported
         if new is not None and np.any(new):
             message = (
                 f"expected a value that {dtype} can hold, found {first_of(array, new)}, which the "
@@ -111,9 +111,9 @@ class ObservationRule(StepRule):
             found = f"dtype {array.dtype}" if is_array else show(value)
             message = f"expected an array of dtype {dtype}, found {found}"
             self.driver.flag(Fault("obs-dtype/cast", leaf.path, message, severity, _named(dtype)))
-        if spoilt is None:
-            return converted, excused
-        return array, spoilt if excused is None else spoilt | excused
+        if changed is None:
+            return converted, reported
+        return array, changed if reported is None else changed | reported
 
     def _dtype_severity(
         self, leaf: Leaf, dtype: np.dtype[Any], value: Any, array: np.ndarray
@@ -127,15 +127,15 @@ class ObservationRule(StepRule):
             return "warning"
         if array.dtype == dtype or (type(value) in (int, float) and array.dtype.kind == dtype.kind):
             return None
-        is_wider_kin = array.dtype.kind == dtype.kind and np.can_cast(array.dtype, dtype)
-        return "note" if is_wider_kin else "warning"
+        widens_safely = array.dtype.kind == dtype.kind and np.can_cast(array.dtype, dtype)
+        return "note" if widens_safely else "warning"
 
 
 def _named(dtype: np.dtype[Any]) -> dict[str, object]:
     return {"dtype": "bool" if dtype.kind == "b" else f"np.{dtype}"}
 
 
-class _Narrowed:
+class _RangeBeforeCast:
     """The range of a leaf before its cast to a narrower float.
 
     One value that rounds to zero is harmless. The loss is an element whose every change does.
@@ -197,7 +197,7 @@ class AliasRule(StepRule):
             self.end_run()
             self._recent.clear()
             self._first = [held]
-        elif len(self._recent) == _HELD:
+        elif len(self._recent) == _WATCHED_OBSERVATIONS:
             self._compare(*self._recent.popleft())
         self._recent.append(held)
 

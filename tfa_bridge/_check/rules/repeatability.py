@@ -29,14 +29,14 @@ from .generators import DrawTracer, find_generators, state_of
 REPLAY_CODES = ("not-deterministic", "state-leak", "state-shared")
 
 _STEPS_ON_NEW_ENV = 1000
-_WITNESSES = 8  # new envs that must agree before chance is ruled out
+_AGREEING_ENVS = 8  # new envs that must agree before chance is ruled out
 _TRIES = 6
 _FEWEST_REPLAYED = 10  # steps, however slow the env is
 _MOST_INTERLEAVED = 1000
 _OTHER_SEEDS = 8
 _MOST_NEW_ENVS = 60
 # These APIs have a usual way to take a seed. Gymnasium's has its own finding.
-_OWES_A_SEED = (GYM, GAME)
+_SHOULD_TAKE_SEED = (GYM, GAME)
 
 
 class _Divergence(NamedTuple):
@@ -72,7 +72,7 @@ def check_replays(explored: Exploration) -> None:
 
 def _check_without_seeding(context: Context, traces: list[Trace]) -> None:
     """Replays without seeding the global generators for the env, since no program does that."""
-    if context.api not in _OWES_A_SEED:
+    if context.api not in _SHOULD_TAKE_SEED:
         reason = "the env takes no seed, and repeats only while the checker seeds Python and NumPy"
         context.skip(["not-deterministic"], reason)
         return
@@ -120,10 +120,10 @@ def _report(context: Context, verdict: _Verdict, traces: list[Trace]) -> None:
         if how != "beside":
             context.skip(REPLAY_CODES, f"it needs episodes that repeat, and {fault.code} was found")
         if is_chance and not fault.kind.endswith("/constructor"):
-            fault = _Replayer(context).blame_seed(fault, verdict.divergence)
+            fault = _Replayer(context).single_out_seed(fault, verdict.divergence)
     elif how != "beside":
         context.skip(REPLAY_CODES, "the env takes no seed, and its episodes differ")
-        if is_chance and context.api in _OWES_A_SEED:
+        if is_chance and context.api in _SHOULD_TAKE_SEED:
             message = f"no seed reaches the env: {fault.message}"
             kind = fault.kind.removesuffix("/unknown")
             fault = fault._replace(kind=kind, message=message, severity="warning")
@@ -201,10 +201,10 @@ class _Replayer:
         context = self._context
         if context.target.factory is None:
             return partial(legacy_pickling()(copy.deepcopy), context.env)
-        is_varied = context.subject.is_seedable or context.api in _OWES_A_SEED
+        is_varied = context.subject.is_seedable or context.api in _SHOULD_TAKE_SEED
         return partial(context.make, context.settings.seed + offset * is_varied)
 
-    def blame_seed(self, fault: Fault, at: _Divergence) -> Fault:
+    def single_out_seed(self, fault: Fault, at: _Divergence) -> Fault:
         """Rewords the fault if other seeds repeat their episodes, and only this one does not."""
 
         def repeats(seed: int) -> bool:
@@ -263,7 +263,11 @@ class _Replayer:
         # What constructors draw is kept the same, unless that may be the very cause.
         makers = (self.maker(n * on_new_env) for n in itertools.count(1))
         records = [self._record_on_new_env(divergence, next(makers)) for _ in range(2)]
-        while len(records) < _WITNESSES and records[0] == records[-1] and self._context.has_time(1):
+        while (
+            len(records) < _AGREEING_ENVS
+            and records[0] == records[-1]
+            and self._context.has_time(1)
+        ):
             records.append(self._record_on_new_env(divergence, next(makers)))
         if records[0] is None:
             cause = "; with one instance, state left by earlier episodes cannot be ruled out"

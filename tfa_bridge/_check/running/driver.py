@@ -158,10 +158,10 @@ class Driver:
                 self.flag(from_error("api-invalid", error))  # the source cannot read the result
             else:
                 self.flag(crash(name, error, self.subject.env))
-        self._pass_on(judge)
+        self._take_faults(judge)
         return outcome
 
-    def _pass_on(self, judge: bool) -> None:
+    def _take_faults(self, judge: bool) -> None:
         """Takes the faults that the subject has found. Those of a replay are known already."""
         for fault in self.subject.faults if judge else ():
             self.flag(fault)
@@ -174,7 +174,7 @@ class Driver:
             self.flag(from_error("space-invalid", error))
         except ENV_ERRORS as error:
             self.flag(crash("observation_space", error, self.subject.env))
-        self._pass_on(judge=True)
+        self._take_faults(judge=True)
 
     def _observe(self, trace: Trace, outcome: Outcome, judge: bool) -> None:
         row = self.checksums.of(outcome.observation)
@@ -198,7 +198,7 @@ class Driver:
             subject.flag(crash("action_masks", error, subject.env))
         self.has_seen_mask |= found is not None
         allowed = found and subject.allowed(*found, ended)
-        self._pass_on(judge)
+        self._take_faults(judge)
         return allowed
 
 

@@ -15,7 +15,7 @@ from ..._sources.layers import has_timed_out
 from ..._spaces import nest
 from ..._spaces.errors import show
 from ..faults import Fault
-from ..measures import Range, Tally
+from ..measures import Histogram, Range
 from ..report import Spread
 from ..subjects import Outcome, Subject
 from .context import Context
@@ -36,7 +36,7 @@ class Statistics:
     """
 
     def __init__(self, subject: Subject) -> None:
-        self.rewards, self.returns, self.lengths = Tally(), Tally(), Tally()
+        self.rewards, self.returns, self.lengths = Histogram(), Histogram(), Histogram()
         self.terminated, self.truncated = Counter[int](), Counter[int]()  # by episode length
         self.steps = self.episodes = 0
         self.longest = 0  # also of the episodes that did not end
@@ -87,8 +87,8 @@ class Statistics:
         self._sums[lane] = self._lengths[lane] = 0
 
     def ranges(self) -> dict[str, Spread]:
-        tallies = {"reward": self.rewards, "return": self.returns, "episode length": self.lengths}
-        return {name: spread for name, tally in tallies.items() if (spread := tally.spread())}
+        by_name = {"reward": self.rewards, "return": self.returns, "episode length": self.lengths}
+        return {name: spread for name, values in by_name.items() if (spread := values.spread())}
 
 
 class Exploration:

@@ -29,8 +29,8 @@ from ..reproducers import ReplayTemplate, literal
 
 METHOD_PATH = "action_masks()"
 # Their wrappers and batches only hold the env that the user wrote.
-_GYMNASIUM_HOLDERS = ("tfa_bridge", "gymnasium", "stable_baselines3")
-_HOLDERS = (*_GYMNASIUM_HOLDERS, "gym", "tf_agents", "pettingzoo", "supersuit")
+_GYMNASIUM_LIBRARIES = ("tfa_bridge", "gymnasium", "stable_baselines3")
+_WRAPPER_LIBRARIES = (*_GYMNASIUM_LIBRARIES, "gym", "tf_agents", "pettingzoo", "supersuit")
 FoundMask = tuple[str, Any]  # its path, and its value
 
 
@@ -59,7 +59,9 @@ class Subject(ABC):
     is_native = False  # TF-Agents takes its values as they are, and no wrapper casts them
     stacks_lanes = False  # the batch is the checker's own, and only the lanes are the env's
     is_bandit = False  # every step is an episode, and shows the context of the next
-    _lane_masks: Callable[[], Any] | None = None  # calls the `action_masks()` under the wrappers
+    _call_action_masks: Callable[[], Any] | None = (
+        None  # calls the `action_masks()` under the wrappers
+    )
 
     def __init__(self, env: Any, outer: tuple[int, ...]) -> None:
         self.env, self.outer, self.api = env, outer, _authors_api(env)
@@ -164,11 +166,11 @@ class Subject(ABC):
         return path, known
 
     def _mask_by_method(self) -> FoundMask | None:
-        value: Any = self._lane_masks and self._lane_masks()
+        value: Any = self._call_action_masks and self._call_action_masks()
         is_list = self.outer and nest.is_sequence(value)
         found = self._stack_masks(list(value), METHOD_PATH) if is_list else (METHOD_PATH, value)
         if found is None or value is None or self.mask is None:
-            self._lane_masks = None  # asking may be a call to each worker
+            self._call_action_masks = None  # asking may be a call to each worker
             return None
         with suppress(SpaceError):  # one that does not fit is for the actions under a wrapper
             if len(envs_inside(self.env)) > 1:
@@ -212,8 +214,8 @@ class SourceSubject(Subject, Sink):
 def _authors_api(env: Any) -> Api:
     """The API of the outermost layer that is no library's, since hints are for its author."""
     layers = [(layer, type(layer).__module__.partition(".")[0]) for layer in envs_inside(env)]
-    own, library = next((pair for pair in layers if pair[1] not in _HOLDERS), layers[-1])
+    own, library = next((pair for pair in layers if pair[1] not in _WRAPPER_LIBRARIES), layers[-1])
     with suppress(Refusal):
-        if library not in _GYMNASIUM_HOLDERS:
+        if library not in _GYMNASIUM_LIBRARIES:
             return "py_environment" if is_tf_agents_env(own) else open_source(own).abilities.api
     return "pettingzoo" if hasattr(env, "possible_agents") else "gymnasium"

@@ -52,7 +52,7 @@ class NativeSubject(Subject):
         self._discounts = _discount_structure(env)
         leaves = (_STEP_TYPE, *nest.leaves(self._discounts))
         self._checks = {leaf: ArrayCheck(leaf, self.outer) for leaf in leaves}
-        self._lane_masks = partial(masks_by_method, env)
+        self._call_action_masks = partial(masks_by_method, env)
 
     def describe_again(self) -> tuple[Any, Any]:
         return (

@@ -54,7 +54,7 @@ class SingleSubject(SourceSubject):
         return None if result is None else Outcome(result[0] if has_more else result)
 
     def step(self, action: Any) -> Outcome | None:
-        if (judged := self._lane.judge(result := self._source.step(action))) is None:
+        if (judged := self._lane.read_result(result := self._source.step(action))) is None:
             return None
         self._step_length = self._step_length or len(result)
         if self._step_length == 5 and self.api == "gym":  # as from gym 0.26

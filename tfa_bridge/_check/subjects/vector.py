@@ -32,7 +32,7 @@ class VectorSubject(SourceSubject):
     def __init__(self, source: VectorSource, spaces: SpaceOptions, options: EnvOptions) -> None:
         super().__init__(source, spaces, options)
         self._size, self._mode = source.outer[0], source.abilities.autoreset
-        self._lane_masks = source.lane_masks
+        self._call_action_masks = source.lane_masks
         # Of the observations after a reset, on the call that ends an episode, and one call later.
         self._ranges: dict[str, Range] = {}
         self._counts = dict.fromkeys(_ENOUGH, 0)

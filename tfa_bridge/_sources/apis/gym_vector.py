@@ -22,7 +22,7 @@ class GymVectorSource(VectorSource):
         self.abilities = Abilities(
             "vector",
             autoreset=Autoreset.SAME_STEP,
-            may_spoil_final_observation=not self.has_lane_envs,
+            may_overwrite_final_observation=not self.has_lane_envs,
             takes_action_list=lanes == (env.single_action_space,) * self.size,
         )
         # gym 0.23's lanes may be envs whose reset takes no seed; 0.26's `seed` only raises.

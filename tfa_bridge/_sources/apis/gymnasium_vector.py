@@ -45,7 +45,7 @@ class GymnasiumVectorSource(VectorSource):
             "vector",
             autoreset=mode,
             is_mode_guessed=declared is None,
-            may_spoil_final_observation=not self.has_lane_envs,
+            may_overwrite_final_observation=not self.has_lane_envs,
             keeps_resets_pending=self._is_async
             and mode is Autoreset.NEXT_STEP
             and not self.base.shared_memory,

@@ -17,7 +17,7 @@ class SingleSource(Source):
     def __init__(self, env: Any) -> None:
         self.env = env
         self.wants_info = False  # gym 0.22 to 0.25 give a reset's info only on request
-        self.told_seed: int | None = None  # that the `seed` method has had ahead of the reset
+        self.seed_given: int | None = None  # to the env's `seed` method, ahead of the reset
         self.is_gymnasium = inherits(env, "gymnasium", "Env")
         self.passes_seed = takes(env, "reset", "seed")
         self._names_seed = takes(env, "reset", "seed", named=True)
@@ -39,21 +39,21 @@ class SingleSource(Source):
             return find_attribute(self.env, "reward_space", None)
         return getattr(self.env, f"{name}_space")
 
-    def announce_seed(self, seed: int, *, between_episodes: bool) -> Any:
+    def prepare_seed(self, seed: int, *, between_episodes: bool) -> Any:
         """Calls an old-style `seed` method now, unless that would disturb an episode."""
-        self.told_seed = None
+        self.seed_given = None
         if not self.passes_seed and self._seed_method() is None:
             warn_of_no_seed(self.name, "Give its reset a seed argument.")
-        return self._tell(seed) if between_episodes else None
+        return self._call_seed_method(seed) if between_episodes else None
 
     def reset(self, seed: int | None, options: object) -> Any:
         keywords = options_keyword(options)
         if self.wants_info and self._has_info_switch:
             keywords["return_info"] = True
         if seed is not None:
-            if seed != self.told_seed:
-                self._tell(seed)
-            self.told_seed = None
+            if seed != self.seed_given:
+                self._call_seed_method(seed)
+            self.seed_given = None
             if self.passes_seed:
                 keywords["seed"] = seed
         return self.env.reset(**keywords)
@@ -62,13 +62,13 @@ class SingleSource(Source):
         seeding = ["env.seed({seed})"] * (self._seed_method() is not None)
         return [*seeding, reset_code(self.passes_seed, options)], ["result = env.step(action)"]
 
-    def _tell(self, seed: int) -> Any:
+    def _call_seed_method(self, seed: int) -> Any:
         if (method := self._seed_method()) is None:
             return None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # gym 0.23 deprecates it
             answer = method(seed)
-        self.told_seed = seed
+        self.seed_given = seed
         return answer
 
     def _seed_methods(self) -> list[Callable[[int], Any]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._spaces import nest
 from ..._spaces.casting import as_numbers
-from ..._spaces.containers import Specified
+from ..._spaces.containers import SpecLeaves
 from ..._spaces.describe import describe_observation
 from ..._spaces.errors import SpaceError, show
 from ..._spaces.leaf import Leaf
@@ -59,19 +59,19 @@ class PyEnvironmentSource(SingleSource):
                 break
         return spec
 
-    def space(self, name: str) -> Specified | None:
+    def space(self, name: str) -> SpecLeaves | None:
         if name == "observation":
-            return Specified(describe_observation(self.env).observation)
+            return SpecLeaves(describe_observation(self.env).observation)
         specs = self.env.action_spec() if name == "action" else self._spec(name)
         leaves = nest.describe_specs(specs, name)
         is_one_number = name == "reward" and isinstance(leaves, Leaf) and not leaves.shape
-        return None if is_one_number else Specified(leaves)
+        return None if is_one_number else SpecLeaves(leaves)
 
     @property
     def has_ended(self) -> bool:
         return self.step_type == LAST
 
-    def announce_seed(self, seed: int, *, between_episodes: bool) -> None:
+    def prepare_seed(self, seed: int, *, between_episodes: bool) -> None:
         if not self.abilities.takes_seed:
             warn_of_no_seed(self.name, _SEED_FIX)
 

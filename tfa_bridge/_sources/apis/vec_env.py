@@ -24,7 +24,7 @@ class VecEnvSource(VectorSource):
             takes_options=hasattr(env, "set_options") or takes(env, "reset", "options"),
             autoreset=Autoreset.SAME_STEP,
             promises_final_observation=False,
-            may_spoil_final_observation=not self.has_lane_envs,
+            may_overwrite_final_observation=not self.has_lane_envs,
             takes_action_list=True,  # they index the actions by lane
         )
 

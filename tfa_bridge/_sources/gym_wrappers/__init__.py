@@ -53,8 +53,10 @@ def _adapter(classes: Iterable[type], env: Any, *, has_refused: bool = False) ->
 
         return AsGymnasium
     if library == "gym" and (has_refused or not _takes_five_values(cls)):
-        speaker = next((layer for layer in layers(env) if not _fits_gymnasium(type(layer))), None)
-        if inherits(speaker, "gymnasium", "Env") and _is_single(env):
+        deciding_layer = next(
+            (layer for layer in layers(env) if not _fits_gymnasium(type(layer))), None
+        )
+        if inherits(deciding_layer, "gymnasium", "Env") and _is_single(env):
             from .as_gym import AsGym
 
             return AsGym
