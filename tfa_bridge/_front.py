@@ -40,7 +40,7 @@ def _configurable(function: _Function) -> _Function:
 
 
 def _with_bindings_of_wrap_env(function: _Function) -> _Function:
-    """The function's own defaults would otherwise override them."""
+    """Makes gin's bindings for `wrap_env` the defaults of a function that calls it."""
     signature = inspect.signature(function)
 
     @wraps(function)

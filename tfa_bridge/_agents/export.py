@@ -88,6 +88,7 @@ def _find_adapted(env: PyEnvironment | TFEnvironment) -> AdaptedEnvironment | No
 
 
 def _outline(env: PyEnvironment | TFEnvironment) -> list[object]:
+    """Gives a value that is equal for two envs whose specs are the same to a policy."""
     seen = nest.leaves(nest.describe_specs(env.observation_spec(), "observation"))
     taken = nest.leaves(nest.describe_specs(env.action_spec(), "action"))
     bounds = [(leaf.low.tolist(), leaf.high.tolist()) for leaf in taken]

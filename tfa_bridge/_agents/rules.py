@@ -30,7 +30,7 @@ Bins = int | Sequence[int] | None
 
 
 class Misfit(ValueError):
-    """No transform fits this env to this agent. The text gives the reason and the fix."""
+    """Raised when no transform fits the env to the agent, with the reason and the fix."""
 
 
 class Plan(NamedTuple):

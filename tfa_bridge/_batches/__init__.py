@@ -32,11 +32,13 @@ class Lanes(Protocol):
         """Starts a new episode in every lane."""
 
     def decode(self, actions: Any) -> Any:
-        """What `step` takes. It moves no env, so an action that it refuses changes nothing."""
+        """Turns a batch of actions into what `step` takes. No env moves, even if it raises."""
 
-    def step(self, decoded: Any) -> Batch: ...
+    def step(self, decoded: Any) -> Batch:
+        """Steps every lane. One that gave LAST ignores its action, and gives FIRST."""
 
-    def seed(self, seeds: list[int] | None) -> None: ...
+    def seed(self, seeds: list[int] | None) -> None:
+        """Gives each env the seed for its next reset."""
 
     def set_reset_options(self, options: object) -> None: ...
 

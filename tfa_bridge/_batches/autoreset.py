@@ -118,6 +118,7 @@ class FinalObservations:
             self._suspects = []
 
     def remember(self, observations: Any) -> None:
+        """Keeps a step's observations, which stand in for a final one that is lost."""
         self._previous = [array.copy() for array in nest.leaves(observations)]
 
     def recover(self, observations: Any, outcomes: Any, lanes: np.ndarray, infos: Any) -> None:
@@ -141,7 +142,10 @@ class FinalObservations:
                 array[lane] = value
 
     def _warn_if_overwritten(self, finals: list[Any], firsts: list[Any], lane: int) -> None:
-        """One final observation that differs from the next first one clears a suspect."""
+        """Warns if a final observation seems to have been written over by the reset.
+
+        An array is no longer suspected once it has differed from the next episode's first.
+        """
 
         def equals(batch: list[Any], places: list[int]) -> bool:
             return all(np.array_equal(finals[i], batch[i][lane]) for i in places)

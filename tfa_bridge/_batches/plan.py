@@ -36,7 +36,7 @@ class EnvPlan:
     setup: ScriptSetup | None = None  # for a worker
 
     def make(self) -> tuple[Any, Any]:
-        """The env, and the same env without the wrappers."""
+        """Makes the env, and gives it with and without its `gym_env_wrappers`."""
         with self.setup.applied(self.factory) if self.setup else nullcontext():
             wrapped = self.factory()
             return apply_gym_wrappers(wrapped, self.wrappers), wrapped
@@ -89,7 +89,7 @@ class ScriptSetup:
 
     @contextmanager
     def applied(self, factory: Callable[[], Any]) -> Iterator[None]:
-        """Holds around the making of one env, in a worker."""
+        """Repeats the script's setup in a worker, around the block that makes one env."""
         if isinstance(factory, Recipe) and isinstance(entry := factory.spec.entry_point, str):
             importlib.import_module(entry.partition(":")[0])  # so that gin knows its names
         while self._registries:  # the factory itself may be the first to import the library

@@ -144,6 +144,7 @@ class SerialLanes(Lanes):
         return results
 
     def _name_lane(self, error: BaseException, index: int) -> None:
+        """Adds to an exception the number of the lane that raised it."""
         self.failed_lane = lane = self._first_env * self.lanes_per_env + index
         if isinstance(error, SpaceError):
             raise error.in_lane(lane) from None

@@ -35,6 +35,7 @@ class StepArrays:
             offset += _bytes(leaf, size)
 
     def write(self, first_lane: int, batch: Batch) -> None:
+        """Writes the rows of some lanes, from `first_lane` on."""
         outcomes, rewards, observations, discounts = batch
         rows = slice(first_lane, first_lane + len(outcomes))
         parts: Any = outcomes, rewards, observations, 1 if discounts is None else discounts
@@ -44,7 +45,7 @@ class StepArrays:
             array[rows] = part
 
     def read(self) -> Batch:
-        """A copy, since the next step writes over them."""
+        """Gives a copy of the whole batch, since the next step writes over the arrays."""
         copies: list[Any] = [array.copy() for array in self._arrays]
         if self._structure[-1] is None:
             copies.append(None)

@@ -88,7 +88,7 @@ class VectorLanes(Lanes):
         return self._with_masks([lane_info(self._reset_all(None)[1], 0, self.size)], [FIRST])[0]
 
     def _plan_resets(self) -> bool:
-        """Whether lanes get resets of their own. It refuses what cannot be made right."""
+        """Decides whether we reset single lanes ourselves. Raises if we must but cannot."""
         name, has_limit = self._source.name, self._limit != NO_LIMIT
         if self._options.terminal_on_life_loss:
             raise ValueError(
@@ -176,6 +176,7 @@ class VectorLanes(Lanes):
         return np.fromiter(map(read_discount, infos), np.float32)
 
     def _with_hidden_steps(self, actions: Any) -> Any:
+        """Gives the actions, with a legal one in each lane that must take a hidden step."""
         assert self._ended is not None
         masks, self._masks = self._masks, {}
         early = self._ended & ~self._timed_out if self._mode is Autoreset.DISABLED else None
@@ -191,6 +192,7 @@ class VectorLanes(Lanes):
         return make_legal(self._source, self.codecs, actions, masks)
 
     def _reset_again(self, observations: Any, starting: np.ndarray) -> None:
+        """Resets the lanes that took a hidden step, and writes in their first observations."""
         resets_itself = self._mode is Autoreset.NEXT_STEP and self.reset_options is None
         if (again := self._timed_out if resets_itself else starting).any():
             fresh, rows, self._reset_infos = self._reset_lanes(again)
@@ -202,6 +204,7 @@ class VectorLanes(Lanes):
     def _end_episodes(
         self, observations: Any, outcomes: Any, ended: Any, terminated: Any, truncated: Any
     ) -> None:
+        """Notes which lanes ended and their masks, and writes in their final observations."""
         if self._limit != NO_LIMIT:
             self._timed_out = ended & ~(terminated | truncated)
         if self._mode is not Autoreset.NEXT_STEP or self._limit != NO_LIMIT:
@@ -217,7 +220,7 @@ class VectorLanes(Lanes):
                 raise self._wrong_mode("its info has a final observation, as in SAME_STEP mode")
 
     def _reset_lanes(self, lanes: np.ndarray) -> tuple[Any, np.ndarray, dict[int, Any]]:
-        """The observations, their rows that belong to `lanes`, and those lanes' infos."""
+        """Resets the marked lanes. Gives the observations, those lanes' rows, and their infos."""
         codec, ids = self.codecs.observations, np.flatnonzero(lanes)
         raw, infos = read_reset(
             self._source.reset_lanes(lanes, self.reset_options), codec, ids.shape
@@ -254,6 +257,7 @@ class VectorLanes(Lanes):
         )
 
     def _finish(self, observations: Any, outcomes: np.ndarray) -> Any:
+        """Gives the observations that the agent sees, with any `info_keys` added."""
         if self._finals is not None:
             self._finals.remember(observations)
         if self.codecs.info is None:
@@ -263,7 +267,7 @@ class VectorLanes(Lanes):
         return self.codecs.info.attach_batch(observations, infos, outcomes.tolist())
 
     def _with_masks(self, infos: list[Any], outcomes: list[int]) -> list[Any]:
-        """Adds what `action_masks()` gives, but to a lane that has terminated or been reset."""
+        """Adds `action_masks()` to the infos, except in lanes that terminated or were reset."""
         is_lacking = (
             MASK_KEY not in x for x, o in zip(infos, outcomes, strict=True) if o != TERMINATED
         )

@@ -57,6 +57,7 @@ class Share:
     arrays: StepArrays
 
     def build(self, plans: Sequence[EnvPlan], first_env: int, test_factory: bool) -> Layout:
+        """Makes the envs. With `test_factory`, it checks that the factory gives a new one."""
         self.lanes = lanes = SerialLanes(plans, first_env)
         self._first_lane = first_env * lanes.lanes_per_env
         if test_factory:  # each worker has its own copy, so no two of them could show it
@@ -77,7 +78,7 @@ class Share:
         return None
 
     def run(self, command: str, arguments: Sequence[Any]) -> Any:
-        """Any command that is not its own goes to the lanes."""
+        """Calls the method of that name, which is the share's own or else that of its lanes."""
         return getattr(self if hasattr(self, command) else self.lanes, command)(*arguments)
 
 
@@ -91,12 +92,13 @@ class _WorkerShare(Share):
         self._channel = channel
 
     def attach(self, size: int, gives_discount: bool, is_shared: bool) -> None:
+        """Maps the batch's shared memory, whose descriptor comes over the socket."""
         self.lanes.codecs.gives_discount = gives_discount
         descriptor = socket.recv_fds(self._channel.socket, 1, 1)[1][0] if is_shared else None
         self.arrays = StepArrays(self.lanes.codecs, size, descriptor)
 
     def lane_infos(self) -> _Pickled:
-        """Pickled here, where a failure can be traced to its lane and key."""
+        """Gives the infos already pickled, so that a failure can name its lane and key."""
         infos = self.lanes.lane_infos()
         try:
             return _Pickled(dumps(infos))

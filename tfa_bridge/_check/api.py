@@ -146,7 +146,7 @@ def run_check(target: Any, settings: Settings, watchdog: Watchdog) -> Report:
 
 
 def _open(context: Context) -> Fault | None:
-    """Makes the main env and reads its spaces, or else gives the reason why not."""
+    """Makes the main env and reads its spaces. Gives the fault that prevents that, or None."""
     try:
         if context.target.factory is not None:
             context.env = context.guard_slow("__init__", context.make)

@@ -262,7 +262,7 @@ def _write_tests(folder: Path, results: Sequence[Result]) -> None:
 
 
 def _merge_unused_ignores(checked: Sequence[tuple[Job, Result]], plan: Plan) -> list[Result]:
-    """Keeps an entry as unused only if it is so for every target that it applies to."""
+    """Reports an `ignore` entry as unused only if it matched nothing in any of its targets."""
 
     def is_unused(entry: str, job: Job) -> bool:
         return entry not in plan.shared_ignores and all(

@@ -73,7 +73,10 @@ def _named(target: str, project: Project) -> list[tuple[str, Options, Options]]:
 
 
 def _settings(*layers: Options) -> Settings:
-    """A later layer wins. Lists of codes add up, and env arguments are replaced one by one."""
+    """Merges layers of options, of which a later one wins.
+
+    Lists of codes add up, and env arguments are replaced one by one.
+    """
     values: Options = {"env_kwargs": {}}
     ignore = fail_on = frozenset[str]()
     for layer in layers:

@@ -116,7 +116,10 @@ def prove_hang(context: Context, entry: Entry) -> None:
 def _prove(
     context: Context, fault: Fault, runs: list[Episode], last: _FinalChecksums | None
 ) -> Reproducer:
-    """The plainest code that shows the fault, or else the plainest, marked as not showing it."""
+    """Builds the simplest reproducer that shows the fault when it is run.
+
+    If none does, it gives the simplest, marked as not reproduced.
+    """
     tries = tries_for(sum(len(actions) + 1 for _, actions in runs)) if last is None else 1
     judged, test = context.through_checker(fault, runs, tries)
     *earlier, episode = map(context.in_env_form, runs)

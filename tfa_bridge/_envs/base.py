@@ -161,7 +161,10 @@ class OrderCheck:
 
 
 def inner_env(env: object, holder: str, wanted: str) -> Any:
-    """Gives the env that `__getattr__` forwards to. Copying's dunder names get none."""
+    """Gives the env in the attribute `holder`, for `__getattr__` to look `wanted` up on.
+
+    It raises AttributeError for a dunder name, or before the attribute is set, as during a copy.
+    """
     if wanted.startswith("__") or (inner := vars(env).get(holder)) is None:
         raise AttributeError(f"{type(env).__name__} has no attribute {wanted!r}")
     return inner
@@ -174,7 +177,8 @@ def warn_of_lost_attribute(env: object, name: str, ready_with: str) -> None:
         return
     if code := getattr(env, "_code_to_set", lambda _: None)(name):
         warn(
-            f"{name}: this sets it on the bridge's wrapper, where the env never sees it. Use {code}."
+            f"{name}: this sets it on the bridge's wrapper, where the env never sees it. "
+            f"Use {code}."
         )
 
 

@@ -30,7 +30,7 @@ class _SingleEnvironment(BridgeEnvironment):
 
     @property
     def _lane(self) -> Lane | None:
-        """For the checker, which looks under our casts and copies, but not under a subclass."""
+        """The lane, through which the checker reaches the raw env; None for a user's subclass."""
         return self._stepper.lanes if type(self) in (GymWrapper, TimeLimit) else None
 
     def _code_to_set(self, name: str) -> str | None:
@@ -110,9 +110,10 @@ class GymWrapper(_SingleEnvironment):
 
 
 class TimeLimit(_SingleEnvironment, wrappers.TimeLimit):
-    """What a single env with a time limit is: TF-Agents' TimeLimit around a `GymWrapper`.
+    """TF-Agents' TimeLimit around a `GymWrapper`: what `wrap_env` gives for a limited env.
 
-    The two share one episode, which does the counting. It keeps the discount at the limit.
+    The two objects share one episode and one count of its steps. LAST at the limit keeps its
+    discount.
     """
 
     def __init__(self, env: GymWrapper) -> None:

@@ -84,7 +84,10 @@ class _FlatEnv:
 
 
 def _in_spec_dtype(leaf: Leaf, value: object, array: np.ndarray) -> np.ndarray:
-    """TF-Agents' own wrappers give Python numbers, and float64 rewards and discounts."""
+    """Casts a time step's field to its spec's dtype, or raises if that would hide a fault.
+
+    TF-Agents' own wrappers give Python numbers, and float64 rewards and discounts.
+    """
     is_observed = leaf.path.startswith("observation") and type(value) not in (int, float)
     if not is_observed and array.dtype.kind in "fiub":
         result, changed = cast(array, leaf.dtype)

@@ -43,13 +43,16 @@ class Codecs:
         return self.observations.structure if self.info is None else self.info.structure
 
     def observe_info(self, options: EnvOptions, first_info: Callable[[], Any]) -> None:
-        """`first_info` resets the env; it is called only where a key's space must be inferred."""
+        """Adds the `info_keys` to the observation, if there are any.
+
+        `first_info` resets the env; it is called only where a key's space must be inferred.
+        """
         if options.info_keys:
             self.info = InfoObserver(options, self.observations, self.mask, first_info)
             self.mask_form = self.info.mask_form or self.mask_form
 
     def absorb(self, other: Codecs) -> None:
-        """Takes in what another lane of the batch needs."""
+        """Turns on each flag that is on in another lane's codecs, since the batch shares these."""
         self.gives_discount |= other.gives_discount
         self.restarts_itself |= other.restarts_itself
         self.holds_adapted |= other.holds_adapted

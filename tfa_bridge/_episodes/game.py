@@ -82,6 +82,7 @@ class AgentLane(Lane):
         return next(iter(self.source.game.results[-1].values()), {})
 
     def start(self, _: object = None) -> tuple[int, Any, Any]:
+        """Gives FIRST if the agent is playing, and otherwise an idle step."""
         if self._game.steps and np.any(self.source.game.results[1].get(self.source.agent, 0)):
             self._game.warn_of_lost_reward(self.source.agent)
         if self._game.is_over or self.source.agent not in self.source.game.playing:

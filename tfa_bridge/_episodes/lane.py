@@ -113,7 +113,7 @@ class RawLane(EnvRunner):
         return super().call_reset()
 
     def begin(self, info: Any) -> None:
-        """Starts the episode. It comes last in a reset, so that one that fails keeps its seed."""
+        """Marks the episode as started. A reset calls it last, so one that fails keeps its seed."""
         if self.options.terminal_on_life_loss:
             self.lives = self._count_lives(info)
         self.info, self.done, self.next_seed = info, False, None
@@ -172,6 +172,7 @@ class Lane(RawLane):
         return self._info_to_observe(read_reset(self.call_reset(), codecs.observations)[1], FIRST)
 
     def use(self, codecs: Codecs) -> None:
+        """Takes these codecs, which the lanes of a batch share."""
         self.codecs = codecs
         self._observations = codecs.observations
         self._observer = codecs.info
@@ -215,7 +216,10 @@ class Lane(RawLane):
         return outcome, reward, self._encode(observation, self.info, outcome)
 
     def _final_observation(self, shown: Any, key: str) -> Any:
-        """An env that resets itself inside `step` shows a first observation, and keeps the last."""
+        """Chooses LAST's observation, for an env that has reset itself inside `step`.
+
+        That is `info[key]` where it can be used, and otherwise `shown`, with a warning.
+        """
         if not self.source.abilities.is_gym or self._gives_discount:
             return shown  # a PyEnvironment has put it in its time step, in its own encoding
         changer = wrapper_skipping(self.gym, key)
@@ -232,6 +236,7 @@ class Lane(RawLane):
         return shown
 
     def _info_to_observe(self, info: Any, outcome: int) -> Any:
+        """Gives the info that `info_keys` are read from, with the final info or the mask added."""
         if outcome >= TRUNCATED and (last := final_info(info)) is not info:
             return {**info, **last}
         # After a termination, or a reset inside `step`, the env has no mask for this step.

@@ -86,7 +86,7 @@ class TimeOutRelay:
         return result
 
     def _last_calls(self) -> list[int]:
-        """For each layer, the call on which to truncate. 0 keeps it from the wrapper above."""
+        """Gives, for each layer, the number of the call to truncate, or 0 to truncate none."""
         if not any(self._seen):  # a limit of one step: there is nothing to go by but names
             return [1] + [int(_steps_once(wrapper)) for wrapper in self._layers[:-1]]
         pairs = zip(self._seen, [{1}, *self._seen], strict=False)
@@ -101,6 +101,7 @@ class TimeOutRelay:
         *a: Any,
         **k: Any,
     ) -> Any:
+        """Stands for one layer's `step`: it counts the call, and marks the last as truncated."""
         result = step(*a, **k)
         self._calls[depth] += 1
         if last_calls is None or not is_step(result):
@@ -119,4 +120,5 @@ def _has_ended(result: Any) -> bool:
 
 
 def _steps_once(wrapper: object) -> bool:
+    """Guesses, from the names of its attributes, whether a wrapper skips no frames."""
     return not any("skip" in name or "repeat" in name for name in vars(wrapper))

@@ -91,7 +91,7 @@ class Source(Protocol):
         """One lane's "observation", "action" or "reward" space; the last may be None."""
 
     def reset(self, seed: Any, options: object) -> Any:
-        """A vector env takes a list of seeds. None, for either, passes nothing."""
+        """Resets the env. A vector env takes a list of seeds. None passes no seed or options."""
 
     def step(self, action: Any) -> Any:
         return self.env.step(action)
@@ -118,6 +118,7 @@ class Source(Protocol):
         return [reset_code(self.abilities.takes_seed, options)], ["result = env.step(action)"]
 
     def require_options(self, options: object) -> None:
+        """Raises TypeError if there are reset options and the env takes none."""
         if options is not None and not self.abilities.takes_options:
             raise TypeError(
                 f"reset_options: {self.name}.reset, or a wrapper's, takes no options. Give it the "

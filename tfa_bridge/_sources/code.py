@@ -29,7 +29,7 @@ def step_mentions(cls: type, key: str) -> bool:
 def _instructions(
     cls: type, name: object, module: dict[str, object], seen: set[object]
 ) -> Iterator[dis.Instruction]:
-    """Those of the method or function `name`, with each one that it names put in its place."""
+    """Yields the bytecode of the method or function `name`, and inline that of those it names."""
     for owner in (*map(vars, cls.__mro__), module):
         found = owner.get(str(name))
         found = getattr(found, "__func__", found)

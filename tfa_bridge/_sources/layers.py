@@ -58,7 +58,10 @@ def holds_adapted(env: object) -> bool:
 
 
 def _own(env: object, name: str) -> object:
-    """Reads an attribute without forwarding. Asking for `__dict__` would slow all the others."""
+    """Reads a stored attribute, or gives None, without running `__getattr__` or a property.
+
+    It does not ask for `__dict__`, since that makes Python's later lookups on the object slower.
+    """
     try:
         is_stored = not isinstance(getattr(type(env), name, None), property)
         return object.__getattribute__(env, name) if is_stored else None

@@ -48,7 +48,11 @@ class Recipe:
         return env
 
     def _make_ready_to_render(self, spec: Any) -> Any:
-        """The env, set up for frames but with rendering off: left on, it slows some envs."""
+        """Makes the env with render_mode="rgb_array", and then turns that mode off.
+
+        Some envs can draw only if they were made for it, and are slower while the mode is on. It
+        gives None for an env that cannot be made so.
+        """
         if "render_mode" in {**getattr(spec, "kwargs", {}), **self.keywords}:
             return None
         try:
@@ -139,7 +143,7 @@ def _look_up(name: str, libraries: tuple[str, ...]) -> Any:
 
 
 def _import_atari() -> bool:
-    """Atari's ids exist only once ale-py is imported, which TF-Agents' programs never do."""
+    """Imports ale-py, which registers Atari's ids, and tells whether it is installed."""
     try:
         importlib.import_module("ale_py")
     except ImportError:

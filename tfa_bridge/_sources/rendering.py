@@ -53,7 +53,7 @@ def render(env: Any, mode: str, keywords: Mapping[str, Any] | None = None) -> An
 
 
 def _only_forwards_mode(layer: object) -> bool:
-    """Gym's base wrapper passes a mode even to an env that takes none."""
+    """Tells whether `render` is that of Gym's base wrapper, which always passes a mode on."""
     method = getattr(layer, "render", None)
     home = getattr(method, "__module__", None), getattr(method, "__qualname__", None)
     return home == ("gym.core", "Wrapper.render") and len(layers(layer)) > 1
@@ -79,6 +79,7 @@ def stack_frames(frames: Any) -> Any:
 
 
 def _render_switched(env: Any, mode: str, keywords: Mapping[str, Any]) -> Any:
+    """Renders with the env's `render_mode` set to `mode` for this one call."""
     base, modes = unwrapped(env), declared_modes(env)
     name = type(base).__name__
     if modes is not None and mode not in modes:

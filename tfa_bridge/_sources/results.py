@@ -92,7 +92,7 @@ def convert_step(result: Any, size: int) -> Any:
 
 
 def _read_flag(value: Any, name: str, outer: tuple[int, ...], sink: Sink) -> Any:
-    """A bool, or an array with one for each lane."""
+    """Reads a step's flag as a bool, or for a batch as an array with one for each lane."""
     if outer:
         if type(value) is np.ndarray and value.dtype is _BOOL and value.shape == outer:
             return value

@@ -42,7 +42,7 @@ def _load_snapshot(data: bytes, kept: bytes) -> Snapshot:
 
 
 def try_deepcopy(value: Any) -> Any:
-    """Copies what an env hands out, in case its steps write into it; a handle is left as it is."""
+    """Copies a value that the env may later write into, or gives it as it is if that fails."""
     try:
         with legacy_pickling():
             return copy.deepcopy(value)
@@ -117,7 +117,7 @@ def _cannot_pickle(layer: Any) -> bool:
 
 
 def _attributes(layer: Any) -> dict[str, Any]:
-    """Less its windows and clocks, which belong to one instance."""
+    """Gives a layer's attributes, without pygame's windows and clocks, which cannot be copied."""
     if any(vars(cls).get("__slots__") for cls in type(layer).__mro__):
         raise TypeError("it keeps its state in __slots__")
     return {key: value for key, value in vars(layer).items() if not _is_for_display(type(value))}
@@ -189,11 +189,16 @@ class _Pickler(pickle.Pickler):
 
 @dataclass
 class _Kept:
+    """Marks a value that the snapshot refers to, and does not copy."""
+
     value: object
 
 
 def _code_in_running_functions() -> set[CodeType]:
-    """Such a closure shares its variables with the caller, whose own must not be rewound."""
+    """Finds the closures that are defined by a function that is still running.
+
+    They share their variables with that function, so `set_state` must not rewind those.
+    """
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     waiting, found = [frame.f_code for frame in frames if frame.f_code.co_cellvars], set()
     while waiting:

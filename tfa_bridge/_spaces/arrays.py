@@ -123,7 +123,7 @@ class NarrowedBoxCodec(ArrayCodec):
 
 
 class DiscreteCodec(ArrayCodec):
-    """Gives the env hashable scalars, since envs use them as keys."""
+    """The codec of a Discrete space. It decodes to hashable scalars, which envs use as keys."""
 
     def __init__(self, leaf: Leaf, space_dtype: Any = None, *, keep_dtype: bool = False) -> None:
         super().__init__(leaf, space_dtype, keep_dtype=keep_dtype)

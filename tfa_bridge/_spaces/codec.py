@@ -16,9 +16,10 @@ class Visitor(Protocol):
     """Receives each part of a value, just as the env gave it."""
 
     def array(self, leaf: Leaf, dtype: np.dtype[Any], value: Any, outer: tuple[int, ...]) -> None:
-        """`dtype` is the one that the space itself declares."""
+        """Receives one array, with the dtype that the space declares and the batch's shape."""
 
-    def fault(self, error: SpaceError) -> None: ...
+    def fault(self, error: SpaceError) -> None:
+        """Receives the error for a part that cannot be read."""
 
 
 class Codec(ABC):
@@ -32,20 +33,24 @@ class Codec(ABC):
     structure: Any  # a nest of Leaf
 
     @abstractmethod
-    def encode(self, value: Any) -> Any: ...
+    def encode(self, value: Any) -> Any:
+        """Turns one value of the space into a nest of new arrays that match the specs."""
 
     @abstractmethod
-    def decode(self, arrays: Any) -> Any: ...
+    def decode(self, arrays: Any) -> Any:
+        """Turns a nest of arrays into one value of the space."""
 
     def encode_batch(self, batch: Any, size: int) -> Any:
+        """Encodes a vector env's batch of `size` values, into arrays with that first axis."""
         self._require_batch(batch, size)
         return nest.stack(self.structure, [self.encode(value) for value in batch])
 
     def decode_batch(self, arrays: Any, size: int) -> Any:
+        """Decodes arrays with a first axis of `size`, into a vector env's batch."""
         return tuple(self.decode_each(arrays, size))
 
     def decode_each(self, arrays: Any, size: int) -> list[Any]:
-        """One value for each row of `arrays`."""
+        """Decodes arrays with a first axis of `size`, into a list with a value for each row."""
         columns = [np.asarray(part) for part in nest.flatten(self.structure, arrays, self.path)]
         for leaf, column in zip(nest.leaves(self.structure), columns, strict=True):
             if column.shape[:1] != (size,):
@@ -54,6 +59,7 @@ class Codec(ABC):
         return [self.decode(nest.pack(self.structure, row)) for row in rows]
 
     def batch_size(self, batch: Any) -> int:
+        """Counts the values in a vector env's batch."""
         self._require_batch(batch, None)
         return len(batch)
 

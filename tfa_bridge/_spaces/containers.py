@@ -109,7 +109,7 @@ class TupleCodec(Codec):
 
 
 def codec_of_leaves(structure: Any, path: str) -> Codec:
-    """Builds the codec for values that are already a nest of arrays."""
+    """Builds a codec for a nest of specs, in the dicts and tuples that spaces use."""
     if isinstance(structure, Leaf):
         return ArrayCodec(structure)
     if isinstance(structure, Mapping):

@@ -283,7 +283,10 @@ def signature(structure_leaves: list[Leaf]) -> list[tuple[Any, ...]]:
 
 
 class Description(NamedTuple):
-    """What the bridge's envs keep as `_description`, which TF-Agents' wrappers forward."""
+    """What an env's spaces say that its specs cannot: each leaf's kind, and the mask's form.
+
+    The bridge's envs keep it as `_description`, which TF-Agents' wrappers forward.
+    """
 
     observation: Any = ()  # the leaves, whose kinds came from their spaces
     mask_form: object = None

@@ -69,6 +69,7 @@ class SpaceError(ValueError):
         return f"expected {self.expected}, found {self.found}"
 
     def in_lane(self, lane: int) -> SpaceError:
+        """Gives the same error with a batch's lane in front of its path."""
         path = f"lane {lane}, {self.path}"
         error = SpaceError(self.fault, path, self.expected, self.found, self.fix)
         error.lane = lane

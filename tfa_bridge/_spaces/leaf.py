@@ -32,12 +32,14 @@ class Leaf:
     def of(
         cls, path: str, shape: Any, dtype: Any, low: Any, high: Any, kind: Kind = "number"
     ) -> Leaf:
+        """Builds a leaf, with its bounds cast to `dtype` and broadcast to `shape`."""
         shape, dtype = tuple(int(size) for size in shape), native(np.dtype(dtype))
         low, high = (np.broadcast_to(np.array(bound, dtype), shape) for bound in (low, high))
         return cls(path, shape, dtype, low, high, kind)
 
     @classmethod
     def unbounded(cls, path: str, shape: Any, dtype: Any) -> Leaf:
+        """Builds a leaf that may hold any value of `dtype`."""
         return replace(cls.of(path, shape, dtype, *widest_bounds(np.dtype(dtype))), bounded=False)
 
     @classmethod
@@ -71,7 +73,7 @@ class Leaf:
         return [high - low + 1 for low, high in bounds]
 
     def filler(self, outer: tuple[int, ...] = ()) -> np.ndarray:
-        """The value nearest to zero that the bounds allow; what padding is made of."""
+        """Builds the value nearest to zero that the bounds allow, as padding or a placeholder."""
         filler = np.zeros(outer + self.shape, self.dtype)
         return np.clip(filler, self.low, self.high, out=filler) if self.is_numeric else filler
 
@@ -81,12 +83,13 @@ class Leaf:
         return self.filler()
 
     def repeated(self, times: int) -> Leaf:
+        """Gives the same leaf with a new first axis of length `times`."""
         shape = (times, *self.shape)
         low, high = (np.broadcast_to(bound, shape) for bound in (self.low, self.high))
         return replace(self, shape=shape, low=low, high=high)
 
     def outside(self, array: np.ndarray) -> np.ndarray | None:
-        """Marks what the leaf cannot hold, NaN too, under any outer axes; None if all is well."""
+        """Marks the elements that are out of bounds or NaN, or gives None if there are none."""
         may_be_fraction = array.dtype.kind == "f" and self.is_discrete
         if array.size <= _FEW and not may_be_fraction:
             for value, (low, high) in zip(array.ravel().tolist(), self._few_bounds, strict=False):

@@ -159,6 +159,7 @@ class Mask:
         return [allowed] if is_joint else self.split(allowed)
 
     def split(self, allowed: np.ndarray) -> Allowed:
+        """Cuts a mask of all the parts, end to end, into one array for each part."""
         if len(self.sizes) == 1:
             return [allowed]
         return np.split(allowed, np.cumsum(self.sizes)[:-1], axis=-1)

@@ -30,6 +30,8 @@ def require_modest_size(path: str, limit: int, item_size: int) -> None:
 
 
 class _Count(ArrayCodec):
+    """The codec of a scalar from 0 to `most`, such as a length."""
+
     def __init__(self, path: str, most: int, *, category: bool = False) -> None:
         super().__init__(Leaf.of(path, (), np.int32, 0, most, "category" if category else "number"))
 
@@ -40,7 +42,7 @@ class _Count(ArrayCodec):
 
 
 class _Rows:
-    """Up to `limit` values of one codec."""
+    """Pads up to `limit` values of one codec to that many rows, and cuts the padding off again."""
 
     def __init__(self, item: Codec, limit: int, owner: str, noun: str) -> None:
         require_modest_size(owner, limit, sum(leaf.size for leaf in nest.leaves(item.structure)))

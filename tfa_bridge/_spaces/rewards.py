@@ -35,7 +35,7 @@ class Rewards:
         return nest.map_leaves(lambda leaf: np.zeros(outer + leaf.shape, _FLOAT32), self.structure)
 
     def encode(self, reward: Any, outer: tuple[int, ...] = (), ignored: Any = None) -> Any:
-        """Fresh float32 arrays, with zero in the lanes that `ignored` picks."""
+        """Checks a reward and copies it to float32, with zero in the lanes that `ignored` picks."""
         if self.is_scalar:
             return self._encode_leaf(self.structure, reward, outer, ignored)
         return nest.map_parts(
@@ -46,7 +46,7 @@ class Rewards:
         )
 
     def stack(self, rewards: Sequence[Any]) -> Any:
-        """One batch from rewards that have been checked."""
+        """Joins the lanes' rewards, which have been checked, into one batch."""
         return (
             np.array(rewards, _FLOAT32) if self.is_scalar else nest.stack(self.structure, rewards)
         )

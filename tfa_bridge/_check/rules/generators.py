@@ -77,7 +77,7 @@ def state_of(route: Route) -> tuple[object, int] | None:
 
 
 class DrawTracer:
-    """Follows the env's own lines, to see which moves a generator or draws from the system."""
+    """Traces the env's code, to find the line that draws from a generator or from the OS."""
 
     def __init__(self, env: Any, routes: dict[str, Route]) -> None:
         self.draw: tuple[str, FrameSummary] | None = None

@@ -40,7 +40,7 @@ _LEAST_SIDE = 5
 
 
 def _note(explored: Exploration, kind: str, path: str, message: str, **values: object) -> None:
-    """Adds a note. A short check that has little to go on gives it as the reason for a skip."""
+    """Adds a note, or in a check that is too short to be sure, a skip with the same message."""
     context, fault = explored.context, Fault(kind, path, message, "note", values)
     has_faults = any(entry.fault.code not in CODES for entry in context.entries.values())
     is_early = (has_faults and context.settings.steps <= _TRIAL_BUDGET) or (
@@ -169,7 +169,7 @@ def check_signal(explored: Exploration) -> None:
 
 
 def check_scale(explored: Exploration) -> None:
-    """Notes very large or small values in random play. A held action takes any counter far."""
+    """Notes very large or small values. Only random play counts, and not repeated actions."""
     if not _has_evidence(explored, "scale"):
         return
     for leaf, low, high in _observed(explored, explored.seen_at_random):
@@ -266,7 +266,10 @@ class _Probe:
         )
 
     def without_effect(self, elements: list[Element]) -> tuple[int, int] | None:
-        """The replays and the changed steps that showed no effect; None if one did show it."""
+        """Counts the replays and changed steps in which these elements had no effect.
+
+        It gives None if they did have one, or if too few steps could be changed.
+        """
         budget = max(self._left // 2, 3 * _ENOUGH_STEPS)
         # Few episodes are each replayed in all three ways, and many in one way each.
         traces = self._traces if len(self._traces) >= 3 else self._traces * 3

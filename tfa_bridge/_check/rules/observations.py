@@ -136,9 +136,10 @@ def _named(dtype: np.dtype[Any]) -> dict[str, object]:
 
 
 class _RangeBeforeCast:
-    """The range of a leaf before its cast to a narrower float.
+    """Tracks a leaf's range before its cast to a narrower float, to find changes that are lost.
 
-    One value that rounds to zero is harmless. The loss is an element whose every change does.
+    One value that rounds to zero is harmless. The fault is an element that varies before the cast
+    and is constant after it.
     """
 
     def __init__(self, leaf: Leaf, dtype: np.dtype[Any]) -> None:
@@ -167,6 +168,7 @@ class _RangeBeforeCast:
         return np.asarray(lost if is_same.all() else lost & (size > _NOISE))
 
     def lost_change(self) -> tuple[Fault, Trace] | None:
+        """Gives the fault of an element that the cast makes constant, and a trace that shows it."""
         if not (lost := self._lost()).any():
             return None
         index = first_index(lost)

@@ -145,7 +145,7 @@ def _report(context: Context, verdict: _Verdict, traces: list[Trace]) -> None:
 
 
 def _reproducer(context: Context, verdict: _Verdict, traces: list[Trace]) -> Reproducer:
-    """The first that shows a difference, with no more of the other episodes than it needs."""
+    """Builds a reproducer that shows the difference, with the fewest earlier episodes."""
     fault, (trace, step, _), how = verdict
     driver, template = context.driver(context.env), context.template(seeds_globals=False)
     if is_chance := fault.code == "not-deterministic":  # what constructors draw may be the cause
@@ -197,7 +197,11 @@ class _Replayer:
         self.main = context.driver(context.env)
 
     def maker(self, offset: int) -> Callable[[], Any]:
-        """Makes new envs. With an `offset`, one that should take a seed gets other global draws."""
+        """Gives a function that makes a new env, or copies the instance if there is no factory.
+
+        An `offset` changes what the constructor draws from the global generators, unless the env
+        has no other way to be seeded.
+        """
         context = self._context
         if context.target.factory is None:
             return partial(legacy_pickling()(copy.deepcopy), context.env)
@@ -242,7 +246,7 @@ class _Replayer:
         return None
 
     def explain(self, divergence: _Divergence, *, on_new_env: bool = False) -> _Verdict:
-        """Tells chance, state that leaks between episodes and state that is shared apart."""
+        """Finds the cause of a divergence: chance, state left by an episode, or shared state."""
         tracer, name = self._trace_draws(divergence)
         if name is not None:
             cause = f"; it draws from {name}, which the seed does not set"
@@ -310,6 +314,10 @@ class _Replayer:
         return _shared(found, "", "error", "beside")
 
     def _interleave(self, trace: Trace, *, isolate: bool) -> _Divergence | None:
+        """Replays `trace`, with a call to another env after each of its own.
+
+        With `isolate`, the other env cannot move the global generators.
+        """
         other = self._run_another(trace.seed + 1)
 
         def between() -> None:
@@ -330,6 +338,7 @@ class _Replayer:
                     yield from other.play(Trace(attempt), other.space.random(attempt), judge=False)
 
     def _record(self, driver: Driver, divergence: _Divergence) -> bytes:
+        """Plays the divergence's episode as far as its step, and gives the checksums."""
         trace = Trace(divergence.trace.seed, divergence.trace.episode)
         actions = driver.random_actions(trace.seed, divergence.step)
         return driver.finish(trace, actions, judge=False).checksums.tobytes()

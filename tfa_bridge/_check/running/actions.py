@@ -63,7 +63,10 @@ class ActionSpace:
         ]
 
     def varied(self, seed: int, elements: list[Element], way: int) -> Iterator[Any]:
-        """Gives `random(seed)` with other values at `elements`: by `way` random, low or high."""
+        """Yields the actions of `random(seed)`, with other values at `elements`.
+
+        The new values are random where `way % 3` is 0, the lower bounds at 1 and the upper at 2.
+        """
         ends = {number: _finite_bounds(self._leaves[number]) for number in dict(elements)}
         for action, other in zip(self.random(seed), self.random(seed + 2**31), strict=False):
             arrays, others = list(map(np.array, nest.leaves(action))), nest.leaves(other)
@@ -78,7 +81,7 @@ class ActionSpace:
             yield nest.pack(self._structure, arrays)
 
     def notable(self) -> tuple[list[Any], list[Any]]:
-        """The actions to try once each, and those to hold for a long time."""
+        """Lists the actions to try once each, such as the corners, and those to repeat for long."""
         if not all(leaf.is_numeric for leaf in self._leaves):
             return [], []
         ends = [_finite_bounds(leaf) for leaf in self._leaves]

@@ -103,7 +103,7 @@ class Context:
         return self.watchdog.call(name, self.settings.allowance(at_least), run)
 
     def make(self, seed: int | None = None) -> Any:
-        """A new env. By default its constructor draws from the globals what the main one's did."""
+        """Makes a new env, after seeding the global generators, by default as for the main env."""
         assert self.target.factory is not None
         seed_globals(self.settings.seed if seed is None else seed)
         env = self.target.factory()
@@ -117,7 +117,7 @@ class Context:
         self.main = Driver(self.subject, self.guard, self.flag, self._rules)
 
     def driver(self, env: Any, flag: Flag = lambda fault: None) -> Driver:
-        """A further driver. By default it drops its faults, which are known already."""
+        """Builds another driver for an env. By default it drops its faults, which are known."""
         subject = self._subject_of(env, replace(self.options, guessed_paths=[]))
         return Driver(subject, self.guard, flag, self._rules)
 
@@ -167,7 +167,7 @@ class Context:
         return entry
 
     def _overflow(self, fault: Fault) -> Entry | None:
-        """The entry that counts this fault, if its code has too many and it is no worse."""
+        """Gives the entry that counts this fault, if its code has too many and it is no worse."""
         same = [entry for entry in self.entries.values() if entry.fault.code == fault.code]
         milder = SEVERITIES[SEVERITIES.index(fault.severity) + 1 :]
         is_full = len(same) >= _MOST_OF_A_CODE and same[-1].fault.severity not in milder
@@ -203,7 +203,7 @@ class Context:
         )
 
     def in_each_action_form(self, *templates: ReplayTemplate) -> list[ReplayTemplate]:
-        """A PyEnvironment is given arrays, and may not take plain numbers in their place."""
+        """Lists the templates with plain numbers as actions, and for a PyEnvironment arrays too."""
         forms = (True, False) if self.subject.is_native else (True,)
         return [replace(each, plain_scalars=form) for form in forms for each in templates]
 
@@ -219,7 +219,7 @@ class Context:
         return run[0], [self.subject.decode(arrays) for arrays in run[1]]
 
     def _first_reproducer(self, fault: Fault, run: Episode) -> Reproducer:
-        """One that has been neither shortened nor run, in case the check gets no further."""
+        """Writes a reproducer that is neither shortened nor run, in case the check stops early."""
         template, episode = self.template(), self.in_env_form(run)
         if fault.code == "hang":
             return template.in_a_process(fault, episode, (), self.settings.replay_seconds)

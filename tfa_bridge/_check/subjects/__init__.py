@@ -110,6 +110,7 @@ class Subject(ABC):
             self.flag(Fault("info-invalid", "info", message, severity, variant=call))
 
     def reward_faults(self, reward: Any, outer: tuple[int, ...]) -> list[Fault]:
+        """Lists what is wrong with a reward's structure, shape and values."""
         structure, faults = self.reward_structure, list[Fault]()
         is_plain = isinstance(structure, Leaf) and not structure.shape and not outer
         if is_plain and isinstance(reward, (float, int)) and -FLOAT32_MAX <= reward <= FLOAT32_MAX:
@@ -166,6 +167,7 @@ class Subject(ABC):
         return path, known
 
     def _mask_by_method(self) -> FoundMask | None:
+        """Gives the mask from `action_masks()`, or None if there is none for this action space."""
         value: Any = self._call_action_masks and self._call_action_masks()
         is_list = self.outer and nest.is_sequence(value)
         found = self._stack_masks(list(value), METHOD_PATH) if is_list else (METHOD_PATH, value)

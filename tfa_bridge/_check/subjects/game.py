@@ -20,7 +20,7 @@ from . import FoundMask, Outcome, SourceSubject
 
 
 class GameSubject(SourceSubject):
-    """Judges each agent's observation alone. The batch has only those that can be read."""
+    """A PettingZoo game under test. Each agent's observation is judged before they are stacked."""
 
     _source: PettingZooSource
     stacks_lanes = True

@@ -111,7 +111,7 @@ class NativeSubject(Subject):
                 self.flag(from_error("obs-structure", error))
 
     def _check_reward(self, reward: Any) -> None:
-        """Every fault is an error here, and the spec is blamed where the reward is the usual."""
+        """Flags a reward's faults as errors, and blames the spec if the reward is the usual one."""
         leaf, faults, is_spec = self.reward_structure, self.reward_faults(reward, self.outer), False
         if isinstance(leaf, Leaf) and reward is not None:
             array = np.asarray(reward)
@@ -170,7 +170,10 @@ class NativeSubject(Subject):
 
 
 def _discount_structure(env: Any) -> Any:
-    """`time_step_spec` takes no notice of `discount_spec`, so an env may have overridden either."""
+    """Gives the discount's leaves, from `time_step_spec` or from `discount_spec`.
+
+    The first takes no notice of the second, so an env may have overridden either.
+    """
     declared = nest.describe_specs(env.time_step_spec().discount, "discount")
     if isinstance(declared, Leaf) and not declared.shape and hasattr(env, "discount_spec"):
         other = nest.describe_specs(env.discount_spec(), "discount")

@@ -84,7 +84,10 @@ class VectorSubject(SourceSubject):
         return found or self._mask_by_method()
 
     def conclude(self) -> None:
-        """An element with one value at every start, such as a clock, shows where the reset was."""
+        """Flags resets that come one call earlier or later than the declared mode says.
+
+        An element that has the same value at every start, such as a clock, shows where a reset was.
+        """
         if any(self._counts[moment] < enough for moment, enough in _ENOUGH.items()):
             return
         is_same_step = self._mode is Autoreset.SAME_STEP

@@ -82,6 +82,7 @@ class GymnasiumVectorSource(VectorSource):
         return self._is_async and not self._has_failed and _HAS_PENDING_RESETS.get(self.base, False)
 
     def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
+        """Calls a method, and remembers if that leaves an AsyncVectorEnv's workers unusable."""
         if not self._is_async:
             return method(*arguments)
         _HAS_FAILED.add(self.base)
@@ -94,7 +95,10 @@ class GymnasiumVectorSource(VectorSource):
         return self._is_async and self.base in _HAS_FAILED
 
     def _restart_workers(self) -> None:
-        """An exception ends an AsyncVectorEnv's worker, and Ctrl-C leaves its answers unread."""
+        """Builds an AsyncVectorEnv anew, in place, after a call has failed.
+
+        An exception ends an AsyncVectorEnv's worker, and Ctrl-C leaves its answers unread.
+        """
         with warnings.catch_warnings(), suppress(Exception):
             warnings.simplefilter("ignore")
             for process in self.base.processes:
@@ -180,9 +184,10 @@ def _is_stateless(wrapper: Any) -> bool:
 
 
 def _reads_mask(env: Any, size: int) -> bool:
-    """Asks a native env, since none declares it and one that ignores the mask resets every lane.
+    """Tests whether a native vector env's `reset` looks up the "reset_mask" option.
 
-    The option's name ends the reset as soon as the env looks it up.
+    No env declares this, and one that ignores the mask resets every lane. The option's key is a
+    string that raises when it is compared, which ends the reset as soon as the env looks it up.
     """
 
     class WasRead(BaseException):

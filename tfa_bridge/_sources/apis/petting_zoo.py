@@ -52,7 +52,7 @@ class PettingZooSource(Source):
 
     @property
     def playing(self) -> list[Hashable]:
-        """An env should take an agent that has ended out of `agents`, but some forget."""
+        """The agents whose episodes go on. Some envs forget to take the others out of `agents`."""
         flags = self.results[2:4]
         return [agent for agent in self.env.agents if not any(part.get(agent) for part in flags)]
 

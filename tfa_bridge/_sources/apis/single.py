@@ -40,7 +40,7 @@ class SingleSource(Source):
         return getattr(self.env, f"{name}_space")
 
     def prepare_seed(self, seed: int, *, between_episodes: bool) -> Any:
-        """Calls an old-style `seed` method now, unless that would disturb an episode."""
+        """Warns if the env cannot be seeded, and between episodes calls old Gym's `seed` now."""
         self.seed_given = None
         if not self.passes_seed and self._seed_method() is None:
             warn_of_no_seed(self.name, "Give its reset a seed argument.")
@@ -78,6 +78,7 @@ class SingleSource(Source):
         return any(getattr(m, "__module__", "") != "gym.core" for m in self._seed_methods())
 
     def _seed_method(self) -> Callable[[int], Any] | None:
+        """Finds the `seed` method to call, or gives None if `reset(seed=)` is enough."""
         if self._names_seed and (self.is_gymnasium or not self._has_own_seed_method()):
             return None
         return next(iter(self._seed_methods()), None)

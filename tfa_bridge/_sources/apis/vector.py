@@ -49,11 +49,13 @@ class VectorSource(Source):
         return self.seeded_reset(seed[0] if is_consecutive(seed) else seed, keywords)
 
     def seeded_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
+        """Resets with a seed, as an argument of `reset` if that takes one."""
         if takes(self.env, "reset", "seed"):
             return self.env.reset(seed=seed, **keywords)
         return self.seed_and_reset(seed, keywords)
 
     def seed_and_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
+        """Resets with a seed in the old way, through the env's `seed` method."""
         if callable(getattr(self.env, "seed", None)):
             self.env.seed(seed)
         else:
@@ -79,7 +81,7 @@ class VectorSource(Source):
         return self.env.step_wait()
 
     def _look_for_skipped_finals(self, inner: tuple[Any, list[Any]], result: Any) -> None:
-        """The final observation travels in the info, where a wrapper may well overlook it."""
+        """Warns if a wrapper changes the observations, but not the final ones in the info."""
         observations, finals = inner
         if not finals or _are_equal(observations, result[0]):
             return
@@ -92,6 +94,7 @@ class VectorSource(Source):
             )
 
     def guarded_lanes(self) -> AbstractContextManager[None]:
+        """Puts a `_GuardedLane` around each of the lanes' envs, for the block."""
         if not self.has_lane_envs:
             return nullcontext()
         return shadowed(self.base, "envs", [_GuardedLane(lane) for lane in self.base.envs])
@@ -143,6 +146,7 @@ def is_consecutive(seeds: Sequence[int]) -> bool:
 
 
 def _keep_endings(step: Callable[..., Any], kept: list[Any], *arguments: Any) -> Any:
+    """Calls `step`, and adds copies of its observations to `kept` if an episode has ended."""
     result = step(*arguments)
     if np.any(result[FLAGS]):
         kept.append(copy.deepcopy((result[0], _final_observations(result))))
@@ -161,7 +165,7 @@ def _are_equal(first: object, second: object) -> bool:
 
 
 class _GuardedLane:
-    """Stands for a lane's env during one call, to copy final results and pass true options."""
+    """A proxy for a lane's env during one call, which works round two faults of vector envs."""
 
     def __init__(self, env: Any) -> None:
         vars(self)["_lane"] = env
@@ -173,7 +177,10 @@ class _GuardedLane:
         setattr(self._lane, name, value)
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
-        """The vector env keeps the final observation without a copy, and then resets the lane."""
+        """Steps the env, and copies an episode's last observation and info.
+
+        The vector env keeps the final observation without a copy, and then resets the lane.
+        """
         result = self._lane.step(*arguments, **keywords)
         if not any(result[FLAGS]):
             return result
@@ -183,7 +190,7 @@ class _GuardedLane:
         return copy.deepcopy(result[0]), *result[1:-1], info
 
     def reset(self, *arguments: Any, **keywords: Any) -> Any:
-        """Taking "reset_mask" out of the options leaves {} where a lane would get None."""
+        """Resets the env, with None for options that held nothing but the "reset_mask"."""
         if isinstance(keywords.get("options"), NoOptions):
             keywords["options"] = None
         return self._lane.reset(*arguments, **keywords)

@@ -24,7 +24,11 @@ def apply_gym_wrappers(env: Any, wrappers: Sequence[Wrapper]) -> Any:
 
 
 def _apply(wrapper: Wrapper, env: Any) -> Any:
-    """A function shows its generation only in what it builds, so it may be called twice."""
+    """Applies one wrapper, over an adapter if it is of the other generation than `env`.
+
+    A function, unlike a class, shows its generation only in what it builds or in how it fails, so
+    it may be called a second time, with the adapter.
+    """
     named = wrapper.func if isinstance(wrapper, partial) else wrapper
     adapter = _adapter([named], env) if isinstance(named, type) else None
     if adapter is None:
@@ -45,7 +49,7 @@ def _apply(wrapper: Wrapper, env: Any) -> Any:
 
 
 def _adapter(classes: Iterable[type], env: Any, *, has_refused: bool = False) -> Wrapper | None:
-    """What must stand between `env` and wrappers of these classes, which are innermost first."""
+    """Chooses the adapter between `env` and wrappers of these classes, innermost first, if any."""
     cls = next((cls for cls in classes if has_refused or not _only_forwards(cls)), object)
     library = _library(cls)
     if library == "gymnasium" and not inherits(env, "gymnasium", "Env") and _is_single(env):
@@ -89,7 +93,11 @@ def _only_forwards(cls: type) -> bool:
 
 
 def _takes_five_values(cls: Any) -> bool:
-    """True from gym 0.26 on, and of a wrapper for Gymnasium that has an older Gym's base class."""
+    """Tells whether a Gym wrapper's `step` expects five values from its env.
+
+    That is so from gym 0.26 on, and for a wrapper that is written for Gymnasium but has an older
+    Gym's base class.
+    """
     if descends(cls, "tfa_bridge", "AsGym"):
         return False
     if not has_old_gym_api(cls):

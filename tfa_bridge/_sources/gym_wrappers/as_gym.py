@@ -24,7 +24,7 @@ class AsGym(Adapter, gym.Wrapper):
         self._next_seed: int | None = None
 
     def seed(self, seed: int | None = None) -> list[int | None]:
-        """The only way past a wrapper whose `reset` takes no arguments."""
+        """Keeps a seed for the next reset, since an old wrapper's `reset` may pass on none."""
         self._next_seed = seed
         return [seed]
 
