@@ -169,16 +169,19 @@ HINTS: dict[str, dict[str, str]] = {
     "action-mutated": {ANY: "Change a copy, `copy.deepcopy(action)`, and not the action itself."},
     "reward-invalid": {
         ANY: "$fix",
-        PY_ENV: "Give a number for the reward, of the shape in `reward_spec()`, or mend that spec.",
-        DM_ENV: "Give a number for the reward, of the shape in `reward_spec()`, or mend that spec.",
+        **dict.fromkeys(
+            _SPECS,
+            "Give a number for the reward, of the shape in `reward_spec()`, or mend that spec.",
+        ),
     },
     "reward-invalid/not-finite": {
         ANY: "Look for a division by zero or an overflow, and keep penalties moderate.",
     },
     "reward-invalid/extra-axis": {
         ANY: "Make it one number: `reward = np.asarray(reward).item()`.",
-        VECTOR: "Give one number for each env: `rewards = np.ravel(rewards)`.",
-        VEC_ENV: "Give one number for each env: `rewards = np.ravel(rewards)`.",
+        **dict.fromkeys(
+            (VECTOR, VEC_ENV), "Give one number for each env: `rewards = np.ravel(rewards)`."
+        ),
     },
     "reward-invalid/dtype": {
         ANY: "Build the time step with `ts.transition(observation, reward)`, which casts the "

@@ -18,14 +18,14 @@ class SingleSource(Source):
         self.env = env
         self.wants_info = False  # gym 0.22 to 0.25 give a reset's info only on request
         self.seed_given: int | None = None  # to the env's `seed` method, ahead of the reset
-        self.is_gymnasium = inherits(env, "gymnasium", "Env")
+        is_gymnasium = inherits(env, "gymnasium", "Env")
         self.passes_seed = takes(env, "reset", "seed")
         self._names_seed = takes(env, "reset", "seed", named=True)
         self._has_info_switch = takes(env, "reset", "return_info", named=True)
         # In Gymnasium, **kwargs must pass the seed on. In old Gym they may well swallow it.
-        takes_seed = self.passes_seed if self.is_gymnasium else self._names_seed
+        takes_seed = self.passes_seed if is_gymnasium else self._names_seed
         self.abilities = Abilities(
-            "gymnasium" if self.is_gymnasium else "gym",
+            "gymnasium" if is_gymnasium else "gym",
             takes_seed=takes_seed or self._has_own_seed_method(),
             takes_options=takes(env, "reset", "options"),
         )
@@ -79,7 +79,9 @@ class SingleSource(Source):
 
     def _seed_method(self) -> Callable[[int], Any] | None:
         """Finds the `seed` method to call, or gives None if `reset(seed=)` is enough."""
-        if self._names_seed and (self.is_gymnasium or not self._has_own_seed_method()):
+        if self._names_seed and (
+            self.abilities.api == "gymnasium" or not self._has_own_seed_method()
+        ):
             return None
         return next(iter(self._seed_methods()), None)
 
