@@ -1,4 +1,4 @@
-"""Looking through an env's wrappers: their attributes, signatures and time limits."""
+"""Looking through an env's wrappers: their classes, attributes, signatures, limits and masks."""
 
 from __future__ import annotations
 
@@ -38,6 +38,16 @@ def envs_inside(env: object) -> list[Any]:
     return list(_walk(env, names, names, set()))
 
 
+def innermost(env: Any) -> Any:
+    """Gives the env at the bottom of the Gym wrappers."""
+    return layers(env)[-1]
+
+
+def unwrapped(env: Any) -> Any:
+    """Gives Gym's `unwrapped`, which stops at an env that only contains another."""
+    return env.unwrapped if hasattr(env, "unwrapped") else innermost(env)
+
+
 def _walk(env: object, names: Names, tf_agents_names: Names, seen: set[int]) -> Iterator[Any]:
     seen.add(id(env))
     yield env
@@ -47,14 +57,6 @@ def _walk(env: object, names: Names, tf_agents_names: Names, seen: set[int]) -> 
         for inner in cast(list[object], held) if is_lanes else [held]:
             if hasattr(inner, "reset") and id(inner) not in seen:
                 yield from _walk(inner, names, tf_agents_names, seen)
-
-
-def holds_adapted(env: object) -> bool:
-    """Tells whether the env, or any env inside it, came from `adapt`, even in a worker."""
-    return any(
-        inherits(inner, "tfa_bridge", "AdaptedEnvironment") or _own(inner, "_holds_adapted")
-        for inner in envs_inside(env)
-    )
 
 
 def _own(env: object, name: str) -> object:
@@ -69,14 +71,48 @@ def _own(env: object, name: str) -> object:
         return None
 
 
-def innermost(env: Any) -> Any:
-    """Gives the env at the bottom of the Gym wrappers."""
-    return layers(env)[-1]
+def inherits(value: object, library: str, name: str) -> bool:
+    """Does `isinstance` against a class of a library that may not be imported."""
+    return descends(type(value), library, name)
 
 
-def unwrapped(env: Any) -> Any:
-    """Gives Gym's `unwrapped`, which stops at an env that only contains another."""
-    return env.unwrapped if hasattr(env, "unwrapped") else innermost(env)
+def descends(cls: type, library: str, name: str) -> bool:
+    """Does `issubclass` against a class of a library that may not be imported."""
+    bases = cls.__mro__
+    return any(c.__name__ == name and c.__module__.partition(".")[0] == library for c in bases)
+
+
+def is_py_env(env: object) -> bool:
+    """Tells whether this is a PyEnvironment."""
+    return inherits(env, "tf_agents", "PyEnvironment")
+
+
+def is_tf_env(env: object) -> bool:
+    """Tells whether this is a TFEnvironment."""
+    return inherits(env, "tf_agents", "TFEnvironment")
+
+
+def is_tf_agents_env(env: object) -> bool:
+    """Tells whether this is a PyEnvironment or a TFEnvironment."""
+    return is_py_env(env) or is_tf_env(env)
+
+
+def has_old_gym_api(env_class: type) -> bool:
+    """Tells whether a class is of gym up to 0.25, whose envs have `seed(n)` and `render(mode)`."""
+    return any(cls.__module__ == "gym.core" and "seed" in vars(cls) for cls in env_class.__mro__)
+
+
+def holds_adapted(env: object) -> bool:
+    """Tells whether the env, or any env inside it, came from `adapt`, even in a worker."""
+    return any(
+        inherits(inner, "tfa_bridge", "AdaptedEnvironment") or _own(inner, "_holds_adapted")
+        for inner in envs_inside(env)
+    )
+
+
+def has_idle_lanes(env: object) -> bool:
+    """Tells whether a TF-Agents env is a game's, in which agents who do not play repeat LAST."""
+    return any(_own(layer, "_has_idle_lanes") for layer in all_layers(env))
 
 
 def find_attribute(env: Any, name: str, default: Any = _MISSING) -> Any:
@@ -90,15 +126,53 @@ def find_attribute(env: Any, name: str, default: Any = _MISSING) -> Any:
     return default
 
 
-def inherits(value: object, library: str, name: str) -> bool:
-    """Does `isinstance` against a class of a library that may not be imported."""
-    return descends(type(value), library, name)
+def from_metadata(env: object, key: str) -> Any:
+    """Reads a key from the outermost layer whose `metadata` has it, or gives None."""
+    found = (getattr(layer, "metadata", None) for layer in layers(env))
+    return next((each[key] for each in found if isinstance(each, Mapping) and key in each), None)
 
 
-def descends(cls: type, library: str, name: str) -> bool:
-    """Does `issubclass` against a class of a library that may not be imported."""
-    bases = cls.__mro__
-    return any(c.__name__ == name and c.__module__.partition(".")[0] == library for c in bases)
+def layer_having(env: object, name: str) -> Any:
+    """Finds the outermost layer that has an attribute itself, and does not only forward it."""
+    stack = all_layers(env)
+    own = (x for x in stack if inspect.getattr_static(x, name, _MISSING) is not _MISSING)
+    return next(own, stack[-1] if hasattr(stack[-1], name) else None)
+
+
+def has_attribute(env: object, name: str) -> bool:
+    """Tells whether the env or one of its wrappers has an attribute."""
+    return layer_having(env, name) is not None
+
+
+def call_attribute(
+    env: object, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> Any:
+    """Calls a method found through the wrappers. Any other attribute gives its value."""
+    if (layer := layer_having(env, name)) is None:
+        kind = type(all_layers(env)[-1]).__name__
+        raise AttributeError(f"Neither {kind} nor any of its wrappers has {name!r}")
+    value = getattr(layer, name)
+    return value(*arguments, **keywords) if callable(value) else value
+
+
+def set_attribute(env: object, name: str, value: object) -> None:
+    """Sets an attribute on the layer that has it, or else on the outermost."""
+    layer = layer_having(env, name)
+    setattr(env if layer is None else layer, name, value)
+
+
+@contextmanager
+def shadowed(owner: object, name: str, value: object) -> Iterator[None]:
+    """Gives one instance's public attribute another value for the block."""
+    own = vars(owner)
+    before, own[name] = own.get(name, _MISSING), value
+    try:
+        yield
+    finally:
+        if before is _MISSING:
+            del own[name]
+        else:
+            own[name] = before
 
 
 def takes(env: Any, method: str, argument: str, *, named: bool = False) -> bool:
@@ -130,12 +204,6 @@ def understands_return_info(env: object) -> bool:
     return all(understands(layer) for layer in layers(env) if hasattr(type(layer), "reset"))
 
 
-def has_twin_time_limit(env: object) -> bool:
-    """Tells whether old Gym's TimeLimit lies over another of the same length."""
-    old = (x for x in layers(env) if inherits(x, "gym", "TimeLimit") and has_old_gym_api(type(x)))
-    return any(x[0] == min(x) and x[0] in x[1:] for x in map(inner_time_limits, old) if x)
-
-
 def inner_time_limits(env: object) -> list[int]:
     """Lists the time limits of the env's wrappers, Gym's and TF-Agents', outermost first."""
     limits: Any = (
@@ -147,6 +215,12 @@ def inner_time_limits(env: object) -> list[int]:
     return [int(limit) for limit in limits if limit and limit != float("inf")]
 
 
+def has_twin_time_limit(env: object) -> bool:
+    """Tells whether old Gym's TimeLimit lies over another of the same length."""
+    old = (x for x in layers(env) if inherits(x, "gym", "TimeLimit") and has_old_gym_api(type(x)))
+    return any(x[0] == min(x) and x[0] in x[1:] for x in map(inner_time_limits, old) if x)
+
+
 def has_timed_out(env: object) -> bool:
     """Tells whether one of Gym's TimeLimit wrappers has run out, by its own count of steps."""
     wrappers = (getattr(layer, "__dict__", {}) for layer in layers(env)[:-1])
@@ -155,72 +229,9 @@ def has_timed_out(env: object) -> bool:
     )
 
 
-def from_metadata(env: object, key: str) -> Any:
-    """Reads a key from the outermost layer whose `metadata` has it, or gives None."""
-    found = (getattr(layer, "metadata", None) for layer in layers(env))
-    return next((each[key] for each in found if isinstance(each, Mapping) and key in each), None)
-
-
 def declared_mask_form(env: object) -> object:
     """Reads what the env's metadata says of its action masks; see `Mask`."""
     return from_metadata(env, MASK_KEY)
-
-
-def is_py_env(env: object) -> bool:
-    """Tells whether this is a PyEnvironment."""
-    return inherits(env, "tf_agents", "PyEnvironment")
-
-
-def is_tf_env(env: object) -> bool:
-    """Tells whether this is a TFEnvironment."""
-    return inherits(env, "tf_agents", "TFEnvironment")
-
-
-def is_tf_agents_env(env: object) -> bool:
-    """Tells whether this is a PyEnvironment or a TFEnvironment."""
-    return is_py_env(env) or is_tf_env(env)
-
-
-def has_old_gym_api(env_class: type) -> bool:
-    """Tells whether a class is of gym up to 0.25, whose envs have `seed(n)` and `render(mode)`."""
-    return any(cls.__module__ == "gym.core" and "seed" in vars(cls) for cls in env_class.__mro__)
-
-
-@contextmanager
-def shadowed(owner: object, name: str, value: object) -> Iterator[None]:
-    """Gives one instance's public attribute another value for the block."""
-    own = vars(owner)
-    before, own[name] = own.get(name, _MISSING), value
-    try:
-        yield
-    finally:
-        if before is _MISSING:
-            del own[name]
-        else:
-            own[name] = before
-
-
-def layer_having(env: object, name: str) -> Any:
-    """Finds the outermost layer that has an attribute itself, and does not only forward it."""
-    stack = all_layers(env)
-    own = (x for x in stack if inspect.getattr_static(x, name, _MISSING) is not _MISSING)
-    return next(own, stack[-1] if hasattr(stack[-1], name) else None)
-
-
-def has_attribute(env: object, name: str) -> bool:
-    """Tells whether the env or one of its wrappers has an attribute."""
-    return layer_having(env, name) is not None
-
-
-def call_attribute(
-    env: object, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
-) -> Any:
-    """Calls a method found through the wrappers. Any other attribute gives its value."""
-    if (layer := layer_having(env, name)) is None:
-        kind = type(all_layers(env)[-1]).__name__
-        raise AttributeError(f"Neither {kind} nor any of its wrappers has {name!r}")
-    value = getattr(layer, name)
-    return value(*arguments, **keywords) if callable(value) else value
 
 
 def mask_method(env: object) -> Callable[[], Any] | None:
@@ -249,14 +260,3 @@ def masks_by_method(env: Any) -> Any:
     lanes = getattr(env, "envs", None) if env.batched else None
     masks = [*map(mask_by_method, lanes)] if isinstance(lanes, (list, tuple)) else []
     return masks if any(mask is not None for mask in masks) else mask_by_method(env)
-
-
-def has_idle_lanes(env: object) -> bool:
-    """Tells whether a TF-Agents env is a game's, in which agents who do not play repeat LAST."""
-    return any(_own(layer, "_has_idle_lanes") for layer in all_layers(env))
-
-
-def set_attribute(env: object, name: str, value: object) -> None:
-    """Sets an attribute on the layer that has it, or else on the outermost."""
-    layer = layer_having(env, name)
-    setattr(env if layer is None else layer, name, value)
