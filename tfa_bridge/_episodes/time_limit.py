@@ -12,7 +12,7 @@ import numpy as np
 
 from .._sources import Source
 from .._sources.layers import has_twin_time_limit, layers, shadowed
-from .._sources.results import FLAGS, MID, is_step, write_step
+from .._sources.results import FLAGS, MID, STEP_SIZES, write_step
 from .._spaces.errors import warn
 from .options import EnvOptions
 
@@ -104,7 +104,8 @@ class TimeOutRelay:
         """Stands for one layer's `step`: it counts the call, and marks the last as truncated."""
         result = step(*a, **k)
         self._calls[depth] += 1
-        if last_calls is None or not is_step(result):
+        is_step = isinstance(result, (tuple, list)) and len(result) in STEP_SIZES
+        if last_calls is None or not is_step:
             return result
         is_last = self._calls[depth] == last_calls[depth]
         if self._is_ours or (is_last and not _has_ended(result)):

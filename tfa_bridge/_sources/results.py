@@ -23,7 +23,8 @@ from .layers import TRUNCATED_KEY
 FIRST, MID, TRUNCATED, TERMINATED, IDLE = range(5)
 LAST = TRUNCATED  # the step type of every outcome from TRUNCATED on
 
-FLAGS = slice(2, -1)  # of what `step` returns: (done,), or (terminated, truncated)
+STEP_SIZES = (4, 5)  # how many values `step` returns: in old Gym, and in Gymnasium
+FLAGS = slice(2, -1)  # of those values: (done,), or (terminated, truncated)
 Step = tuple[Any, Any, Any, Any, Any]  # observation, reward, terminated, truncated, info
 _BOOL = np.dtype(bool)
 
@@ -41,14 +42,9 @@ class Sink:
 RAISING = Sink()
 
 
-def is_step(result: object) -> bool:
-    """Tells whether this has the four or five values that `step` returns."""
-    return isinstance(result, (tuple, list)) and len(result) in (4, 5)
-
-
 def read_step(result: Any, sink: Sink, outer: tuple[int, ...] = ()) -> Step | None:
     """Reads four or five values as Gymnasium's five; None after a fault that leaves nothing."""
-    if not is_step(result):
+    if not isinstance(result, (tuple, list)) or len(result) not in STEP_SIZES:
         expected = "five values, or old Gym's four"
         fix = "Return (observation, reward, terminated, truncated, info)."
         sink.fault(SpaceError("structure", "step", expected, show(result), fix))
