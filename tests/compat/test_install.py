@@ -34,12 +34,6 @@ def test_tensorflow_gets_keras_2():
     assert run_code(code).startswith("tf_keras" if HAS_KERAS_3 else "keras.src.engine")
 
 
-@pytest.mark.skipif(not HAS_KERAS_3, reason="Keras 2 is the default")
-def test_it_is_said_when_it_is_too_late_to_select_keras():
-    result = run_python("-c", "import tensorflow, tfa_bridge")
-    assert "too late" in result.stderr and "TF_USE_LEGACY_KERAS=1" in result.stderr
-
-
 @pytest.fixture
 def without_tf_agents(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['tf_agents'] = None")

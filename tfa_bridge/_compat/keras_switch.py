@@ -10,6 +10,10 @@ from .versions import installed_version, release
 
 VARIABLE = "TF_USE_LEGACY_KERAS"
 HARM = "Under Keras 3, DQN and SAC crash, and REINFORCE runs without learning."
+RESTART = (
+    "Restart the kernel (in Colab: Runtime > Restart session), and run this before any other "
+    "import: import tfa_bridge; tfa_bridge.patch()"
+)
 
 
 def keras_3_is_default() -> bool:
@@ -22,22 +26,41 @@ def legacy_is_asked_for() -> bool:
     return os.environ.get(VARIABLE) in ("1", "true", "True")
 
 
+def is_from_keras_3(cls: type) -> bool:
+    """Whether a class belongs to Keras 3, or is derived from one that does."""
+    return (
+        any(base.__module__.startswith("keras.") for base in cls.__mro__) and keras_3_is_default()
+    )
+
+
+def tensorflow_has_keras_3() -> bool:
+    """Whether TensorFlow has been imported, and `tf.keras` is Keras 3."""
+    tensorflow = sys.modules.get("tensorflow")
+    is_legacy = getattr(tensorflow, "_tf_uses_legacy_keras", legacy_is_asked_for())
+    return tensorflow is not None and keras_3_is_default() and not is_legacy
+
+
+def tf_agents_has_keras_3() -> bool:
+    """Whether TF-Agents has been imported, and its networks are Keras 3 layers for good."""
+    return is_from_keras_3(getattr(sys.modules.get("tf_agents.networks"), "Network", object))
+
+
 def select_legacy_keras() -> None:
     """Asks for Keras 2 where Keras 3 is the default, and warns if it is too late."""
-    if not keras_3_is_default():
-        return
-    tensorflow = sys.modules.get("tensorflow")
-    if tensorflow is None:
-        if installed_version("tf-keras"):
-            os.environ.setdefault(VARIABLE, "1")
-    elif not getattr(tensorflow, "_tf_uses_legacy_keras", legacy_is_asked_for()):
+    if tensorflow_has_keras_3():
+        fix = (
+            RESTART
+            if tf_agents_has_keras_3()
+            else "Call tfa_bridge.patch() now, before TF-Agents is imported or an env is made"
+        )
         warnings.warn(
-            f"TensorFlow was imported before tfa_bridge, too late to select legacy Keras. {HARM} "
-            f"Import tfa_bridge first, or set {VARIABLE}=1 before Python starts; in a notebook, "
-            "restart the kernel.",
+            f"TensorFlow was imported before tfa_bridge, too late for the import to select Keras "
+            f"2. {HARM} {fix}. Or set {VARIABLE}=1 before Python starts.",
             UserWarning,
             stacklevel=3,
         )
+    elif keras_3_is_default() and installed_version("tf-keras"):
+        os.environ.setdefault(VARIABLE, "1")
 
 
 def drop_harmful_request() -> None:

@@ -11,7 +11,7 @@ from itertools import dropwhile
 from multiprocessing import spawn
 from typing import Any, Literal, NamedTuple
 
-from . import reverb_alias
+from . import late_keras, reverb_alias
 from .changes import Change, Repair, replaced
 from .imports import ImportWatcher, import_hook
 from .loading import require_tf_agents
@@ -82,7 +82,10 @@ def patch(
         True
     """
     options = with_choices(suites=suites, truncation=truncation, replay=replay, fast=fast)
-    require_tf_agents()
+    with late_keras.keras_2():
+        require_tf_agents()
+    if problem := late_keras.lasting_problem():
+        warnings.warn(problem, UserWarning, stacklevel=2)
     restore = _Restore(_options)
     with ExitStack() as on_failure:
         on_failure.push(restore)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import reverb_alias, suites, wrapt_switch
+from . import late_keras, reverb_alias, suites, wrapt_switch
 from .changes import Repair, changes_in
 from .imports import InstallHints, import_hook
 from .versions import release
@@ -36,6 +36,16 @@ IDLE_LANES = Repair(
 )
 
 REPAIRS = (
+    Repair(
+        "If TensorFlow was imported before tfa_bridge, `tf.keras` is Keras 3.",
+        lambda: [late_keras.keras_2()],
+        late_keras.is_needed,
+    ),
+    Repair(
+        "A network refuses a Keras 3 layer, or leaves it untrained, and does not say what to do.",
+        late_keras.layer_guards,
+        late_keras.can_mix,
+    ),
     Repair(
         "The samplers fail on per-element bounds, at a dtype's limits, on int8, int16 and uint16, "
         "and under a seed in `tf.function`. On NumPy 2, no network builds on uint8 images.",

@@ -14,7 +14,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .. import _envs  # noqa: F401  # it imports TF-Agents, or says how to get it
+from .._compat import late_keras
+
+with late_keras.keras_2():  # these derive classes from Keras' layers
+    from .. import _envs  # noqa: F401  # it imports TF-Agents, or says how to get it
+    from .._agents import networks  # noqa: F401
 
 # isort: split
 import tensorflow as tf
@@ -106,7 +110,8 @@ def train(
         TypeError: An option is unknown, or the env or a network is of no known kind.
         ValueError: A setting is wrong, the agent does not fit the env or cannot obey its mask, or
             the folder holds another run.
-        RuntimeError: The env raised, a value is NaN, or another run is using the folder.
+        RuntimeError: The env raised, a value is NaN, another run is using the folder, or TF-Agents
+            was imported with Keras 3.
         KeyboardInterrupt: After the run has been saved. The exception's `run` has it.
 
     Example:
@@ -115,6 +120,8 @@ def train(
         >>> len(run.evaluate(episodes=3).returns)
         3
     """
+    if problem := late_keras.lasting_problem():
+        raise RuntimeError(f"train: {problem}")
     steps = read_value("steps", COUNT, steps)
     name = _read_agent(agent)
     _require_arguments(options, callback=callback, build_agent=build_agent)
