@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from . import __version__
 from ._compat import runner
+from ._compat.native_logs import detach_python_stderr, filtered_native_logs
 from ._compat.patches import REPLAY_CHOICES
 
 __all__: list[str] = []
@@ -62,7 +63,9 @@ def _own_command(argv: Sequence[str]) -> int:
         if arguments.command == "check":
             return check_command.run(arguments)
         if arguments.command == "train":
-            return train_command.run(arguments)
+            detach_python_stderr()
+            with filtered_native_logs():
+                return train_command.run(arguments)
         text, usable = diagnose()
         print(text)
         return 0 if usable else 1

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from .._episodes.codecs import Codecs
+from .._sources.gym_notice import without_gym_notice
 from .._sources.snapshots import legacy_pickling
 from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, show
 from . import Batch
@@ -132,7 +133,7 @@ def serve(connection: socket.socket, stacks: socket.socket, spins: bool) -> None
     share, command = _WorkerShare(channel), ""
     warnings: list[BridgeWarning] = []
     WARNING_SINK.set(warnings.append)
-    with suppress(EOFError, OSError):
+    with suppress(EOFError, OSError), without_gym_notice():
         while command != "close":
             message = channel.receive()
             try:

@@ -12,6 +12,7 @@ from types import ModuleType
 
 from .keras_switch import drop_harmful_request
 from .loading import INSTALL_HINTS, missing
+from .native_logs import fail_to_find_gpus_now, filtered_native_logs
 
 
 @contextmanager
@@ -38,15 +39,13 @@ class InstallHints(MetaPathFinder):
 
 
 class ImportWatcher(MetaPathFinder):
-    """Fixes the Keras variable just before TensorFlow loads, and calls back after TF-Agents has."""
+    """Loads TensorFlow quietly and with the right Keras, and calls back after TF-Agents loads."""
 
     def __init__(self, on_tf_agents: Callable[[], None]) -> None:
         self._on_tf_agents, self._is_searching = on_tf_agents, False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name == "tensorflow":
-            drop_harmful_request()
-        if name != "tf_agents" or self._is_searching:
+        if name not in ("tensorflow", "tf_agents") or self._is_searching:
             return None
         self._is_searching = True
         try:
@@ -58,8 +57,13 @@ class ImportWatcher(MetaPathFinder):
 
             def load_and_report(module: ModuleType) -> None:
                 drop_harmful_request()
-                load(module)
-                if module.__name__ == name:  # a zip file's loader serves all of its modules
+                if module.__name__ == "tensorflow":
+                    with filtered_native_logs():
+                        load(module)
+                        fail_to_find_gpus_now()
+                else:
+                    load(module)
+                if module.__name__ == "tf_agents":  # a zip file's loader serves all of its modules
                     self._on_tf_agents()
 
             spec.loader.exec_module = load_and_report  # type: ignore[method-assign]

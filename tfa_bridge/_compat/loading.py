@@ -9,6 +9,7 @@ import warnings
 import gin
 
 from .keras_switch import keras_problem
+from .quiet import quiet_imports
 from .versions import is_installed
 
 INSTALL_HINTS = {
@@ -45,7 +46,7 @@ def require_tf_agents() -> None:
     problem = None if "tensorflow" in sys.modules else keras_problem()
     try:
         # It registers with gin, which a finalized config would refuse.
-        with gin.unlock_config():
+        with gin.unlock_config(), quiet_imports():
             importlib.import_module("tf_agents")
     except Exception as error:
         fix = problem or "Run `tfa-bridge doctor` for the cause and the fix."

@@ -15,6 +15,7 @@ from . import late_keras, reverb_alias
 from .changes import Change, Repair, replaced
 from .imports import ImportWatcher, import_hook
 from .loading import require_tf_agents
+from .quiet import quiet_imports
 from .repairs import REPAIRS
 from .speedups.table import SPEED_UPS
 
@@ -224,7 +225,7 @@ def _pass_to_children() -> Iterator[Change]:
 _OWN_ROWS = (
     Repair(
         "The program has yet to import TF-Agents.",
-        lambda: [import_hook(ImportWatcher(lambda: _switch_to(_options)))],
+        lambda: [import_hook(ImportWatcher(lambda: _switch_to(_options))), quiet_imports()],
         option="is_deferred",
         is_early=True,
     ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import late_keras, reverb_alias, suites, wrapt_switch
+from . import late_keras, quiet, reverb_alias, suites, wrapt_switch
 from .changes import Repair, changes_in
 from .imports import InstallHints, import_hook
 from .versions import release
@@ -109,6 +109,11 @@ REPAIRS = (
         "Importing Reverb, PyBullet, ale-py or OpenCV where it is missing does not say what to do.",
         lambda: [import_hook(InstallHints(), first=False)],
         is_early=True,
+    ),
+    Repair("AutoGraph and TensorFlow warn about TF-Agents' own code.", quiet.false_alarms),
+    Repair(
+        'A stock batch that is left open prints "Exception ignored" as Python exits.',
+        quiet.closed_pools,
     ),
     Repair(
         "The Reverb observers do not take a batch of lanes.", changes_in("replay_lanes.changes")

@@ -14,6 +14,7 @@ import gin
 
 from tf_agents.trajectories.time_step import TimeStep
 
+from .._compat.quiet import open_pool
 from .base import Layer, inner_env
 
 
@@ -27,7 +28,7 @@ class EnvThread:
                 "would step copies of the env. For processes, use load_batch(parallel=True)."
             )
         is_ours = not isinstance(isolation, ThreadPool)
-        self._pool = isolation if isinstance(isolation, ThreadPool) else ThreadPool(1)
+        self._pool = isolation if isinstance(isolation, ThreadPool) else open_pool(1)
         self._is_open = True
         self._inside = threading.local()
         self._release = weakref.finalize(self, self._pool.close if is_ours else lambda: None)

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._spaces.errors import show
+from .gym_notice import without_gym_notice
 from .layers import has_old_gym_api, unwrapped
 from .rendering import declared_modes, without_display
 
@@ -156,7 +157,8 @@ def registered_specs(library: str) -> dict[str, Any]:
     if importlib.util.find_spec(library) is None:
         return {}
     # TF-Agents gives its workers the parent's registry by rebinding it in this module.
-    registry = importlib.import_module(f"{library}.envs.registration").registry
+    with without_gym_notice():
+        registry = importlib.import_module(f"{library}.envs.registration").registry
     specs = registry.values() if isinstance(registry, dict) else registry.all()
     return {spec.id: spec for spec in specs if not is_retired(spec)}
 

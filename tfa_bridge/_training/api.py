@@ -1,14 +1,13 @@
 """`train`: checking its arguments, and putting a run together."""
 
 import inspect
-import logging
 import math
 import os
 import re
 import secrets
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal
 
@@ -32,6 +31,7 @@ from .._agents.rules import CONTROL_AGENTS
 from .._check.report.words import nearest
 from .._check.targets import private_imports
 from .._compat.patches import patch
+from .._compat.quiet import without_logs
 from .._front import adapt, load_batch
 from .._sources.global_random import borrowed_globals
 from .._spaces.errors import require_whole, show
@@ -56,7 +56,7 @@ AgentBuilder = Callable[[TimeStep, Nest], agents.TFAgent]
 
 _ADAPT_OPTIONS = ("bins", "flatten", "stack", "normalize")
 _ENV_OPTIONS = [*inspect.signature(load_batch).parameters][4:]
-_FALSE_ALARMS = ("got a non-TF2 optimizer", "back_prop=False is deprecated")
+_OF_OUR_OPTIMIZER = "got a non-TF2 optimizer"  # a log line that no user can act on
 _PPO_LANES, _MOST_EVALUATION_LANES = 8, 10
 
 
@@ -140,7 +140,7 @@ def train(
     with ExitStack() as closer:
         for context in (private_imports(env), private_imports(eval_env), patch(truncation=True)):
             closer.enter_context(context)
-        closer.enter_context(_without_false_alarms())
+        closer.enter_context(without_logs(lambda text: _OF_OUR_OPTIMIZER in text))
         closer.enter_context(borrowed_globals(derived_seed(seed, "globals")))
         source = EnvSource(env, {**options, "workers": workers})
         facts = source.facts
@@ -194,20 +194,6 @@ def train(
             print(f"{verb} {title}{start}, with seed {seed}.{reason}", file=sys.stderr)
         loop.train(steps, callback, progress)
     return run
-
-
-@contextmanager
-def _without_false_alarms() -> Iterator[None]:
-    """Drops what TF-Agents logs of its own code and of our optimiser, which no user can act on."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return not any(text in record.getMessage() for text in _FALSE_ALARMS)
-
-    with ExitStack() as undo:
-        for logger in (logging.getLogger("absl"), tf.get_logger()):
-            logger.addFilter(is_news)
-            undo.callback(logger.removeFilter, is_news)
-        yield
 
 
 def _read_agent(agent: object) -> str | None:

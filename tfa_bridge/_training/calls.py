@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -52,6 +52,20 @@ def seeded_ops(seed: np.ndarray | tf.Tensor) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _without_asserts() -> Iterator[None]:
+    """Leaves asserts out of this thread's graphs. XLA would drop them, with a warning for each."""
+    from tensorflow.python.ops import gen_logging_ops
+
+    thread, stock = threading.get_ident(), gen_logging_ops._assert
+
+    def skip(*args: object, **kwargs: object) -> Any:
+        return tf.no_op() if threading.get_ident() == thread else stock(*args, **kwargs)
+
+    with replaced(gen_logging_ops, "_assert", skip):
+        yield
+
+
 class Call:
     """A function of tensors, traced once. Each call takes arrays, gives arrays and has a new seed.
 
@@ -72,7 +86,9 @@ class Call:
         def trace(jit_compile: bool) -> Callable[[Arrays], Arrays]:
             traced = tf.function(seeded, autograph=False, jit_compile=jit_compile)
             unnamed = (tf.TensorSpec(spec.shape, spec.dtype) for spec in specs)
-            return _on_arrays(traced.get_concrete_function(tf.TensorSpec([2], tf.int32), *unnamed))
+            with _without_asserts() if jit_compile else nullcontext():
+                concrete = traced.get_concrete_function(tf.TensorSpec([2], tf.int32), *unnamed)
+            return _on_arrays(concrete)
 
         self._run = trace(xla)
         self._plain = partial(trace, False) if xla else None
