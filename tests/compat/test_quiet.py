@@ -43,7 +43,7 @@ def test_run_shows_only_the_programs_own_warning(run_uncompiled):
 
 @pytest.mark.slow
 def test_train_shows_only_its_title_and_its_progress(run_uncompiled):
-    result = run_uncompiled("train", "CartPole-v1", "--steps=64", "--set=rollout_steps=8")
+    result = run_uncompiled("train", "CartPole-v1", "--steps=64", "--set=rollout=8")
     title, *rest = filter(None, result.stderr.splitlines())
     assert result.returncode == 0 and title.startswith("Training ppo"), result.stderr
     assert [line for line in rest if "steps/s]" not in line and "steps/s," not in line] == []

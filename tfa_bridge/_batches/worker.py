@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from .._episodes.codecs import Codecs
-from .._sources.gym_notice import without_gym_notice
+from .._gym_notice import without_gym_notice
 from .._sources.snapshots import legacy_pickling
 from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, show
 from . import Batch

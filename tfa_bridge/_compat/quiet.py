@@ -17,7 +17,7 @@ from multiprocessing import dummy, pool, util
 from types import SimpleNamespace
 from typing import Any
 
-from .._sources.gym_notice import without_gym_notice
+from .._gym_notice import without_gym_notice
 from .changes import Change, replaced
 
 _FALSE_ALARMS = (

@@ -14,8 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from .._gym_notice import without_gym_notice
 from .._spaces.errors import show
-from .gym_notice import without_gym_notice
 from .layers import has_old_gym_api, unwrapped
 from .rendering import declared_modes, without_display
 
