@@ -1,5 +1,6 @@
 """A run's learning curve as an SVG picture, for notebooks."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,13 +14,17 @@ def learning_curve(history: Mapping[str, np.ndarray]) -> str:
     values = np.concatenate([history[name] for name, *_ in _LINES])
     if not len(values := values[np.isfinite(values)]):
         return ""
-    last, margin = history["steps"][-1], 0.5 * (values.min() == values.max())
-    low, high = values.min() - margin, values.max() + margin
+    last, margin = history["steps"][-1], 0.5 * np.isclose(values.min(), values.max(), 1e-5, 0)
+    levels = _round_ticks(values.min() - margin, values.max() + margin)
+    low, high = levels[0], levels[-1]
     parts = [f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}" fill="none" stroke="gray"/>']
-    for share in (0, 0.5, 1):
-        x, y = _LEFT + share * (_RIGHT - _LEFT), _BOTTOM - share * (_BOTTOM - _TOP)
-        parts.append(_text(x, _BOTTOM + 16, f"{share * last:,.0f}", "middle"))
-        parts.append(_text(_LEFT - 6, y + 4, f"{low + share * (high - low):.4g}", "end"))
+    for level, y in zip(levels, np.linspace(_BOTTOM, _TOP, len(levels)), strict=True):
+        parts.append(f'<path d="M{_LEFT} {y:.0f}H{_RIGHT}" stroke="gray" opacity="0.25"/>')
+        parts.append(_text(_LEFT - 6, y + 4, f"{level:,.7g}", "end"))
+    for steps in _round_ticks(0, last):
+        if steps <= last and steps.is_integer():
+            x = _LEFT + steps / last * (_RIGHT - _LEFT)
+            parts.append(_text(x, _BOTTOM + 16, f"{steps:,.0f}", "middle"))
     parts.append(_text((_LEFT + _RIGHT) / 2, _HEIGHT - 4, "env steps", "middle"))
     for place, (name, label, colour) in enumerate(_LINES):
         is_known = np.isfinite(history[name])
@@ -36,6 +41,14 @@ def learning_curve(history: Mapping[str, np.ndarray]) -> str:
         f'aria-label="The learning curve" font-family="sans-serif" font-size="12">'
         f"{''.join(parts)}</svg>"
     )
+
+
+def _round_ticks(low: float, high: float) -> list[float]:
+    """Gives a few evenly spaced round numbers, from at most `low` to at least `high`."""
+    least = (high - low) / 6
+    unit = 10.0 ** math.floor(math.log10(least))
+    gap = next(size * unit for size in (1, 2, 5, 10) if size * unit >= least)
+    return [count * gap for count in range(math.floor(low / gap), math.ceil(high / gap) + 1)]
 
 
 def _text(x: float, y: float, text: str, anchor: str, colour: str = "currentColor") -> str:
