@@ -7,7 +7,7 @@ hooks: [docs/site_hooks.py]
 theme:
   name: material
   font: false # web fonts would come from another host
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [navigation.footer, navigation.sections]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
@@ -22,7 +22,8 @@ validation:
   anchors: warn
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true
   - pymdownx.superfences
   - toc:
       permalink: true
@@ -36,11 +37,11 @@ plugins:
           paths: [.]
           options:
             allow_inspection: false # the source is only read, so TensorFlow is not needed
-            docstring_options:
-              warn_missing_types: false # the suites keep the signatures of TF-Agents
             docstring_section_style: list
+            extensions: [docs/site_docstrings.py]
             filters: ["!^_"]
             heading_level: 3
+            line_length: 90
             members_order: source
             separate_signature: true
             show_bases: false
