@@ -61,8 +61,9 @@ def filtered_native_logs() -> Iterator[None]:
 
 def detach_python_stderr() -> None:
     """Gives `sys.stderr` its own descriptor, so that a progress bar still finds the terminal."""
-    if (old := sys.stderr) is not None and old is sys.__stderr__:
-        sys.stderr = open(os.dup(2), "w", 1, old.encoding, old.errors, closefd=False)  # noqa: SIM115
+    if sys.stderr is not None and sys.stderr is sys.__stderr__:
+        encoding = getattr(sys.stderr, "encoding", None)
+        sys.stderr = os.fdopen(os.dup(2), "w", 1, encoding, "backslashreplace", closefd=False)
 
 
 def fail_to_find_gpus_now() -> None:

@@ -110,7 +110,10 @@ REPAIRS = (
         lambda: [import_hook(InstallHints(), first=False)],
         is_early=True,
     ),
-    Repair("AutoGraph and TensorFlow warn about TF-Agents' own code.", quiet.false_alarms),
+    Repair(
+        "AutoGraph and TensorFlow warn about TF-Agents' own code.",
+        changes_in("false_alarms.changes"),
+    ),
     Repair(
         'A stock batch that is left open prints "Exception ignored" as Python exits.',
         quiet.closed_pools,
