@@ -24,8 +24,10 @@ def save_model(model: tf.Module, signature: object, place: str | os.PathLike[str
             f"export_policy: expected a path or a URL, found {folder!r}. Pass a URL as a string, "
             "since pathlib turns its '://' into ':/'."
         )
+    # With forward slashes on Windows too, since paths and URLs are taken apart in one way.
+    whole = folder.rstrip("/") if _is_url(folder) else Path(os.path.abspath(folder)).as_posix()
     try:
-        _save(model, signature, folder.rstrip("/") if _is_url(folder) else os.path.abspath(folder))
+        _save(model, signature, whole)
     except tf.errors.OpError as error:
         raise OSError(f"export_policy: could not write {folder}: {error.message}") from error
 
