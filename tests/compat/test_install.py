@@ -6,6 +6,7 @@ from importlib import metadata
 import pytest
 
 import tfa_bridge
+from tfa_bridge._compat import doctor
 
 from support.processes import run_code, run_python
 
@@ -60,6 +61,14 @@ def test_the_doctor_on_a_sound_install():
     result = run_python("-m", "tfa_bridge", "doctor")
     assert (result.returncode, result.stderr) == (0, "")
     assert metadata.version("tensorflow") in result.stdout and "is ready to use" in result.stdout
+
+
+@pytest.mark.parametrize(("probability", "is_refused"), [((0, 24), False), ((0, 25), True)])
+def test_the_doctor_on_an_intel_macs_versions(probability, is_refused, monkeypatch):
+    versions = {"tensorflow": (2, 16), "numpy": (1, 26), "tensorflow-probability": probability}
+    monkeypatch.setattr(doctor, "release", lambda name: versions.get(name, ()))
+    fixes = [text.partition("Run: ")[2] for fatal, text in doctor.known_conflicts() if fatal]
+    assert ('pip install "tensorflow-probability~=0.24.0"' in fixes) == is_refused
 
 
 def test_the_doctor_works_when_tensorflow_cannot_be_imported(tmp_path):

@@ -63,6 +63,7 @@ def _replay_store() -> str:
 def known_conflicts() -> list[Conflict]:
     """Returns the conflicts that the installed versions show, without importing them."""
     tensorflow, keras, is_late = release("tensorflow"), keras_problem(), wrapt_switch.is_too_late()
+    probability = "0.23.0" if tensorflow < (2, 16) else "0.24.0"
     problems = {
         f"tf-agents is not installed. {INSTALL_HINTS['tf_agents']}": not is_installed("tf_agents"),
         "TensorFlow is not installed. Run `pip install .` in tfa_bridge's folder.": (
@@ -75,6 +76,10 @@ def known_conflicts() -> list[Conflict]:
         "tensorflow-probability is too old for this TensorFlow. "
         'Run: pip install "tensorflow-probability>=0.25"': (
             tensorflow >= (2, 18) and (0,) < release("tensorflow-probability") < (0, 25)
+        ),
+        "tensorflow-probability is too new for this TensorFlow. "
+        f'Run: pip install "tensorflow-probability~={probability}"': (
+            (0,) < tensorflow < (2, 18) and release("tensorflow-probability") >= (0, 25)
         ),
         "tf-agents imports distutils. Run: pip install setuptools": (
             sys.version_info >= (3, 12) and not installed_version("setuptools")
