@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import multiprocessing
 import os
 import pickle
@@ -16,6 +17,8 @@ from .worker import Reply, serve
 
 _EMPTY = Reply()
 _EXIT_SECONDS = 2.0
+_DESCRIPTORS = 4  # of each worker: two sockets, and two pipes of multiprocessing's
+_SPARE_DESCRIPTORS = 7  # to start a worker, and for multiprocessing's resource tracker
 
 
 class Worker:
@@ -84,6 +87,27 @@ class Worker:
         self.process.join()
         self.channel.socket.close()
         self._stacks.close()
+
+
+def require_descriptors(workers: int) -> None:
+    """Raises an OSError if this process may not open enough files to start so many workers."""
+    if sys.platform == "win32":  # whose sockets and pipes have no such limit
+        return
+    import resource
+
+    limit, used = resource.getrlimit(resource.RLIMIT_NOFILE)[0], 0
+    with suppress(OSError):
+        used = len(os.listdir("/dev/fd")) - 1  # less the listing's own
+    needed = used + workers * _DESCRIPTORS + _SPARE_DESCRIPTORS
+    if limit != resource.RLIM_INFINITY and needed > limit:
+        most = max(limit - used - _SPARE_DESCRIPTORS, 0) // _DESCRIPTORS
+        raise OSError(
+            errno.EMFILE,
+            f"load_batch: too many workers for the limit of {limit} open files. Each takes "
+            f"{_DESCRIPTORS}, and {used} are in use, so there is room for {most} worker processes, "
+            f"not {workers}. Pass a smaller workers=N, each of which steps several envs, or run "
+            f"`ulimit -n {2 * needed}` before Python starts.",
+        )
 
 
 def end_workers(workers: Sequence[Worker], seconds: float | None) -> list[Reply | None]:

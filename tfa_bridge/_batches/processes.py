@@ -31,7 +31,7 @@ from .plan import (
     portable_spec,
     require_same_spaces,
 )
-from .pool import Worker, end_workers
+from .pool import Worker, end_workers, require_descriptors
 from .serial import unequal_agents
 from .shared import StepArrays, allocate
 from .worker import Failure, Layout, Share, dumps
@@ -79,6 +79,7 @@ class ProcessLanes(Lanes):
             raise
 
     def _start(self) -> None:
+        require_descriptors(len(self._shares) - (self._own is not None))
         sent = self._plans_for_workers()
         factory = self._plans[0].factory
         may_share = not isinstance(factory, (type, Recipe)) and self._plans[-1].factory is factory
