@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tfa_bridge._compat.native_logs import sift
+from tfa_bridge._compat.quiet import is_about_an_old_name
 
 from support.processes import run_python
 
@@ -55,3 +56,9 @@ def test_a_real_native_warning_is_passed_on():
     trace = b"=== Source Location Trace: === \nxla/cuda_status.cc:50\n\n"
     sift(io.BytesIO(harmless + trace + real + trace + b"no newline"), output := io.BytesIO())
     assert output.getvalue() == real + trace + b"no newline"
+
+
+def test_an_old_name_is_a_false_alarm_only_in_a_library():
+    text = r"From C:\{}\types.py:114: The name tf.train.Optimizer is deprecated."
+    assert is_about_an_old_name(text.format("tf_agents"))
+    assert not is_about_an_old_name(text.format("my_project"))

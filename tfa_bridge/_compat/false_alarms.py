@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import logging
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import wraps
 from typing import Any
 
-import tensorflow as tf
-
 from .changes import Change, replaced
-from .quiet import without_syntax_warnings
+from .quiet import is_about_an_old_name, without_logs, without_syntax_warnings
 
 _FALSE_ALARMS = (
     "back_prop=False is deprecated",
@@ -20,20 +17,6 @@ _FALSE_ALARMS = (
     "is not a valid tf.function parameter name",
 )
 _MESSENGERS = ("logging", "absl", "tensorflow")
-
-
-@contextmanager
-def without_logs(is_noise: Callable[[str], bool]) -> Iterator[None]:
-    """Drops those of TensorFlow's and absl's log messages for which `is_noise` holds."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return not is_noise(record.getMessage())
-
-    with ExitStack() as undo:
-        for logger in (logging.getLogger("absl"), tf.get_logger()):
-            logger.addFilter(is_news)
-            undo.callback(logger.removeFilter, is_news)
-        yield
 
 
 def changes() -> Iterator[Change]:
@@ -49,12 +32,13 @@ def changes() -> Iterator[Change]:
             return stock(self, function, *rest, **named)
 
     yield replaced(PyToPy, "transform_function", transform_function)
-    yield without_logs(_is_false_alarm)
+    for logger in ("absl", "tensorflow"):
+        yield without_logs(_is_false_alarm, logger)
 
 
 def _is_false_alarm(message: str) -> bool:
     if not any(text in message for text in _FALSE_ALARMS):
-        return False
+        return is_about_an_old_name(message)
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
     packages = (name.partition(".")[0] for name in callers)
     others = (name for name in packages if name not in (*_MESSENGERS, "tfa_bridge"))

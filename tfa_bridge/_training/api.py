@@ -30,8 +30,8 @@ from .._agents.policies import outline
 from .._agents.rules import CONTROL_AGENTS
 from .._check.report.words import nearest
 from .._check.targets import private_imports
-from .._compat.false_alarms import without_logs
 from .._compat.patches import patch
+from .._compat.quiet import without_logs
 from .._front import adapt, load_batch
 from .._sources.global_random import borrowed_globals
 from .._spaces.errors import require_whole, show
@@ -140,7 +140,7 @@ def train(
     with ExitStack() as closer:
         for context in (private_imports(env), private_imports(eval_env), patch(truncation=True)):
             closer.enter_context(context)
-        closer.enter_context(without_logs(lambda text: _OF_OUR_OPTIMIZER in text))
+        closer.enter_context(without_logs(lambda text: _OF_OUR_OPTIMIZER in text, "absl"))
         closer.enter_context(borrowed_globals(derived_seed(seed, "globals")))
         source = EnvSource(env, {**options, "workers": workers})
         facts = source.facts
