@@ -25,7 +25,7 @@ _HARMLESS = re.compile(
     rb"|TF-TRT Warning: Could not find TensorRT"
     rb"|failed call to cuInit: .*UNKNOWN ERROR \(303\)"  # the machine has no NVIDIA driver
     rb"|SetPriority unimplemented for this stream"
-    rb"|^I0000 .*(Compiled cluster using XLA|oneDNN custom operations are on)"
+    rb"|^I0000 "  # it only informs, but some versions log it at any level
 )
 _ITS_TRACE = re.compile(rb"(=== Source Location Trace: ===|\S+\.cc:\d+)?\s*$")
 _EXIT_SECONDS = 0.5
