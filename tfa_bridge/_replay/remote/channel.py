@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import time
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from .. import waiting
 from ..status import Code, StatusError
 from .schema import M, Message
 
-RETRY_SECONDS = 0.1
+_RETRY_SECONDS = 0.1
 _QUIET_SECONDS = 20.0  # the jobs of one run often start this far apart
 _SERVICE = "/deepmind.reverb.ReverbService/"
 _OPTIONS = [
@@ -72,7 +73,7 @@ class Channel:
                 if not retry:
                     raise StatusError(error.code, self._unreachable(reason))
                 self.note_loss(error)
-                time.sleep(RETRY_SECONDS)
+                self.await_connection()
                 future = send.future(data)
         finally:
             future.cancel()
@@ -83,6 +84,18 @@ class Channel:
         start: grpc.StreamStreamMultiCallable[bytes, bytes]
         start = self._channel.stream_stream(_SERVICE + method)
         return start(requests)
+
+    def await_connection(self) -> None:
+        """Pauses before another try, and lets gRPC connect meanwhile.
+
+        Some releases of gRPC finish a new connection only while a call waits for it.
+        """
+        end = time.monotonic() + _RETRY_SECONDS
+        ask: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+        ask = self._channel.unary_unary(_SERVICE + "ServerInfo")
+        with contextlib.suppress(grpc.RpcError):
+            ask(b"", timeout=_RETRY_SECONDS, wait_for_ready=True)
+        time.sleep(max(end - time.monotonic(), 0))
 
     def note_answer(self) -> None:
         """Records that the server is up."""

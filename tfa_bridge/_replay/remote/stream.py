@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import grpc
 
 from ..status import Code, StatusError
-from .channel import RETRY_SECONDS, Channel, status_of
+from .channel import Channel, status_of
 
 
 class Attempt:
@@ -103,9 +103,9 @@ class Stream(abc.ABC):
             if not self._error and not self._recover(error):
                 self._error = error
             self._changed.notify_all()
-            if error.code is Code.UNAVAILABLE and not self._error:
-                self._channel.note_loss(error)
-                self._changed.wait_for(lambda: self._error, RETRY_SECONDS)
+        if error.code is Code.UNAVAILABLE and not self._error:
+            self._channel.note_loss(error)
+            self._channel.await_connection()
 
     def _guarded(self, attempt: Attempt) -> Iterator[bytes]:
         try:
