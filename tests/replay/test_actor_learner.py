@@ -1,6 +1,6 @@
 """TF-Agents' Actor, learners and variable container, unchanged, on the embedded store."""
 
-import importlib
+import importlib.util
 
 import numpy as np
 import pytest
@@ -22,7 +22,9 @@ from tf_agents.train.utils import spec_utils, train_utils
 
 @pytest.fixture
 def reverb():
-    tfa_bridge.patch(suites=True, replay="embedded")
+    if importlib.util.find_spec("reverb"):
+        pytest.skip("real Reverb has the name in this process")
+    tfa_bridge.patch(suites=True)
     return importlib.import_module("reverb")
 
 

@@ -213,3 +213,17 @@ def test_episodes_of_different_lengths_are_not_batched(monkeypatch):
         with pytest.raises(tf.errors.InvalidArgumentError, match="different shapes"):
             next(iter(each))
     assert size(client) == 0
+
+
+@pytest.mark.parametrize(
+    ("batch", "steps", "preprocess"),
+    [(1, None, None), (None, None, None), (1, None, lambda data: data), (1, 1, None)],
+)
+def test_a_take_ends_and_reads_nothing_ahead(monkeypatch, batch, steps, preprocess):
+    """TensorFlow makes a `map` parallel, and one that reads ahead of a queue would never end."""
+    client = filled_queue(reverb, [2, 2])
+    buffer = buffer_on(reverb, client, monkeypatch, 2)
+    dataset = batched_dataset(buffer, batch, steps, preprocess, deterministic=True)
+    for left in (1, 0):
+        taken = dataset.take(2 if steps else 1)
+        assert len(list(taken.batch(5))) == 1 and size(client) == left

@@ -88,12 +88,14 @@ def _build(
         build_data = nests.builder(dataset.element_spec[0])  # as TensorFlow's own iterator packs
         return _Batches(dataset, open_reader, functools.partial(_pack, build_data))
     if sequence_preprocess_fn:
-        dataset = dataset.map(lambda data, info: (sequence_preprocess_fn(data), info))
+        dataset = dataset.flat_map(  # a `map` would read ahead: see `datasets`
+            lambda data, info: tf.data.Dataset.from_tensors((sequence_preprocess_fn(data), info))
+        )
     if splits:
         from tf_agents.replay_buffers.reverb_replay_buffer import truncate_reshape_rows_by_num_steps
 
-        dataset = dataset.map(lambda *item: truncate_reshape_rows_by_num_steps(item, num_steps))
-        dataset = dataset.unbatch()
+        split = functools.partial(truncate_reshape_rows_by_num_steps, num_steps=num_steps)
+        dataset = dataset.flat_map(lambda *item: tf.data.Dataset.from_tensor_slices(split(item)))
         if not deterministic:  # one buffer, as large as those of stock's datasets together
             cycle = min(batch_size, buffer._max_cycle_length)
             dataset = dataset.shuffle(windows * (batch_size // cycle) * cycle)

@@ -2,6 +2,9 @@
 
 Each call into Python waits one short slice at most, and the pipeline drops the empty results. So
 TensorFlow can cancel a blocked iterator, which it does when the iterator is deleted.
+
+No plain `map` may follow the read. TensorFlow would make it parallel, or fuse it with a `batch`. It
+would then read ahead, and a `take` that ends would wait for an item which may never come.
 """
 
 from __future__ import annotations
@@ -12,13 +15,13 @@ from collections.abc import Callable
 import numpy as np
 
 import tensorflow as tf
+from tensorflow.python.data.ops.map_op import _MapDataset
 
 from . import callbacks, interrupts, waiting
 from .finalizers import on_collection
 from .reading import Reader, Request, Rows
 from .steps import Array, aligned_bytes
 
-_YES, _NO = np.array(True), np.array(False)
 _numbers = itertools.count()
 _readers: dict[int, Reader] = {}
 _unread: set[int] = set()
@@ -52,41 +55,34 @@ def read_table(
         number = token.item()
         _unread.discard(number)
         if waiting.exit_has_begun():
-            return [_NO, _NO, *nothing]
+            raise StopIteration
         reader = _readers[number]
         if arrays := reader.read(waiting.SLICE):
-            return [_YES, _YES, *arrays]
+            return [array[None] for array in arrays] if whole else arrays
         interrupts.check()
-        ends = reader.ended or waiting.program_is_over(reader.waited)
-        return [_NO if ends else _YES, _NO, *nothing]
+        if reader.ended or waiting.program_is_over(reader.waited):
+            raise StopIteration
+        return nothing
 
     def start_op(address: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
         return callbacks.call(start, [address, table], [tf.int64])[0]
 
-    def read_op(token: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tuple[tf.Tensor, ...]]:
-        goes_on, filled, *tensors = callbacks.call(read, [token], [tf.bool, tf.bool, *dtypes])
-        goes_on.set_shape([])
-        filled.set_shape([])
-        return goes_on, filled, tuple(tensors)
-
-    def element(goes_on: tf.Tensor, filled: tf.Tensor, tensors: tuple[tf.Tensor, ...]) -> object:
-        rows = tf.TensorShape([request.size if whole else None])
+    def read_op(token: tf.Tensor) -> object:
+        tensors = callbacks.call(read, [token], dtypes)
+        rows = tf.TensorShape([None, request.size] if whole else [None])
         for tensor, spec in zip(tensors, specs, strict=True):
             tensor.set_shape(rows.concatenate(spec.shape))
         return pack(list(tensors))
 
     plain = callbacks.unconverted
-    dataset = (
+    tokens = (
         tf.data.Dataset.from_tensors((address, table))
         .map(plain(start_op))
         .flat_map(plain(lambda token: tf.data.Dataset.from_tensors(token).repeat()))
-        .map(plain(read_op))
-        # TensorFlow runs no function for these three, since each only returns its arguments.
-        .take_while(plain(lambda goes_on, filled, tensors: goes_on))
-        .filter(plain(lambda goes_on, filled, tensors: filled))
-        .map(plain(element))
     )
-    return dataset if whole else dataset.unbatch()
+    # It waits on the iterator's own thread, which no graph needs, and StopIteration ends it.
+    options = {"use_inter_op_parallelism": False, "preserve_cardinality": False}
+    return _MapDataset(tokens, plain(read_op), **options).unbatch()
 
 
 def _token_for(reader: Reader) -> Array:
