@@ -157,7 +157,7 @@ class Loop:
             raise TrainingError(f"an evaluation raised {type(error).__name__}: {error}") from error
         run._warn_if_cut(result)
         score = float(result.returns.mean())
-        if folder and (self._best is None or score > self._best):
+        if folder and (self._best is None or score >= self._best):  # a tie goes to more training
             run.export(folder.policy)
             folder.write_best(run.steps, score)
             self._best = score
