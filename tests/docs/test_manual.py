@@ -28,10 +28,7 @@ def reader():
 @needs_bash
 @pytest.mark.slow
 @pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: page.stem)
-def test_the_code_of_a_page_runs(page, reader, tmp_path, request):
-    if page.name == "install.md":
-        reason = "its example of patch() lacks `import tfa_bridge`"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=NameError))
+def test_the_code_of_a_page_runs(page, reader, tmp_path):
     for module in re.findall(r"<!-- needs: (\w+) -->", page.read_text()):
         pytest.importorskip(module)
     reader(page, tmp_path)
