@@ -16,6 +16,8 @@ from .._compat.speedups.table import has_internals
 
 Arrays: TypeAlias = list[np.ndarray]
 
+_WORDS = (tf.int32, tf.float32, tf.int64, tf.float64)
+_MOST_JOINED_BYTES = 2**15  # past this, the copy costs more than a tensor of its own
 # Each of TensorFlow's random ops has a twin that takes its seed as a tensor.
 _STATELESS = {
     "random_uniform": ("StatelessRandomUniform", ("shape", "dtype")),
@@ -66,6 +68,44 @@ def _without_asserts() -> Iterator[None]:
         yield
 
 
+class _Inputs:
+    """A call's arrays as they travel: the small ones joined into one tensor of 32-bit words.
+
+    Making a tensor costs as much as a small network does, and XLA takes them apart for nothing.
+    """
+
+    def __init__(self, specs: Sequence[tf.TensorSpec], joins: bool) -> None:
+        self._specs = specs
+        sizes = [spec.shape.num_elements() * spec.dtype.size for spec in specs]
+        self._words = {
+            place: sizes[place] // 4
+            for place, spec in enumerate(specs)
+            if joins and spec.dtype in _WORDS and 0 < sizes[place] <= _MOST_JOINED_BYTES
+        }
+        self._dtypes = [(place, specs[place].dtype.as_numpy_dtype) for place in self._words]
+        self._apart = [place for place in range(len(specs)) if place not in self._words]
+        self.specs = [tf.TensorSpec(specs[i].shape, specs[i].dtype) for i in self._apart]
+        if self._words:
+            self.specs.append(tf.TensorSpec([sum(self._words.values())], tf.int32))
+
+    def join(self, arrays: Arrays) -> Arrays:
+        """Gives the arrays that match `specs`."""
+        if not self._words:
+            return arrays
+        parts = [np.asarray(arrays[place], dtype).tobytes() for place, dtype in self._dtypes]
+        return [*(arrays[place] for place in self._apart), np.frombuffer(b"".join(parts), np.int32)]
+
+    def split(self, given: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Undoes `join` in a graph."""
+        tensors = dict(zip(self._apart, given, strict=False))
+        parts = tf.split(given[-1], list(self._words.values())) if self._words else []
+        for place, words in zip(self._words, parts, strict=True):
+            spec = self._specs[place]
+            shape = [*spec.shape, 2] if spec.dtype.size == 8 else spec.shape
+            tensors[place] = tf.bitcast(tf.reshape(words, shape), spec.dtype)
+        return [tensors[place] for place in sorted(tensors)]
+
+
 class Call:
     """A function of tensors, traced once. Each call takes arrays, gives arrays and has a new seed.
 
@@ -79,16 +119,18 @@ class Call:
         random: np.random.Generator,
         xla: bool,
     ) -> None:
-        def seeded(seed: tf.Tensor, *tensors: tf.Tensor) -> list[tf.Tensor]:
-            with seeded_ops(seed), tf.summary.record_if(False):
-                return list(function(*tensors))
-
         def trace(jit_compile: bool) -> Callable[[Arrays], Arrays]:
+            inputs = _Inputs([tf.TensorSpec([2], tf.int32), *specs], joins=jit_compile)
+
+            def seeded(*given: tf.Tensor) -> list[tf.Tensor]:
+                seed, *tensors = inputs.split(given)
+                with seeded_ops(seed), tf.summary.record_if(False):
+                    return list(function(*tensors))
+
             traced = tf.function(seeded, autograph=False, jit_compile=jit_compile)
-            unnamed = (tf.TensorSpec(spec.shape, spec.dtype) for spec in specs)
             with _without_asserts() if jit_compile else nullcontext():
-                concrete = traced.get_concrete_function(tf.TensorSpec([2], tf.int32), *unnamed)
-            return _on_arrays(concrete)
+                run = _on_arrays(traced.get_concrete_function(*inputs.specs))
+            return lambda arrays: run(inputs.join(arrays))
 
         self._run = trace(xla)
         self._plain = partial(trace, False) if xla else None
