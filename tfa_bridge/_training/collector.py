@@ -37,7 +37,8 @@ class FlatPolicy(py_policy.PyPolicy):
             step = policy.action(tf.nest.pack_sequence_as(policy.time_step_spec, tensors))
             return [*tf.nest.flatten(step.action), *tf.nest.flatten(step.info)]
 
-        self.call = Call(act, batched(policy.time_step_spec, lanes), random, xla)
+        self.act, self.inputs = act, batched(policy.time_step_spec, lanes)
+        self.call = Call(act, self.inputs, random, xla)
 
     def _action(self, time_step: TimeStep, policy_state: object, seed: object = None) -> PolicyStep:
         return PolicyStep(nest.pack(self._actions, self.call(nest.leaves(time_step))))
@@ -55,7 +56,7 @@ class Collector:
         checks_mask: bool,
     ) -> None:
         lanes = env.batch_size
-        self._env, self._act, self._gamma = env, policy.call, gamma
+        self._env, self.policy, self._gamma = env, policy, gamma
         self._actions = nest.describe_specs(env.action_spec(), "action")
         self._random_actions = random_stream(self._actions, random, (lanes,))
         self._mask = Mask(self._actions) if checks_mask else None
@@ -63,6 +64,8 @@ class Collector:
         leaves = nest.leaves(nest.describe_specs(env.observation_spec(), "observation"))
         self._floats = [(3 + i, leaf) for i, leaf in enumerate(leaves) if leaf.dtype.kind == "f"]
         self._now: TimeStep | None = None
+        self.seen: Arrays = []  # the present time step
+        self.chosen: Arrays = []  # the policy's outputs for it, once they are known
         self._returns, self._discounted = np.zeros((2, lanes))
         self._lengths, self._idle_calls = np.zeros(lanes, np.int64), 0
         # The return, length and discounted return of each episode since the caller last cleared it.
@@ -85,12 +88,12 @@ class Collector:
         """Gives the front part of a row for the present observation, and the policy's outputs."""
         if self._now is None:
             self._see(self._env.reset)
-        outputs = self._act(self._flat)
-        return [self._flat[0], *self._flat[3:], *outputs], outputs
+        outputs = self.chosen or self.policy.call(self.seen)
+        return [self.seen[0], *self.seen[3:], *outputs], outputs
 
     def last_row(self) -> Arrays:
         """Gives a row for the present observation, without stepping the env."""
-        return [*self.choose()[0], *self._flat[:3]]
+        return [*self.choose()[0], *self.seen[:3]]
 
     def _see(self, call: Callable[..., TimeStep], *action: object) -> TimeStep:
         try:
@@ -101,9 +104,9 @@ class Collector:
                 f"the env's {'step' if action else 'reset'} raised {type(error).__name__}: "
                 f"{str(error).rstrip('.')}.{notes} {_USE_CHECK}"
             ) from error
-        self._flat: Arrays = nest.leaves(time_step)
+        self.seen, self.chosen = nest.leaves(time_step), []
         for place, leaf in self._floats:
-            array = self._flat[place]
+            array = self.seen[place]
             if not np.vdot(array, array) < np.inf and not (finite := np.isfinite(array)).all():
                 lane, *index = first_index(~finite)
                 raise TrainingError(

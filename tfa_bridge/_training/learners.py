@@ -5,7 +5,6 @@ A row is one step of every lane, as the flat arrays of a Trajectory.
 
 import math
 from collections import deque
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -22,6 +21,7 @@ from .._replay.store.table import Settings as TableSettings
 from .._replay.store.table import Table
 from .._sources.results import LAST
 from .calls import Arrays, Call, batched
+from .collector import Collector
 from .settings import Settings
 
 _STEP_TYPE, _NEXT_STEP_TYPE = 0, -3  # places in a row
@@ -106,7 +106,12 @@ class ReplayLearner(Learner):
     """Windows of each lane's steps in a table of the embedded store, sampled at a steady rate."""
 
     def __init__(
-        self, agent: TFAgent, lanes: int, settings: Settings, random: np.random.Generator
+        self,
+        agent: TFAgent,
+        lanes: int,
+        settings: Settings,
+        random: np.random.Generator,
+        collector: Collector,
     ) -> None:
         specs, length = agent.collect_data_spec, agent.train_sequence_length
         self._settings, self._size = settings, settings["batch_size"]
@@ -122,13 +127,19 @@ class ReplayLearner(Learner):
         self._items, self._top_priority = 0, 1.0
         self._due: float | None = None  # the step of the next update
 
+        # Where a row has at most one update, that also chooses the next action, to save a call.
+        self._collector, self._also_acts = collector, lanes <= settings["train_every"]
+        weights = [tf.TensorSpec([self._size])] if self._is_prioritized else []
+        batch = batched(specs, self._size, length) + weights
+
         def train(*tensors: tf.Tensor) -> list[tf.Tensor]:
             steps = tf.nest.pack_sequence_as(specs, tensors[: len(flat)])
-            info = agent.train(steps, *tensors[len(flat) :])
-            return [info.loss, info.extra.td_error] if self._is_prioritized else [info.loss]
+            info = agent.train(steps, *tensors[len(flat) : len(batch)])
+            errors = [info.extra.td_error] if self._is_prioritized else []
+            chosen = collector.policy.act(*tensors[len(batch) :]) if self._also_acts else []
+            return [info.loss, *errors, *chosen]
 
-        weights = [tf.TensorSpec([self._size])] if self._is_prioritized else []
-        inputs = batched(specs, self._size, length) + weights
+        inputs = batch + collector.policy.inputs * self._also_acts
         self.calls = [Call(train, inputs, random, settings["xla"])]
 
     def _table_settings(self) -> TableSettings:
@@ -159,13 +170,15 @@ class ReplayLearner(Learner):
 
     def _update(self, progress: float) -> float:
         [samples] = self._table.sample(self._size)
-        columns: Sequence[np.ndarray] = samples.columns
-        if not self._is_prioritized:
-            return float(self.calls[0](list(columns))[0])
-        weights = samples.probabilities ** -(_FIRST_BETA + (1 - _FIRST_BETA) * min(progress, 1))
-        loss, errors = self.calls[0]([*columns, (weights / weights.max()).astype(np.float32)])
-        if np.isfinite(loss):
-            priorities = np.abs(errors, dtype=np.float64) + _LEAST_PRIORITY
+        inputs = list(samples.columns)
+        if self._is_prioritized:
+            beta = _FIRST_BETA + (1 - _FIRST_BETA) * min(progress, 1)
+            weights = samples.probabilities**-beta
+            inputs.append((weights / weights.max()).astype(np.float32))
+        loss, *outputs = self.calls[0](inputs + self._collector.seen * self._also_acts)
+        self._collector.chosen = outputs[self._is_prioritized :]
+        if self._is_prioritized and np.isfinite(loss):
+            priorities = np.abs(outputs[0], dtype=np.float64) + _LEAST_PRIORITY
             self._table.mutate(samples.keys, priorities)
             self._top_priority = max(self._top_priority, priorities.max())
         return float(loss)

@@ -51,10 +51,13 @@ class Loop:
         run.steps = int(self._checkpoint.name) if self._checkpoint else 0
         random = np.random.default_rng(derived_seed(run.seed, "training", run.steps))
         agent, lanes, settings = run.agent, run.env.batch_size, run.settings
-        kind = RolloutLearner if isinstance(agent, PPOAgent) else ReplayLearner
-        self._learner: Learner = kind(agent, lanes, settings, random)
         policy = FlatPolicy(agent.collect_policy, lanes, random, settings["xla"])
         self._collector = Collector(run.env, policy, random, settings["gamma"], checks_mask)
+        self._learner: Learner = (
+            RolloutLearner(agent, lanes, settings, random)
+            if isinstance(agent, PPOAgent)
+            else ReplayLearner(agent, lanes, settings, random, self._collector)
+        )
         self._greedy = judge and FlatPolicy(run.policy, judge.batch_size, random, settings["xla"])
         self._calls = [policy.call, *self._learner.calls]
         self._state = tf.train.Checkpoint(agent=agent, env=run.env)
