@@ -153,10 +153,9 @@ class Call:
 def _on_arrays(concrete: tf.types.experimental.ConcreteFunction) -> Callable[[Arrays], Arrays]:
     if not has_internals():
         return lambda arrays: [each.numpy() for each in concrete(*map(tf.constant, arrays))]
-    from .._compat.speedups.internals import flat_caller, to_tensor
+    from .._compat.speedups.internals import array_caller
 
-    call = flat_caller(concrete)
-    return lambda arrays: [each.numpy() for each in call(list(map(to_tensor, arrays)))]
+    return array_caller(concrete)
 
 
 def batched(specs: object, *outer: int) -> list[tf.TensorSpec]:

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 import tensorflow as tf
 from tensorflow.python.autograph.impl import api
 from tensorflow.python.data.ops import iterator_ops
-from tensorflow.python.eager import context, record
+from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import (
     atomic_function,
     function_context,
@@ -104,6 +106,22 @@ def flat_caller(concrete: Any) -> Callable[[list[tf.Tensor]], Tensors]:
             return call(name, inputs + captures, count) or ()
 
     return call_flat
+
+
+def array_caller(concrete: Any) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    """Returns a `flat_caller` for arrays, which keeps the device and the options of this moment."""
+    (current := context.context()).ensure_initialized()
+    atomic, device, count = concrete._inference_function, current.device_name, len(concrete.outputs)
+    name, errors = atomic.name.decode(), atomic_function.InterpolateRuntimeError(atomic)
+    captures = concrete.captured_inputs
+    attrs = sum(current.function_call_options.as_attrs().items(), ())
+
+    def call_arrays(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        inputs = [EagerTensor(array, device, None) for array in arrays] + captures
+        with errors:
+            return [each.numpy() for each in execute.execute(name, count, inputs, attrs, current)]
+
+    return call_arrays
 
 
 def output_packer(concrete: Any) -> Callable[[Tensors], Any]:
