@@ -102,6 +102,7 @@ _CONTROL = {
     "buffer_size": 1_000_000,
     "learning_starts": 1000,
     "tau": 0.005,
+    "xla": False,  # layers this wide run no faster under XLA, and take seconds to compile
 }
 _DEFAULTS: dict[str, Settings] = {
     "ppo": {
