@@ -16,7 +16,7 @@ import pytest
 import tfa_bridge
 from tfa_bridge import patch
 from tfa_bridge._compat import patches
-from tfa_bridge._compat.speedups import calls, envs, internals
+from tfa_bridge._compat.speedups import batches, calls, internals
 from tfa_bridge._compat.speedups.table import SPEED_UPS
 
 import tensorflow as tf
@@ -235,12 +235,13 @@ def test_a_metrics_subclass_sees_every_step():
 
 
 def test_a_batch_keeps_its_threads_for_slow_envs(monkeypatch):
+    monkeypatch.setattr(batches, "_STALL_SECONDS", 5)
     threads, lanes = [], [tfa_bridge.load("CartPole-v1") for _ in range(2)]
     for lane in lanes:
         lane.get_info = lambda: threads.append(threading.current_thread()) or 0
 
     def runs_here(quick_seconds):
-        monkeypatch.setattr(envs, "_QUICK_SECONDS", quick_seconds)
+        monkeypatch.setattr(batches, "_QUICK_SECONDS", quick_seconds)
         for _ in range(10):
             batch.get_info()
         return threads[-1] is threading.current_thread()
@@ -252,3 +253,30 @@ def test_a_batch_keeps_its_threads_for_slow_envs(monkeypatch):
         with pytest.raises(ZeroDivisionError):
             batch.get_info()
         assert len(threads) == 1
+
+
+@pytest.fixture
+def quick_batch(monkeypatch):
+    """A batch of three, which has come to call `get_info` in turn."""
+    monkeypatch.setattr(batches, "_QUICK_SECONDS", 1e9)
+    patch(suites=True)
+    batch = BatchedPyEnvironment([tfa_bridge.load("CartPole-v1") for _ in range(3)])
+    for lane in batch.envs:
+        lane.get_info = lambda: 0
+    for _ in range(10):
+        batch.get_info()
+    return batch
+
+
+def test_envs_that_begin_to_wait_for_each_other_get_their_threads_back(quick_batch):
+    meeting = threading.Barrier(3, timeout=20)
+    for number, lane in enumerate(quick_batch.envs):
+        lane.get_info = lambda number=number: (meeting.wait(), number)[1]
+    assert [quick_batch.get_info().tolist() for _ in range(20)] == [[0, 1, 2]] * 20
+
+
+def test_the_callers_numpy_errors_do_not_reach_a_batchs_envs(quick_batch):
+    for lane in quick_batch.envs:
+        lane.get_info = lambda: np.geterr()["invalid"]
+    with np.errstate(all="raise"):
+        assert quick_batch.get_info().tolist() == ["warn"] * 3

@@ -1,62 +1,19 @@
-"""Stock's `BatchedPyEnvironment` and `TFPyEnvironment`, whose own work dwarfs a quick env's."""
+"""Stock's `TFPyEnvironment`, whose own work in eager code dwarfs a quick env's."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from functools import wraps
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 import tensorflow as tf
-from tf_agents.environments import BatchedPyEnvironment, TFPyEnvironment, tf_py_environment
+from tf_agents.environments import TFPyEnvironment, tf_py_environment
 
 from ..changes import Change
 from .nests import as_tensor, packer_for_spec
 from .repeats import Cache, cache_of, skip_autograph
-
-_QUICK_SECONDS = 1e-4  # about what it costs to hand one env's call to a thread
-_MOST_CREDIT = 8
-
-
-def serial_batches() -> Iterator[Change]:
-    """Calls a batch's envs in turn while they are too quick to gain from its threads."""
-    stock = BatchedPyEnvironment._execute
-
-    @wraps(stock)
-    def execute(self: Any, fn: Callable[[Any], Any], iterable: Iterable[Any]) -> list[Any]:
-        if not self._parallel_execution or not hasattr(fn, "__code__"):
-            return stock(self, fn, iterable)  # type: ignore[no-any-return]
-        # Steps, resets and frames each have their own credit, which a quick call raises.
-        credits = vars(self).setdefault("_tfa_bridge_credits", {})
-        credit, items = credits.get(fn.__code__, 0), list(iterable)
-        if credit > _MOST_CREDIT // 2 and self._pool._state == "RUN":
-            start = perf_counter()
-            results = _in_turn(fn, items)
-            seconds = perf_counter() - start
-        else:
-            timed = stock(self, lambda item: (perf_counter(), fn(item), perf_counter()), items)
-            results = [result for _, result, _ in timed]
-            seconds = sum(end - start for start, _, end in timed)
-        credit += 1 if seconds < _QUICK_SECONDS * len(items) else -1
-        credits[fn.__code__] = min(max(credit, 0), _MOST_CREDIT)
-        return results
-
-    yield "environments.batched_py_environment", "BatchedPyEnvironment._execute", execute
-
-
-def _in_turn(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-    """Calls the function on every item even if one raises, as a pool does."""
-    results, errors = [], []
-    for item in items:
-        try:
-            results.append(function(item))
-        except Exception as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
-    return results
 
 
 class _Packers(Cache):

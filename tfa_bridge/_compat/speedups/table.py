@@ -37,7 +37,7 @@ SPEED_UPS = (
     _speed_up("`PyTFEagerPolicy` walks each time step twice.", "policies.python_policies"),
     _speed_up("The Python metrics make a batch of each step.", "metrics.mid_steps"),
     _speed_up(
-        "`BatchedPyEnvironment` hands even the quickest step to a thread.", "envs.serial_batches"
+        "`BatchedPyEnvironment` hands even the quickest step to a thread.", "batches.serial_batches"
     ),
     _speed_up(
         "`TFPyEnvironment` runs ops in eager code that only a graph needs.", "envs.eager_steps"
