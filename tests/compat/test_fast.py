@@ -198,3 +198,29 @@ def test_autograph_still_reaches_a_subclass():
 
     policy = Branching(env.time_step_spec(), env.action_spec())
     assert tf.function(policy.action)(env.reset()).action == [0]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, i: tf.tensor_scatter_nd_add(x, [[i]], [1.0]),
+        lambda x, i: tf.scatter_nd([[i]], x[:1], [3]),
+        lambda x, i: x.scatter_add(tf.IndexedSlices([1.0], [i])),
+        lambda x, i: x.scatter_nd_add([[i]], [1.0]),
+        lambda x, i: x.gather_nd([[i]]),
+        lambda x, i: tf.math.unsorted_segment_sum(x, [0, -1, i], 3),
+        lambda x, i: tf.nn.sparse_softmax_cross_entropy_with_logits([i], x[None]),
+        lambda x, i: x * tf.cast(6 // (9 - i), tf.float32),
+        lambda x, i: tf.debugging.check_numerics(
+            tf.reduce_max(x * tf.sqrt([5, 9, 9] - tf.cast(i, tf.float32))), "NaN"
+        ),
+    ],
+)
+def test_what_the_plain_graph_refuses_is_refused(use, compiled, lines):
+    weights = tf.Variable([1.0, 2.0, 3.0])
+    step = tf.function(lambda i: tf.reduce_sum(use(weights, i)), autograph=False)
+    for _ in range(20):
+        step(tf.constant(1))
+    assert compiled and lines() == []
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        step(tf.constant(9))

@@ -21,6 +21,7 @@ import tensorflow as tf
 
 from . import internals
 from .internals import Tensors
+from .preconditions import precondition
 
 _CHECKS = ("CheckNumerics", "CheckNumericsV2")
 _PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "Print", "PrintV2")
@@ -105,8 +106,8 @@ class _GuardingCopier(_Copier):
             return self.graph(internals.called_graph(op, op.get_attr("f").name), inputs, {})
         if op.type in _STATELESS:
             return [self._draw(op, inputs)]
-        if op.type in ("GatherV2", "ResourceGather", "GatherNd"):
-            require((inputs[1] >= 0) & (inputs[1] < _index_limits(op, inputs)))
+        if (condition := precondition(op, inputs)) is not None:
+            require(condition)
         obstacles = {name: _first_obstacle(op, name) for name in _function_names(op)}
         found = op if _needs_plain_graph(op) else next(filter(None, obstacles.values()), None)
         if found is None:
@@ -127,15 +128,6 @@ class _GuardingCopier(_Copier):
             name: op.get_attr(name) for name in {"dtype", "output_dtype"} & {*op.node_def.attr}
         }
         return _STATELESS[op.type](seed=tf.stack([key, start + self._call_number]), **named)
-
-
-def _index_limits(op: tf.Operation, inputs: list[Any]) -> tf.Tensor:
-    source, indices = inputs[:2]
-    if op.type == "ResourceGather":
-        shape = tf.raw_ops.VariableShape(input=source, out_type=tf.int64)
-        return tf.cast(shape[op.get_attr("batch_dims")], indices.dtype)
-    shape = tf.cast(tf.shape(source), indices.dtype)
-    return shape[inputs[2]] if op.type == "GatherV2" else shape[: tf.shape(indices)[-1]]
 
 
 class GuardedGraph:
