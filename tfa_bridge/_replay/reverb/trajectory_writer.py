@@ -204,7 +204,8 @@ class TrajectoryWriter:
             if not _calls.flush(self._stream, block_until_num_items, timeout):
                 raise DeadlineExceededError(
                     f"The writer's items were not all confirmed in {timeout_ms} ms. A rate limiter "
-                    "may be holding them back until the table is sampled."
+                    "may be holding them back until the table is sampled, or else the server is "
+                    "down, which Client.server_info(timeout=1) would show."
                 )
 
     def end_episode(self, clear_buffers: bool = True, timeout_ms: int | None = None) -> None:
