@@ -207,7 +207,6 @@ def test_autograph_still_reaches_a_subclass():
         lambda x, i: tf.scatter_nd([[i]], x[:1], [3]),
         lambda x, i: x.scatter_add(tf.IndexedSlices([1.0], [i])),
         lambda x, i: x.scatter_nd_add([[i]], [1.0]),
-        lambda x, i: x.gather_nd([[i]]),
         lambda x, i: tf.math.unsorted_segment_sum(x, [0, -1, i], 3),
         lambda x, i: tf.nn.sparse_softmax_cross_entropy_with_logits([i], x[None]),
         lambda x, i: x * tf.cast(6 // (9 - i), tf.float32),

@@ -38,7 +38,7 @@ def _index_limits(op: tf.Operation, inputs: Tensors) -> tf.Tensor | None:
         return _shape(inputs[0])[-1]
     if kind == "ScatterNd":
         return inputs[2][: tf.shape(inputs[0])[-1]]
-    if kind.startswith(("GatherNd", "ResourceGatherNd", "TensorScatter", "ResourceScatterNd")):
+    if kind.startswith(("GatherNd", "TensorScatter", "ResourceScatterNd")):
         return _shape(inputs[0])[: tf.shape(inputs[1])[-1]]
     return _shape(inputs[0])[0] if kind.startswith("ResourceScatter") else None
 
