@@ -7,8 +7,10 @@ for the code in the hint's backticks that holds that text, so a hint's code is r
 import re
 from typing import NamedTuple
 
+import gymnasium
 import pytest
 
+from tfa_bridge import spec_from_gym_space
 from tfa_bridge._check import hints
 from tfa_bridge._check.rules.table import ADVICE, CODES
 
@@ -386,3 +388,10 @@ def test_every_cell_of_the_table_has_a_case():
         if kind != "crash/process":  # which only the command survives; see test_cli.py
             assert apis >= cells.keys() - {hints.ANY} and apis - cells.keys(), kind
     assert {kind.partition("/")[0] for kind in hints.HINTS} == set(CODES)
+
+
+def test_a_space_with_no_path_is_told_to_pass_a_plain_max_size():
+    space = gymnasium.spaces.Sequence(gymnasium.spaces.Discrete(2))
+    with pytest.raises(ValueError, match=r"pass max_size=items\.$"):
+        spec_from_gym_space(space)
+    assert (3,) in [spec.shape for spec in spec_from_gym_space(space, max_size=3).values()]

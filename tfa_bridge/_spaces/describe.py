@@ -27,6 +27,7 @@ from .padded import (
     SequenceCodec,
     TextCodec,
     Utf8Codec,
+    max_size_argument,
     require_modest_size,
 )
 
@@ -245,7 +246,8 @@ def _max_size(
     if options.guess_size is not None:
         options.guessed_paths.append(path)
         return _sizes(options.guess_size, path), True
-    fix = f"Specs have fixed shapes: pass max_size={{{path!r}: {example}}}, or one number for all."
+    other_form = ", or one number for all" if path else ""
+    fix = f"Specs have fixed shapes: pass {max_size_argument(path, example)}{other_form}."
     raise SpaceError("space", path, f"a maximum size for this {name}", "none", fix)
 
 

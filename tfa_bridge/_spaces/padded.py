@@ -21,6 +21,11 @@ from .leaf import Leaf, child_path
 MOST_PADDED_ELEMENTS = 2**26  # every step fills an array of the full size
 
 
+def max_size_argument(path: str, size: str = "...") -> str:
+    """Spells the `max_size` argument for the space at `path`, which is empty for a lone space."""
+    return f"max_size={{{path!r}: {size}}}" if path else f"max_size={size}"
+
+
 def require_modest_size(path: str, limit: int, item_size: int) -> None:
     """Refuses a `max_size` whose padding would be too large to fill on every step."""
     if limit > (most := MOST_PADDED_ELEMENTS // max(item_size, 1)):
@@ -55,7 +60,7 @@ class _Rows:
 
     def require_room(self, count: int) -> None:
         if count > self._limit:
-            fix = f"Nothing is cut: pass a larger max_size={{{self._owner!r}: ...}}."
+            fix = f"Nothing is cut: pass a larger {max_size_argument(self._owner)}."
             expected = f"at most {self._limit} {self._noun}"
             raise SpaceError("bounds", self._owner, expected, str(count), fix)
 
@@ -309,7 +314,7 @@ class Utf8Codec(_PaddedString):
 
     def __init__(self, path: str, limit: int) -> None:
         super().__init__(Leaf.of(path, (limit,), np.uint8, 0, 255, "character"))
-        self._fix = f"Pass a larger max_size={{{path!r}: ...}}."
+        self._fix = f"Pass a larger {max_size_argument(path)}."
 
     def encode(self, value: Any) -> np.ndarray:
         self._require_string(value)
