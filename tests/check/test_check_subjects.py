@@ -12,6 +12,7 @@ from tf_agents.environments import TFPyEnvironment
 from checking import check, check_with_tf, codes, quick, replay
 from support import faulty, vectors
 from support.envs import Duck, Scripted, founding_env
+from support.games import Relay
 from support.native import Countdown
 
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
@@ -204,3 +205,14 @@ def test_a_final_observation_that_a_wrapper_skips_is_not_held_to_that_wrappers_s
         return gymnasium.wrappers.ReshapeObservation(ResetsItself([1]), (1, 1))
 
     assert codes(quick(make, steps=40)) == set()
+
+
+def test_a_games_result_that_is_no_dict_is_named():
+    class OneFlag(Relay):
+        def step(self, actions):
+            observations, rewards, _, truncations, infos = super().step(actions)
+            return observations, rewards, False, truncations, infos
+
+    (finding,) = quick(OneFlag, steps=40).findings
+    assert finding.message.endswith("False as terminations")
+    assert finding.hint.startswith("Return terminations as {agent: ")

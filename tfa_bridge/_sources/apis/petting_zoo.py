@@ -84,6 +84,13 @@ class PettingZooSource(Source):
         if not is_right or not all(isinstance(part, Mapping) for part in result):
             expected = f"{len(names)} dicts by agent, ({', '.join(names)})"
             found = "one dict" if isinstance(result, Mapping) else show(result)
+            if is_right:
+                pairs = zip(names, result, strict=True)
+                wrong = {name: part for name, part in pairs if not isinstance(part, Mapping)}
+                found = " and ".join(f"{show(part)} as {name}" for name, part in wrong.items())
+                fix = f"Return {' and '.join(wrong)} as {{agent: ... for agent in observations}}."
+                if names[0] in wrong:
+                    fix = "Make each a dict with an entry for every agent that plays."
             raise SpaceError("structure", call, expected, found, fix)
         if not hasattr(self.env, "agents"):
             fix = "Set self.agents = list(self.possible_agents) in reset."
