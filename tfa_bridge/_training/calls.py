@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -38,7 +38,9 @@ def seeded_ops(seed: np.ndarray | tf.Tensor) -> Iterator[None]:
 
     thread, counter = threading.get_ident(), itertools.count(1)
 
-    def draw(name: str, stock: Callable[..., tf.Tensor], /, *args: object, **kwargs: object) -> Any:
+    def draw(
+        name: str, stock: Callable[..., tf.Tensor], /, *args: object, **kwargs: object
+    ) -> tf.Tensor:
         if threading.get_ident() != thread or (tf.executing_eagerly() and tf.is_tensor(seed)):
             return stock(*args, **kwargs)
         twin, names = _STATELESS[name]
@@ -61,7 +63,7 @@ def _without_asserts() -> Iterator[None]:
 
     thread, stock = threading.get_ident(), gen_logging_ops._assert
 
-    def skip(*args: object, **kwargs: object) -> Any:
+    def skip(*args: object, **kwargs: object) -> tf.Operation:
         return tf.no_op() if threading.get_ident() == thread else stock(*args, **kwargs)
 
     with replaced(gen_logging_ops, "_assert", skip):

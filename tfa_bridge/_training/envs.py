@@ -18,9 +18,9 @@ from .._sources.layers import (
     envs_inside,
     has_mask_method,
     holds_adapted,
-    inherits,
     inner_time_limits,
     is_tf_agents_env,
+    is_tf_env,
 )
 from .._sources.registry import Recipe
 from .._sources.results import lane_info
@@ -59,7 +59,7 @@ class EnvSource:
         self._given: Any = None  # a batch or a vector env that the caller made, and will close
         if isinstance(env, str):
             env = self._resolve(env)
-        if inherits(env, "tf_agents", "TFEnvironment"):
+        if is_tf_env(env):
             env = next((x for x in all_layers(env) if isinstance(x, PyEnvironment)), None)
             if env is None:
                 raise TypeError(

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import wraps
-from typing import Any
 
 import tensorflow as tf
 from tf_agents.replay_buffers import TFUniformReplayBuffer
 from tf_agents.replay_buffers.table import Table
+from tf_agents.typing.types import NestedTensor
 
 from ..changes import Change
 from . import internals
@@ -25,17 +25,21 @@ def traced_additions() -> Iterator[Change]:
     stock = TFUniformReplayBuffer._add_batch
 
     @wraps(stock)
-    def add_batch(self: Any, items: Any) -> Any:
+    def add_batch(self: TFUniformReplayBuffer, items: NestedTensor) -> tf.Operation | None:
         function = function_for(self, items)
         if function is None:
             return stock(self, items)
         return function(items)
 
-    def write(buffer: Any, items: Any) -> None:  # a graph function cannot return stock's op
+    def write(
+        buffer: TFUniformReplayBuffer, items: NestedTensor
+    ) -> None:  # a graph function cannot return stock's op
         stock(buffer, items)
 
     @skip_autograph
-    def function_for(buffer: Any, items: Any) -> Any:
+    def function_for(
+        buffer: TFUniformReplayBuffer, items: NestedTensor
+    ) -> internals.Function | None:
         if type(buffer) is not TFUniformReplayBuffer or not tf.executing_eagerly():
             return None
         # Stock casts NumPy values and Python numbers to the table's dtype, and a graph would not.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import wraps
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -17,7 +17,7 @@ from .repeats import Cache, cache_of, skip_autograph
 
 FlatCall: TypeAlias = Callable[[list[tf.Tensor]], Tensors]
 # Takes the function, its concrete function and the plain call, and gives the call to use instead.
-Optimizer: TypeAlias = Callable[[Any, Any, FlatCall], FlatCall]
+Optimizer: TypeAlias = Callable[[internals.Function, internals.Concrete, FlatCall], FlatCall]
 
 _MOST_SIGNATURES = 64  # for each function, so that ever new shapes cannot fill the memory
 _optimizer: Optimizer | None = None
@@ -26,7 +26,12 @@ _optimizer: Optimizer | None = None
 class _Shortcut:
     """The way from one signature's tensors to its graph, and from the graph's outputs back."""
 
-    def __init__(self, function: Any, args: Any, kwargs: Any) -> None:
+    def __init__(
+        self,
+        function: internals.Function,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+    ) -> None:
         # A new tensor for each leaf shows where it goes, even if the caller gave one twice.
         given = nests.signature_of_call((args, kwargs), [])
         args, kwargs = nests.map_leaves(_new_tensor, (args, kwargs))
@@ -40,12 +45,12 @@ class _Shortcut:
         if _optimizer is not None:
             self._call = _optimizer(function, concrete, self._call)
         self._slow_pack = internals.output_packer(concrete)
-        self._pack: Callable[[Tensors], Any] = self._learn_to_pack
+        self._pack: Callable[[Tensors], object] = self._learn_to_pack
 
-    def __call__(self, tensors: Tensors) -> Any:
+    def __call__(self, tensors: Tensors) -> object:
         return self._pack(self._call([tensors[place] for place in self._order]))
 
-    def _learn_to_pack(self, outputs: Tensors) -> Any:
+    def _learn_to_pack(self, outputs: Tensors) -> object:
         result = self._slow_pack(outputs)
         try:
             self._pack = nests.packer(result, outputs)
@@ -54,7 +59,7 @@ class _Shortcut:
         return result
 
 
-def _new_tensor(leaf: Any) -> Any:
+def _new_tensor(leaf: tf.Tensor) -> tf.Tensor:
     if type(leaf) is internals.EagerTensor and leaf.dtype in (tf.resource, tf.variant):
         raise NotPlain  # a handle's trace depends on what it points to
     return (
@@ -65,7 +70,7 @@ def _new_tensor(leaf: Any) -> Any:
 class _Shortcuts(Cache):
     """A function's shortcuts. True marks a signature seen once, and False one with none."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: internals.Function) -> None:
         super().__init__(function)
         self.found: dict[Hashable, _Shortcut | bool] = {}
         self._traces, self._optimizer = function.experimental_get_tracing_count(), _optimizer
@@ -88,7 +93,7 @@ def direct_calls() -> Iterator[Change]:
 
     @skip_autograph
     @wraps(stock)
-    def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(function: internals.Function, /, *args: object, **kwargs: object) -> object:
         tensors: list[tf.Tensor] = []
         signature = nests.signature_of_call((args, kwargs), tensors)
         if signature is None or internals.runs_eagerly(function):
@@ -128,7 +133,7 @@ def direct_iterators() -> Iterator[Change]:
 
     @skip_autograph
     @wraps(stock)
-    def next_element(iterator: Any) -> Any:
+    def next_element(iterator: tf.data.Iterator) -> object:
         if not internals.is_synchronous_and_eager() or type(iterator) is not internals.Iterator:
             return stock(iterator)
         reader = cache_of(iterator, _Reader)
@@ -147,10 +152,10 @@ def direct_iterators() -> Iterator[Change]:
 class _Reader(Cache):
     """Reads and packs an iterator's elements, once the first has shown that they are plain."""
 
-    pack: Callable[[Tensors], Any] | None = None
+    pack: Callable[[Tensors], object] | None = None
     _has_tried = False
 
-    def learn(self, element: Any) -> None:
+    def learn(self, element: object) -> None:
         if not self._has_tried:
             self._has_tried, specs = True, tf.nest.flatten(self.owner().element_spec)
             if all(isinstance(spec, tf.TensorSpec) for spec in specs):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import wraps
-from typing import Any
 
 import numpy as np
 
 import tensorflow as tf
 from tf_agents.environments import TFPyEnvironment, tf_py_environment
+from tf_agents.trajectories import TimeStep
+from tf_agents.typing.types import NestedTensor
 
 from ..changes import Change
 from .nests import as_tensor, packer_for_spec
@@ -29,16 +30,16 @@ def eager_steps() -> Iterator[Change]:
     """Steps a `TFPyEnvironment` in eager code without the ops that only a graph needs."""
     stock_step, stock_current = TFPyEnvironment._step, TFPyEnvironment._current_time_step
 
-    def is_direct(env: Any) -> bool:
+    def is_direct(env: TFPyEnvironment) -> bool:
         is_plain = type(env) is TFPyEnvironment and not env._pool and not env._check_dims
         return is_plain and tf.executing_eagerly()
 
-    def as_tensors(env: Any, time_step: Any) -> Any:
+    def as_tensors(env: TFPyEnvironment, time_step: TimeStep) -> TimeStep:
         return cache_of(env, _Packers).time_step(list(map(as_tensor, tf.nest.flatten(time_step))))
 
     @skip_autograph
     @wraps(stock_step)
-    def step(self: Any, actions: Any) -> Any:
+    def step(self: TFPyEnvironment, actions: NestedTensor) -> TimeStep:
         if not is_direct(self):
             return stock_step(self, actions)
         arrays = [np.array(as_tensor(part).numpy()) for part in tf.nest.flatten(actions)]
@@ -48,7 +49,7 @@ def eager_steps() -> Iterator[Change]:
 
     @skip_autograph
     @wraps(stock_current)
-    def current_time_step(self: Any) -> Any:
+    def current_time_step(self: TFPyEnvironment) -> TimeStep:
         if not is_direct(self) or self._time_step is None or self._lock.locked():
             return stock_current(self)
         return as_tensors(self, self._time_step)

@@ -13,7 +13,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress, count
-from typing import Any
 
 import numpy as np
 
@@ -65,7 +64,9 @@ def _first_obstacle(op: tf.Operation, name: str) -> tf.Operation | None:
 class _Copier:
     """Copies ops, as they are, into the graph that is being built."""
 
-    def graph(self, graph: Any, inputs: Sequence[Any], known: dict[str, Tensors]) -> list[Any]:
+    def graph(
+        self, graph: tf.Graph, inputs: Sequence[tf.Tensor], known: dict[str, Tensors]
+    ) -> list[tf.Tensor]:
         """Returns the graph's outputs. `known` has, by name, the outputs of ops to leave out."""
         made = {old.op.name: [new] for old, new in zip(graph.inputs, inputs, strict=True)} | known
         for op in graph.get_operations():
@@ -73,7 +74,7 @@ class _Copier:
                 made[op.name] = self._op(op, [made[x.op.name][x.value_index] for x in op.inputs])
         return [made[output.op.name][output.value_index] for output in graph.outputs]
 
-    def _op(self, op: tf.Operation, inputs: list[Any]) -> Tensors:
+    def _op(self, op: tf.Operation, inputs: list[tf.Tensor]) -> Tensors:
         if op.type == "Identity":
             return inputs
         if any(value is None for value in inputs):
@@ -94,7 +95,7 @@ class _GuardingCopier(_Copier):
         self.conditions: list[tf.Tensor] = []
         self._call_number, self._draws = tf.cast(call_number, tf.int32), count()
 
-    def _op(self, op: tf.Operation, inputs: list[Any]) -> Tensors:
+    def _op(self, op: tf.Operation, inputs: list[tf.Tensor]) -> Tensors:
         require = self.conditions.append
         if op.type == "Assert":
             require(inputs[0])
@@ -119,7 +120,7 @@ class _GuardingCopier(_Copier):
                     return self.graph(internals.called_graph(op, name), inputs[1:], {})
         raise CannotCompile(f"it has a {found.type} op")
 
-    def _draw(self, op: tf.Operation, inputs: list[Any]) -> tf.Tensor:
+    def _draw(self, op: tf.Operation, inputs: list[tf.Tensor]) -> tf.Tensor:
         seeds = [op.get_attr("seed") % 2**64, op.get_attr("seed2") % 2**64]
         generator = np.random.default_rng([*seeds, next(self._draws)] if any(seeds) else None)
         key, start = generator.integers(2**30, size=2).tolist()
@@ -138,7 +139,7 @@ class GuardedGraph:
     ordinary, then the outputs. `plain` runs the rest as it was traced, and gives the outputs.
     """
 
-    def __init__(self, concrete: Any, inputs: Tensors) -> None:
+    def __init__(self, concrete: internals.Concrete, inputs: Tensors) -> None:
         self._concrete = concrete
         self._graph, self._captures = concrete.graph, concrete.captured_inputs
         self._is_data = [tensor.dtype != tf.resource for tensor in inputs]
@@ -176,7 +177,9 @@ class GuardedGraph:
             iterator=[*inputs, *captures][place], **form
         )
 
-    def _copy(self, data: Tensors, captures: Sequence[Any], copier: _Copier) -> list[tf.Tensor]:
+    def _copy(
+        self, data: Tensors, captures: Sequence[tf.Tensor], copier: _Copier
+    ) -> list[tf.Tensor]:
         rest = iter(data)
         inputs = [next(rest) if is_data else None for is_data in self._is_data]
         known: dict[str, Tensors] = {op.name: list(rest) for op in self.reads}
@@ -206,7 +209,7 @@ def _read_variable(handle: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.ReadVariableOp(resource=handle, dtype=internals.variable_dtype(handle))
 
 
-def written_resources(concrete: Any) -> list[tf.Tensor]:
+def written_resources(concrete: internals.Concrete) -> list[tf.Tensor]:
     """Returns the handles that a concrete function has captured and may write."""
     captures = concrete.captured_inputs
     first = len(concrete.inputs) - len(captures)

@@ -6,7 +6,7 @@ has run. The speed-up then leaves the work to the public call that it stands in 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,12 +28,13 @@ from tensorflow.python.trackable import data_structures
 
 Tensors: TypeAlias = Sequence[tf.Tensor]
 
-EagerTensor: Any = ops.EagerTensor
-Function: Any = polymorphic_function.Function
-Iterator: Any = iterator_ops.OwnedIterator
+EagerTensor = ops.EagerTensor
+Function: TypeAlias = polymorphic_function.Function
+Concrete: TypeAlias = tf.types.experimental.ConcreteFunction
+Iterator = iterator_ops.OwnedIterator
 # What a tf.Module makes of a dict or a tuple. `__wrapped__` is the plain one.
 PROXIES = (data_structures._DictWrapper, data_structures._TupleWrapper)
-TrackedList: Any = data_structures.ListWrapper
+TrackedList = data_structures.ListWrapper
 
 dtype_number = EagerTensor._datatype_enum
 shape_tuple = EagerTensor._shape_tuple
@@ -63,23 +64,27 @@ def eager_context() -> Hashable | None:
 eager_context()  # raises now, when the table asks, if TensorFlow lacks any of those
 
 
-def to_tensor(array: Any) -> tf.Tensor:
+def to_tensor(array: np.ndarray | np.generic) -> tf.Tensor:
     """Does what `tf.convert_to_tensor` does to a numeric NumPy value in eager code."""
     (current := context.context()).ensure_initialized()
     return EagerTensor(array, current.device_name, None)
 
 
-def runs_eagerly(function: tf.types.experimental.PolymorphicFunction) -> bool:
+def runs_eagerly(function: Function) -> bool:
     """Whether `tf.config.run_functions_eagerly` holds for this function."""
     return function._run_functions_eagerly  # type: ignore[no-any-return]
 
 
-def count_untraced_call(function: tf.types.experimental.PolymorphicFunction) -> None:
+def count_untraced_call(function: Function) -> None:
     """Keeps TensorFlow's warning of frequent retracing true to the calls that were made."""
     _count_untraced_call(function._key_for_call_stats)
 
 
-def traced_for(function: Any, args: Any, kwargs: Any) -> tuple[Any, Tensors]:
+def traced_for(
+    function: Function,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> tuple[Concrete, Tensors]:
     """Returns the concrete function that a call would run, and its inputs without the captures."""
     if function._function_captures.by_ref_internal or type(function)._call is not Function._call:
         raise NotImplementedError("the function chooses its trace by more than its arguments")
@@ -91,7 +96,9 @@ def traced_for(function: Any, args: Any, kwargs: Any) -> tuple[Any, Tensors]:
     return concrete, traced.unpack_inputs(traced.bind(*bound.args, **bound.kwargs))
 
 
-def flat_caller(concrete: Any) -> Callable[[list[tf.Tensor]], Tensors]:
+def flat_caller(
+    concrete: Concrete,
+) -> Callable[[list[tf.Tensor]], Tensors]:
     """Returns a function from a concrete function's flat inputs to its flat outputs."""
     atomic, outputs = concrete._inference_function, concrete.function_type.flat_outputs
     if any(output.dtype in (tf.resource, tf.variant) for output in outputs):
@@ -108,7 +115,9 @@ def flat_caller(concrete: Any) -> Callable[[list[tf.Tensor]], Tensors]:
     return call_flat
 
 
-def array_caller(concrete: Any) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+def array_caller(
+    concrete: Concrete,
+) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
     """Returns a `flat_caller` for arrays, which keeps the device and the options of this moment."""
     (current := context.context()).ensure_initialized()
     atomic, device, count = concrete._inference_function, current.device_name, len(concrete.outputs)
@@ -124,7 +133,7 @@ def array_caller(concrete: Any) -> Callable[[list[np.ndarray]], list[np.ndarray]
     return call_arrays
 
 
-def output_packer(concrete: Any) -> Callable[[Tensors], Any]:
+def output_packer(concrete: Concrete) -> Callable[[Tensors], object]:
     """Returns TensorFlow's own function from flat outputs to the nest that the caller gets."""
     return concrete.function_type.pack_output  # type: ignore[no-any-return]
 
@@ -169,7 +178,7 @@ def import_function(op: tf.Operation, name: str) -> None:
     ops.get_default_graph()._add_function_recursive(op.graph._get_function(name))
 
 
-def has_chosen_compiler(function: tf.types.experimental.PolymorphicFunction) -> bool:
+def has_chosen_compiler(function: Function) -> bool:
     """Whether a function was given `jit_compile`, either way."""
     return function._jit_compile is not None
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import Any
 
 import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.train import Actor, Learner
 from tf_agents.utils import common
 
@@ -26,7 +26,7 @@ def kept_placement() -> Iterator[Change]:
     yield "utils.common", "soft_device_placement", soft_device_placement
 
 
-def _total(loss: Any) -> Any:
+def _total(loss: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(loss) if tf.is_tensor(loss) and loss.shape.rank else loss
 
 
@@ -38,10 +38,12 @@ def single_steps() -> Iterator[Change]:
     stock = vars(Learner)["_train"]
 
     @common.function(autograph=True)
-    def learner_step(learner: Learner, iterator: Any) -> Any:
+    def learner_step(learner: Learner, iterator: tf.data.Iterator) -> LossInfo:
         return tf.nest.map_structure(_total, learner.single_train_step(iterator))
 
-    def train(self: Learner, iterations: Any, iterator: Any, parallel_iterations: int) -> Any:
+    def train(
+        self: Learner, iterations: tf.Tensor, iterator: tf.data.Iterator, parallel_iterations: int
+    ) -> LossInfo:
         if tf.distribute.has_strategy() or not tf.executing_eagerly():
             return stock.__get__(self, type(self))(iterations, iterator, parallel_iterations)
         step = learner_step.__get__(self, type(self))
@@ -57,7 +59,7 @@ def python_summary_check() -> Iterator[Change]:
     stock = Actor.run
 
     @wraps(stock)
-    def run(self: Any) -> None:
+    def run(self: Actor) -> None:
         if not self._write_summaries or not isinstance(self._train_step, tf.Variable):
             return stock(self)  # type: ignore[no-any-return]
         self._time_step, self._policy_state = self._driver.run(self._time_step, self._policy_state)

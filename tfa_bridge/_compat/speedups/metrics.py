@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any
 
 import numpy as np
 
 from tf_agents.metrics import py_metric, py_metrics
+from tf_agents.metrics.py_metric import PyMetric
 from tf_agents.trajectories import StepType, Trajectory
 
 from ..changes import Change
@@ -17,20 +17,20 @@ from .nests import NUMPY_TYPES
 _MID = int(StepType.MID)
 
 
-def _add_reward(metric: Any, reward: Any) -> None:
+def _add_reward(metric: PyMetric, reward: np.ndarray) -> None:
     metric._np_state.episode_return.__iadd__(reward[None])
 
 
-def _add_step(metric: Any, reward: Any) -> None:
+def _add_step(metric: PyMetric, reward: np.ndarray) -> None:
     metric._np_state.episode_steps.__iadd__(1)
 
 
-def _count_step(metric: Any, reward: Any) -> None:
+def _count_step(metric: PyMetric, reward: np.ndarray) -> None:
     metric._np_state.environment_steps += np.int64(1)
 
 
 # What a step in the middle of an episode does to each metric. A subclass is not in the table.
-_MID_STEP: dict[type, Callable[[Any, Any], None]] = {
+_MID_STEP: dict[type, Callable[[PyMetric, np.ndarray], None]] = {
     py_metrics.AverageReturnMetric: _add_reward,
     py_metrics.AverageEpisodeLengthMetric: _add_step,
     py_metrics.EnvironmentSteps: _count_step,
@@ -39,7 +39,7 @@ _MID_STEP: dict[type, Callable[[Any, Any], None]] = {
 _METHODS = frozenset({"call", "_batched_call", "add_to_buffer"})
 
 
-def _is_one_mid_step(step: Any) -> bool:
+def _is_one_mid_step(step: Trajectory) -> bool:
     return (
         type(step) is Trajectory
         and all(
@@ -55,7 +55,7 @@ def mid_steps() -> Iterator[Change]:
     stock = py_metric.PyMetric.__call__
 
     @wraps(stock)
-    def call(self: Any, *args: Any) -> None:
+    def call(self: PyMetric, *args: Trajectory) -> None:
         update, own = _MID_STEP.get(type(self)), vars(self)
         is_plain = own.get("_batch_size", 1) == 1 and _METHODS.isdisjoint(own)
         if update and is_plain and len(args) == 1 and _is_one_mid_step(args[0]):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import wraps
-from typing import Any
 
 import tensorflow as tf
 from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicyBase
+from tf_agents.trajectories import PolicyStep, TimeStep
+from tf_agents.typing.types import NestedTensor, Seed
 from tf_agents.utils import nest_utils
 
 from ..changes import Change
@@ -15,7 +16,7 @@ from .arrays import batched
 from .nests import as_tensor, map_leaves
 
 
-def _as_batched_tensor(leaf: Any) -> tf.Tensor:
+def _as_batched_tensor(leaf: object) -> tf.Tensor:
     return as_tensor(batched(leaf))
 
 
@@ -24,7 +25,12 @@ def python_policies() -> Iterator[Change]:
     stock = PyTFEagerPolicyBase._action
 
     @wraps(stock)
-    def action(self: Any, time_step: Any, policy_state: Any, seed: Any = None) -> Any:
+    def action(
+        self: PyTFEagerPolicyBase,
+        time_step: TimeStep,
+        policy_state: NestedTensor,
+        seed: Seed | None = None,
+    ) -> PolicyStep:
         if seed is not None or not tf.executing_eagerly():
             return stock(self, time_step, policy_state, seed)
         if not self._batch_time_steps:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from . import internals, nests
 
 _Cache = TypeVar("_Cache", bound="Cache")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 _EAGER_CALLS = 20  # of one signature before its trace, which costs about as much as they do
 _MOST_SIGNATURES = 8
@@ -24,18 +24,18 @@ class Cache:
     Checkpoints and SavedModels do not see it, and a copy or a pickle of the object starts afresh.
     """
 
-    def __init__(self, owner: Any) -> None:
+    def __init__(self, owner: object) -> None:
         self.owner: Callable[[], Any] = weakref.ref(owner)
 
     def is_stale(self) -> bool:
         """Whether the object has changed so that nothing which was remembered holds."""
         return False
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return tuple, ()
 
 
-def cache_of(owner: Any, kind: type[_Cache]) -> _Cache:
+def cache_of(owner: object, kind: type[_Cache]) -> _Cache:
     """Returns an object's cache, which is made anew if it is missing or stale."""
     cache = vars(owner).get("_tfa_bridge_cache")
     if type(cache) is not kind or cache.owner() is not owner or cache.is_stale():
@@ -51,16 +51,18 @@ def skip_autograph(function: _Function) -> _Function:
 class RepeatedCall(Cache):
     """Counts the eager calls of one method of an object, and traces the signatures that repeat."""
 
-    def __init__(self, owner: Any) -> None:
+    def __init__(self, owner: object) -> None:
         super().__init__(owner)
         self._calls: dict[Hashable, int] = {}
-        self._functions: dict[Hashable, Any] = {}
+        self._functions: dict[Hashable, internals.Function | None] = {}
 
     def may_trace(self) -> bool:
         """Whether a graph would do what the method does."""
         return True
 
-    def function_for(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    def function_for(
+        self, method: Callable[..., object], arguments: tuple[object, ...]
+    ) -> internals.Function | None:
         """Returns the graph function for these arguments, or None if the call is to stay eager."""
         if (signature := nests.signature_of_call(arguments, [])) is None:
             return None
@@ -73,7 +75,9 @@ class RepeatedCall(Cache):
             self._functions[signature] = self._trace(method, arguments)
         return None
 
-    def _trace(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    def _trace(
+        self, method: Callable[..., object], arguments: tuple[object, ...]
+    ) -> internals.Function | None:
         function = tf.function(MethodType(method, self.owner()), autograph=False)
         try:
             return (

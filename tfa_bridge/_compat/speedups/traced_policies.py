@@ -10,14 +10,16 @@ from collections.abc import Iterator
 from functools import partial, wraps
 from operator import is_
 from types import MethodType
-from typing import Any
 
 import numpy as np
 
 import tensorflow as tf
 from tf_agents.policies import TFPolicy
+from tf_agents.trajectories import PolicyStep, TimeStep
+from tf_agents.typing.types import NestedTensor, Seed
 
 from ..changes import Change
+from . import internals
 from .repeats import RepeatedCall, cache_of, skip_autograph
 
 _LIBRARIES = {"tf_agents", "tensorflow", "tensorflow_probability", "keras", "tf_keras"}
@@ -29,7 +31,7 @@ class _PolicyCall(RepeatedCall):
 
     def __init__(self, policy: TFPolicy) -> None:
         super().__init__(policy)
-        self._assumed: list[tuple[dict[str, Any], list[Any]]] = []
+        self._assumed: list[tuple[dict[str, object], list[object]]] = []
 
     def may_trace(self) -> bool:
         modules = (self.owner(), *self.owner().submodules)
@@ -43,7 +45,7 @@ class _PolicyCall(RepeatedCall):
         )
 
 
-def _is_library_code(value: Any) -> bool:
+def _is_library_code(value: object) -> bool:
     """Whether a value holds no code of the program's, and no array that may change in place."""
     if isinstance(value, list | tuple | dict):
         return all(map(_is_library_code, value.values() if isinstance(value, dict) else value))
@@ -61,13 +63,20 @@ def traced_policies() -> Iterator[Change]:
     stock = TFPolicy.action
 
     @skip_autograph
-    def function_for(policy: TFPolicy, time_step: Any, policy_state: Any, seed: Any) -> Any:
+    def function_for(
+        policy: TFPolicy, time_step: TimeStep, policy_state: NestedTensor, seed: Seed | None
+    ) -> internals.Function | None:
         if seed is not None or not tf.executing_eagerly():
             return None
         return cache_of(policy, _PolicyCall).function_for(stock, (time_step, policy_state))
 
     @wraps(stock)  # AutoGraph must pass through this one, to reach a subclass's methods
-    def action(self: TFPolicy, time_step: Any, policy_state: Any = (), seed: Any = None) -> Any:
+    def action(
+        self: TFPolicy,
+        time_step: TimeStep,
+        policy_state: NestedTensor = (),
+        seed: Seed | None = None,
+    ) -> PolicyStep:
         function = function_for(self, time_step, policy_state, seed)
         if function is None:
             return stock(self, time_step, policy_state, seed)

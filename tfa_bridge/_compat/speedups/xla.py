@@ -6,7 +6,6 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import tensorflow as tf
@@ -49,7 +48,7 @@ class _Trial:
     Each call is one that the program asked for, and takes effect exactly once.
     """
 
-    def __init__(self, record: _Record, concrete: Any, plain: FlatCall) -> None:
+    def __init__(self, record: _Record, concrete: internals.Concrete, plain: FlatCall) -> None:
         self._record, self._concrete, self._plain = record, concrete, plain
         self._run: FlatCall = self._wait
         self._plain_times: list[float] = []
@@ -125,7 +124,11 @@ def _timed(call: FlatCall, inputs: list[tf.Tensor]) -> tuple[Tensors, float]:
     return outputs, perf_counter() - start
 
 
-def _with_trial(function: Any, concrete: Any, plain: FlatCall) -> FlatCall:
+def _with_trial(
+    function: internals.Function,
+    concrete: internals.Concrete,
+    plain: FlatCall,
+) -> FlatCall:
     """Puts policies and train steps on trial. A driver's loop calls Python, so it is left alone."""
     if internals.has_chosen_compiler(function) or not concrete.trainable_variables:
         return plain
