@@ -85,6 +85,12 @@ case(
     [DM],
 )
 case("api-invalid/refused", {"list_agents": "pass"}, apis=[GAME])
+case(
+    "api-invalid/kept-agent",
+    {"tweak": "if self.t == 2: terminations['b'] = True"},
+    {"give": "<<self.agents>>; return observations, rewards, terminations, truncations, infos"},
+    [GAME],
+)
 case("api-invalid/reset", {"first": "pass"}, {"first": "<<return>>"}, (*GYMS, PY))
 case(
     "api-invalid/seed",

@@ -216,3 +216,30 @@ def test_a_games_result_that_is_no_dict_is_named():
     (finding,) = quick(OneFlag, steps=40).findings
     assert finding.message.endswith("False as terminations")
     assert finding.hint.startswith("Return terminations as {agent: ")
+
+
+class Rests(Relay):
+    """Its second runner is terminated at step 1, and comes back at step `back`."""
+
+    def __init__(self, back, stays_listed):
+        super().__init__([(0, 5)] * 2)
+        self.back, self.stays_listed = back, stays_listed
+
+    def step(self, actions):
+        observations, rewards, left, truncations, infos = super().step(dict.fromkeys(actions, 0))
+        if self.t < self.back:
+            left["runner_1"] = True
+            if not self.stays_listed and self.agents:
+                self.agents.remove("runner_1")
+        return observations, rewards, left, truncations, infos
+
+
+def test_an_agent_that_ends_and_plays_on_without_leaving_is_named():
+    (finding,) = quick(partial(Rests, back=2, stays_listed=True), steps=80).findings
+    assert (finding.code, finding.path, finding.step) == ("api-invalid", "agents", 2)
+    assert finding.message.startswith("'runner_1'") and replay(finding) == [[finding.message]]
+
+
+@pytest.mark.parametrize(("back", "stays_listed"), [(2, False), (4, False), (9, True)])
+def test_an_agent_may_leave_and_come_back_or_stay_ended(back, stays_listed):
+    assert codes(quick(partial(Rests, back, stays_listed), steps=80)) == set()

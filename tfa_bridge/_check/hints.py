@@ -117,6 +117,11 @@ HINTS: dict[str, dict[str, str]] = {
         ANY: "Call `super().__init__(handle_auto_reset=True)` in `__init__`, so that the step "
         "after LAST resets the env.",
     },
+    "api-invalid/kept-agent": {
+        ANY: "Before `step` returns, write "
+        "`self.agents = [a for a in self.agents if not (terminations[a] or truncations[a])]`. "
+        "Put an agent that comes back into the list again on a later step.",
+    },
     "api-invalid/autoreset": {
         ANY: "Set `metadata['autoreset_mode']` to the mode that the env really has.",
         VEC_ENV: "Reset an env in the `step_wait` that ends its episode.",

@@ -136,7 +136,8 @@ def _prove(
                 yield each.replay_keeping(episode, earlier), shows_a_difference
             elif fault.code == "action-mutated":
                 yield each.replay_watching_action(episode, earlier), shows_a_difference
-            elif not fault.path.endswith("()"):  # what a method gives is not in the result
+            # Neither what a method gives nor a game's list of agents is in the result.
+            elif not fault.path.endswith("()") and fault.path != "agents":
                 yield each.replay(episode, earlier), partial(_prints, last)
         yield judged, lambda output: output.error is None and bool(output.printed[-1])
 

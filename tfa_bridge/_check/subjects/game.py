@@ -16,6 +16,7 @@ from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import SpaceError, without_warnings
 from ..._spaces.leaf import Leaf
 from ..._spaces.masks import find_mask
+from ..faults import Fault
 from . import FoundMask, Outcome, SourceSubject
 
 
@@ -39,7 +40,18 @@ class GameSubject(SourceSubject):
         return self._read([])
 
     def step(self, action: Any) -> Outcome:
-        return self._read(self._source.act(action)) if self._source.playing else self.reset(None)
+        if not (playing := self._source.playing):
+            return self.reset(None)
+        kept = [agent for agent in self.env.agents if agent not in playing]
+        acted = self._source.act(action)
+        # One whose flag stays set is harmless: its lane stays idle.
+        if revived := [agent for agent in self._source.playing if agent in kept]:
+            message = (
+                f"{revived[0]!r} was terminated or truncated but stayed in agents, and plays on "
+                "one step later, so its lane starts another episode in the middle of the game"
+            )
+            self.flag(Fault("api-invalid/kept-agent", "agents", message, "warning"))
+        return self._read(acted)
 
     def _read(self, acted: list[Any]) -> Outcome:
         rewards = self.codecs.rewards.zero(self.outer)
