@@ -107,12 +107,24 @@ case(
 )
 case("api-invalid/early-first", {"end": "return self._reset()"}, {"end": "<<return>>"}, [PY])
 case("api-invalid/no-first", {"base_init": "super().__init__()"}, {"base_init": "<<super>>"}, [PY])
+SAME_STEP = {"metadata": "{'autoreset_mode': 'SameStep'}"}
+RESETS = "return self.reset()[0] if self.is_over else observations, rewards, terminated, truncated"
+RESETS_AT_ONCE = {"give": f"{RESETS}, infos", "reward": "1.0"}
 case(
     "api-invalid/autoreset",
-    {"metadata": "{'autoreset_mode': 'SameStep'}"},
-    {"init": "self.<<metadata>> = 'NextStep'"},
+    RESETS_AT_ONCE,
+    {"init": "self.<<metadata>> = 'SameStep'"}
+    | {"tweak": "if self.t == 5: <<final_obs>> = observations"},
     [VECTOR],
 )
+case("api-invalid/final-obs", SAME_STEP, {"init": "self.<<metadata>> = 'NextStep'"}, [VECTOR])
+for form in ({}, KEYED):
+    case(
+        "api-invalid/final-obs",
+        SAME_STEP | RESETS_AT_ONCE | form,
+        {"give": f"<<final_obs>>; {RESETS}, infos"},
+        [VECTOR],
+    )
 case(
     "api-invalid/autoreset",
     {"move": "self.x += action - 1; self.t %= 6", "end": "dones[i] = i == 0; infos[1] = {}"}

@@ -123,8 +123,18 @@ HINTS: dict[str, dict[str, str]] = {
         "Put an agent that comes back into the list again on a later step.",
     },
     "api-invalid/autoreset": {
-        ANY: "Set `metadata['autoreset_mode']` to the mode that the env really has.",
+        ANY: "Set `metadata['autoreset_mode']` to the mode that the env really has, and keep to "
+        "it. In 'NextStep', the call after an episode's end only resets that env, with reward 0 "
+        "and no flag. In 'SameStep', the call that ends it resets it, and must give its last "
+        "observation in `infos['final_obs']`. In 'Disabled', only `reset` does, and only for the "
+        "envs in `options['reset_mask']`.",
         VEC_ENV: "Reset an env in the `step_wait` that ends its episode.",
+    },
+    "api-invalid/final-obs": {
+        ANY: "Before `step` resets the envs that ended, write "
+        "`infos.update(final_obs=copy.deepcopy(observations), _final_obs=terminated | truncated)`. "
+        "If it resets them only on the next call, set `metadata['autoreset_mode']` to 'NextStep' "
+        "instead.",
     },
     "api-invalid/final-observation": {
         ANY: "Before an env is reset, set `infos[i]['terminal_observation'] = observation`.",

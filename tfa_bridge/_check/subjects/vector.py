@@ -36,6 +36,7 @@ class VectorSubject(SourceSubject):
         # Of the observations after a reset, on the call that ends an episode, and one call later.
         self._ranges: dict[str, Range] = {}
         self._counts = dict.fromkeys(_ENOUGH, 0)
+        self._mode_case = ""
 
     def decode(self, arrays: Any) -> Any:
         return decode_for(self._source, self.codecs, arrays)
@@ -103,7 +104,7 @@ class VectorSubject(SourceSubject):
             self._flag_mode("its info has a final observation, as in SAME_STEP mode")
         elif self._mode is Autoreset.SAME_STEP and finals < ended.sum():
             if self._source.abilities.promises_final_observation:
-                self._flag_mode("an episode ended and the info has no final_obs")
+                self._flag_mode("an episode ended and the info has no final_obs", "final-obs")
             else:
                 message = "an episode ended and its final observation was lost"
                 kind = "api-invalid/final-observation"
@@ -122,9 +123,10 @@ class VectorSubject(SourceSubject):
             if not np.array_equal(old[others], new[others], equal_nan=True):
                 self._flag_mode("reset(options={'reset_mask': ...}) changed the other lanes too")
 
-    def _flag_mode(self, evidence: str) -> None:
+    def _flag_mode(self, evidence: str, case: str = "autoreset") -> None:
+        self._mode_case = self._mode_case or case  # all the evidence counts towards one finding
         message = f"expected resets in {self._mode.name} mode, but {evidence}"
-        self.flag(Fault("api-invalid/autoreset", "autoreset_mode", message))
+        self.flag(Fault(f"api-invalid/{self._mode_case}", "autoreset_mode", message))
 
     def _note(self, moment: str, rows: np.ndarray | None, lanes: np.ndarray) -> None:
         if rows is not None and lanes.any():
