@@ -105,6 +105,12 @@ case(
     {"give": "return <<discount=>>"},
     [PY],
 )
+case(
+    "api-invalid/discount",
+    {"give": "return dm_env.transition(reward, observation, 1.5)"},
+    {"give": "return <<discount=>>"},
+    [DM],
+)
 case("api-invalid/early-first", {"end": "return self._reset()"}, {"end": "<<return>>"}, [PY])
 case("api-invalid/no-first", {"base_init": "super().__init__()"}, {"base_init": "<<super>>"}, [PY])
 SAME_STEP = {"metadata": "{'autoreset_mode': 'SameStep'}"}

@@ -108,6 +108,8 @@ HINTS: dict[str, dict[str, str]] = {
     "api-invalid/discount": {
         ANY: "Give the discount the form and the range that `time_step_spec()` declares, as "
         "`ts.transition(observation, reward, discount=1.0)` does, or declare this form there.",
+        DM_ENV: "Give one discount from 0 to 1, as "
+        "`dm_env.transition(reward, observation, discount=1.0)` does.",
     },
     "api-invalid/early-first": {
         ANY: "End each episode with `return ts.termination(observation, reward)` before the next "

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..._sources.global_random import seed_globals
+from ..._sources.results import DISCOUNT_KEY
 from ..._spaces.errors import SpaceError
 from ..._spaces.masks import Allowed
 from ..faults import ENV_ERRORS, Fault, crash, from_error
@@ -155,7 +156,9 @@ class Driver:
             outcome = self._guard(name, partial(method, argument), trace)
         except ENV_ERRORS as error:
             if isinstance(error, SpaceError) and not self.subject.is_native:
-                self.flag(from_error("api-invalid", error))  # the source cannot read the result
+                # The source cannot read the result.
+                is_discount = error.path == DISCOUNT_KEY and self.subject.api == "dm_env"
+                self.flag(from_error("api-invalid" + "/discount" * is_discount, error))
             else:
                 self.flag(crash(name, error, self.subject.env))
         self._take_faults(judge)
