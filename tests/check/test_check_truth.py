@@ -49,7 +49,22 @@ def test_a_game_is_judged_by_what_each_agent_was_given(tmp_path):
 
     assert check(Late, steps=400).specs[0].seen == [(1, 5)]
     finding = only(check(partial(Relay, fault="bounds"), steps=400), "obs-bounds")
-    assert finding.message == "expected a value in [0.0, 9.0], found 99.0 at index [0]"
+    assert (
+        finding.message
+        == "expected a value in [0.0, 9.0], found 99.0 at index [0] (agent 'runner_0')"
+    )
+
+
+def test_a_games_finding_names_the_agent_that_has_the_fault():
+    class Second(Relay):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            observations["runner_1"], rewards["runner_1"] = np.float32([-1]), np.nan
+            return observations, rewards, *rest
+
+    report = check(Second, steps=40)
+    for code in ("obs-bounds", "reward-invalid"):
+        assert only(report, code).message.endswith("(agent 'runner_1')")
 
 
 def test_a_generator_that_is_never_drawn_from_is_not_blamed():

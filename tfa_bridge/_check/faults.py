@@ -45,6 +45,10 @@ class Fault(NamedTuple):
         message, file = self.message + locate(frame), short_path(frame.filename)
         return self._replace(message=message, file=file, line=frame.lineno)
 
+    def of_agent(self, agent: object) -> Fault:
+        """Names a game's agent at the end of the message."""
+        return self._replace(message=f"{self.message} (agent {agent!r})")
+
     def ignored_by(self, ignore: frozenset[str]) -> frozenset[str]:
         """The entries of `ignore` that accept this fault."""
         return ignore & {self.code, f"{self.code}:{self.path}"}

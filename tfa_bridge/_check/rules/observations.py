@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Mapping, MappingView
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -31,16 +32,21 @@ class ObservationRule(StepRule):
         super().__init__(driver)
         self._narrowed: dict[str, _RangeBeforeCast] = {}
         self._trace = Trace(0)
+        self._agent: object = None  # in a game, the one whose observation is being judged
 
     def observe(self, trace: Trace, outcome: Outcome, row: list[int]) -> None:
         subject, self._trace = self.driver.subject, trace
         if not subject.stacks_lanes:
             subject.observations.walk(outcome.observation, self, subject.outer)
-        for observation in outcome.extra_observations:
+        for observation, agent in zip_longest(outcome.extra_observations, outcome.agents):
+            self._agent = agent
             subject.observations.walk(observation, self, ())
 
+    def _flag(self, fault: Fault) -> None:
+        self.driver.flag(fault if self._agent is None else fault.of_agent(self._agent))
+
     def fault(self, error: SpaceError) -> None:
-        self.driver.flag(from_error(_CODES.get(error.fault, "obs-structure"), error))
+        self._flag(from_error(_CODES.get(error.fault, "obs-structure"), error))
 
     def conclude(self) -> Iterator[tuple[Fault, Trace]]:
         return filter(None, (narrowed.lost_change() for narrowed in self._narrowed.values()))
@@ -69,7 +75,7 @@ class ObservationRule(StepRule):
         """Flags a dict or an iterator in an array's place, also one that `np.array` has boxed."""
         if isinstance(value, Mapping):
             message = f"expected an array, found a dict with the keys {show_some(value)}"
-            self.driver.flag(Fault("obs-structure/dict", leaf.path, message))
+            self._flag(Fault("obs-structure/dict", leaf.path, message))
             return False
         held = value.flat[0] if isinstance(value, np.ndarray) and value.size else value
         if not isinstance(held, (Iterator, MappingView)):
@@ -80,7 +86,7 @@ class ObservationRule(StepRule):
         severity: Severity = (
             "warning" if can_be_read and not self.driver.subject.is_native else "error"
         )
-        self.driver.flag(Fault("obs-dtype/iterator", leaf.path, message, severity, _named(dtype)))
+        self._flag(Fault("obs-dtype/iterator", leaf.path, message, severity, _named(dtype)))
         return can_be_read
 
     def _check_finite(self, leaf: Leaf, array: np.ndarray) -> Any:
@@ -88,7 +94,7 @@ class ObservationRule(StepRule):
         if np.count_nonzero(finite) == array.size:
             return None
         message = f"expected a finite number, found {first_of(array, ~finite)}"
-        self.driver.flag(Fault("obs-not-finite", leaf.path, message))
+        self._flag(Fault("obs-not-finite", leaf.path, message))
         return ~finite
 
     def _check_dtype(
@@ -105,12 +111,12 @@ class ObservationRule(StepRule):
                 f"expected a value that {dtype} can hold, found {first_of(array, new)}, which the "
                 f"cast turns into {converted[first_index(new)]!s}"
             )
-            self.driver.flag(Fault("obs-lossy-cast", leaf.path, message))
+            self._flag(Fault("obs-lossy-cast", leaf.path, message))
         elif severity := self._dtype_severity(leaf, dtype, value, array):
             is_array = isinstance(value, (np.ndarray, np.generic))
             found = f"dtype {array.dtype}" if is_array else show(value)
             message = f"expected an array of dtype {dtype}, found {found}"
-            self.driver.flag(Fault("obs-dtype/cast", leaf.path, message, severity, _named(dtype)))
+            self._flag(Fault("obs-dtype/cast", leaf.path, message, severity, _named(dtype)))
         if changed is None:
             return converted, reported
         return array, changed if reported is None else changed | reported

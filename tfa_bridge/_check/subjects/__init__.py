@@ -44,6 +44,7 @@ class Outcome(NamedTuple):
     info: Any = None
     playing: Any = True  # whether it was a step of an episode, and no restart or idle step
     extra_observations: tuple[Any, ...] = ()  # of single lanes, such as their final ones
+    agents: tuple[Any, ...] = ()  # in a game, whose each of those is
 
 
 class Subject(ABC):

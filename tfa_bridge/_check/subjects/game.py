@@ -56,9 +56,10 @@ class GameSubject(SourceSubject):
     def _read(self, acted: list[Any]) -> Outcome:
         rewards = self.codecs.rewards.zero(self.outer)
         terminated, truncated = np.zeros((2, *self.outer), bool)
-        observations, playing = [], self._source.playing
+        observations, playing = {}, self._source.playing
         self._masks, self._mask_path = [None] * len(self._agents), ""
         for lane, source in enumerate(self._agents):
+            known = len(self.faults)
             if source.agent in acted and (step := read_step(source.step(None), self)):
                 observation, reward, terminated[lane], truncated[lane], info = step
                 self.faults += self.reward_faults(reward, ())
@@ -72,14 +73,16 @@ class GameSubject(SourceSubject):
             else:
                 continue
             self.check_info(info, "step" if acted else "reset")
-            observations.append(observation)
+            self.faults[known:] = [fault.of_agent(source.agent) for fault in self.faults[known:]]
+            observations[source.agent] = observation
             with suppress(SpaceError), without_warnings():
                 self._rows[lane] = self.observations.encode(observation)
             if source.agent in playing and (found := find_mask(observation, info)):
                 self._mask_path, self._masks[lane] = found
         batch = nest.stack(self.observation_leaves, self._rows)
         have_acted = np.array([agent in acted for agent in self._source.agents])
-        return Outcome(batch, rewards, terminated, truncated, None, have_acted, (*observations,))
+        each = (*observations.values(),), (*observations,)
+        return Outcome(batch, rewards, terminated, truncated, None, have_acted, *each)
 
     def as_given(self, outcome: Outcome) -> tuple[Any, ...]:
         return self._source.results[:2]
