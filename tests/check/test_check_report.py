@@ -26,6 +26,8 @@ def test_what_could_not_run_is_listed_with_the_reason():
     assert (coverage.steps >= 2000, coverage.episodes, raw.closed) == (True, 0, False)
     limited = quick(gymnasium.wrappers.TimeLimit(faulty.Endless(), 10**6))
     assert limited.findings == [] and "past the budget" in limited.coverage.skipped["never-ends"]
+    assert "last-step" in limited.coverage.skipped
+    assert "last-step" not in str(limited) + limited._repr_html_()
     assert "full-budget" in check(faulty.Walk, max_seconds=1e-9).coverage.skipped
 
 

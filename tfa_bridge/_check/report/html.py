@@ -57,12 +57,13 @@ def as_html(report: Report) -> str:
     notes = words.unused_ignores(report)
     notes += [f"Agents that {what}: {text}" for what, text in words.agents_by_fit(report)]
     parts.append(f'<p style="opacity:.75">{"<br>".join(map(_prose, notes))}</p>')
-    if skipped := report.coverage.skipped:
+    if skipped := words.skipped_by_reason(report):
         rows = (
             [" ".join(f"<code>{code}</code>" for code in codes), _text(reason)]
-            for reason, codes in words.skipped_by_reason(report).items()
+            for reason, codes in skipped.items()
         )
-        summary = f"<summary>{words.count(len(skipped), 'check')} skipped</summary>"
+        total = sum(map(len, skipped.values()))
+        summary = f"<summary>{words.count(total, 'check')} skipped</summary>"
         parts.append(f"<details>{summary}{_table(('Checks', 'Why'), rows)}</details>")
     return f"<div>{''.join(parts)}</div>"
 

@@ -114,5 +114,6 @@ def skipped_by_reason(report: Report) -> dict[str, list[str]]:
     """The codes of the skipped checks, under their reasons."""
     groups: dict[str, list[str]] = {}
     for code, reason in report.coverage.skipped.items():
-        groups.setdefault(reason, []).append(code)
+        if code != "last-step":  # it is no code, and only programs read it
+            groups.setdefault(reason, []).append(code)
     return groups
