@@ -282,3 +282,15 @@ def test_a_temporary_file_that_cannot_be_deleted_costs_no_report(monkeypatch, ca
         patched.setattr(os, "unlink", held_open)
         assert main(["check", "CartPole-v1", "--no-tf", "--steps=20"]) == 0
     assert "CartPole-v1: OK" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_tests_that_are_written_from_a_subfolder_run_there():
+    settings('targets = ["sub/env.py:A", "sub/env.py:B"]')
+    Path("sub").mkdir()
+    Path("sub/env.py").write_text("from support.faulty import NanReward as A, Segfaults as B")
+    check("-j2", "--write-tests=made", cwd="sub")
+    pytest_there = "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "made"
+    assert "\n3 failed in" in run_python(*pytest_there, cwd="sub").stdout
+    Path("sub/env.py").write_text("from support.faulty import Walk\nA = B = Walk")
+    assert "\n3 passed in" in run_python(*pytest_there, cwd="sub").stdout

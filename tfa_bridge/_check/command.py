@@ -24,6 +24,7 @@ from .project import read_project
 from .report.machine import Result, Unloadable, as_github, as_json, as_junit
 from .report.text import as_text, defuse
 from .report.words import count, failing, printable, unused_ignores
+from .reproducers import in_folder
 from .rules.table import CODES
 from .settings import Settings
 from .targets import LoadError, is_pattern
@@ -113,7 +114,8 @@ def run(arguments: argparse.Namespace) -> int:
     cancel, received = threading.Event(), list[int]()
     try:
         with _cancelled_by_signals(cancel, received):
-            status = _run(_prepare(arguments, cancel), cancel)
+            start = Path.cwd()
+            status = _run(_prepare(arguments, cancel), cancel, start)
     except Cancelled:
         status = 2
     except (ValueError, ImportError, OSError) as error:
@@ -198,7 +200,7 @@ def _looks_false(value: object) -> bool:
     return isinstance(value, str) and value.strip().lower() in _MEANT_AS_FALSE
 
 
-def _run(plan: Plan, cancel: threading.Event) -> int:
+def _run(plan: Plan, cancel: threading.Event, start: Path) -> int:
     strict, shows_text = plan.strict, plan.format == "text" or plan.output
     colour = sys.stdout is not None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     checked: list[tuple[Job, Result]] = []
@@ -234,7 +236,7 @@ def _run(plan: Plan, cancel: threading.Event) -> int:
     elif not shows_text:
         show(document)
     if plan.tests_folder:
-        _write_tests(plan.tests_folder, results)
+        _write_tests(plan.tests_folder, results, has_moved=Path.cwd() != start)
     if lost:
         raise lost[0]
     return max(2 if isinstance(r, Unloadable) else int(bool(failing(r, strict))) for r in results)
@@ -247,7 +249,7 @@ def _write(file: Path, text: str) -> None:
         raise OSError(f"{file} cannot be written: {error.strerror}") from None
 
 
-def _write_tests(folder: Path, results: Sequence[Result]) -> None:
+def _write_tests(folder: Path, results: Sequence[Result], *, has_moved: bool) -> None:
     """Writes a test for each finding, named so that a second run replaces those of the first."""
     names: Counter[str] = Counter()
     for result in results:
@@ -257,7 +259,10 @@ def _write_tests(folder: Path, results: Sequence[Result]) -> None:
                 name = "_".join(["test", *re.findall("[a-z0-9]+", words)])
                 names[name] += 1
                 number = f"_{names[name]}" if names[name] > 1 else ""
-                _write(folder / f"{name}{number}.py", finding.reproducer.test)
+                test = finding.reproducer.test
+                if has_moved:  # its paths start at the project's folder, and the user is elsewhere
+                    test = in_folder(test, os.path.relpath(Path.cwd(), folder.resolve()))
+                _write(folder / f"{name}{number}.py", test)
     _print_to_stderr(f"wrote {count(names.total(), 'test')} to {folder}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -231,6 +232,28 @@ class ReplayTemplate:
         lines = [*start, "", "", f"def test_{fault.code.replace('-', '_')}():", *_indent(body), ""]
         program = "\n".join(lines) if bare else self._program(["", "", *lines])
         return f"# Fails while the env has this fault: {ascii(about)[1:-1]}\n{program}"
+
+
+def in_folder(test: str, folder: str) -> str:
+    """Makes a test load and run in `folder`, which is a path from the test's own folder."""
+    head, _, rest = test.partition("\n\n\n")
+    comment, *loading = head.split("\n")
+    lines = [
+        comment,
+        "import pathlib",
+        "import pytest",
+        "",
+        "# The folder that the check ran in. The paths below start there.",
+        f"FOLDER = pathlib.Path(__file__).resolve().parent / {folder.replace(os.sep, '/')!r}",
+        "with pytest.MonkeyPatch.context() as loading:",
+        *map(str.rstrip, _indent(["loading.chdir(FOLDER)", *loading])),
+        "",
+        "",
+        "@pytest.fixture(autouse=True)",
+        "def in_folder(monkeypatch):",
+        "    monkeypatch.chdir(FOLDER)",
+    ]
+    return "\n".join([*lines, "", "", rest])
 
 
 def _on_other(line: str) -> str:
