@@ -113,7 +113,7 @@ def test_github_annotations_point_at_the_line_and_cannot_be_forged():
     assert error.startswith("::error file=support/faulty.py,line=")
     assert "title=support/faulty.py%3ANasty%3A crash::" in error
     assert "100%25" in error and "%0A" in error and "##[" not in error
-    assert warning.startswith("::warning title=")
+    assert warning.startswith("::warning title=") and ",file=support/faulty.py::" in warning
 
 
 def test_an_annotation_takes_its_place_from_the_finding_and_not_from_the_message(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -109,7 +110,12 @@ def as_github(results: Sequence[Result], strict: bool) -> str:
         for finding in result.findings:
             level = "error" if finding in failing(result, strict) else finding.severity
             title = f"{result.target}: {finding.code}"
-            properties = {**_place(result.target, finding), "title": title}
+            place = _place(result.target, finding)
+            properties = {
+                **place,
+                "title": title,
+                **({} if place else _module_place(result.target)),
+            }
             text = "\n".join(finding_lines(finding, finding.severity))
             lines.append(_annotation("notice" if level == "note" else level, properties, text))
         for text in words.unused_ignores(result):
@@ -120,14 +126,28 @@ def as_github(results: Sequence[Result], strict: bool) -> str:
 
 
 def _place(target: str, finding: Finding) -> dict[str, str]:
-    """The finding's file or else the target's, named from the repository's root as GitHub needs."""
+    """The finding's file and line, or else the file that the target names."""
+    if (place := _in_repository(finding.file or "")) and finding.line:
+        return {**place, "line": str(finding.line)}
+    return place or _in_repository(target.rpartition(":")[0])
+
+
+def _module_place(target: str) -> dict[str, str]:
+    """The file of a target's module. It is looked up, since only a child may import it."""
+    parts = target.rpartition(":")[0].split(".")
+    if not all(part.isidentifier() for part in parts):
+        return {}
+    stems = (os.path.join(folder, *parts) for folder in (".", *sys.path))
+    files = (stem + ending for stem in stems for ending in ("/__init__.py", ".py"))
+    return _in_repository(next(filter(os.path.isfile, files), ""))
+
+
+def _in_repository(name: str) -> dict[str, str]:
+    """Names a file from the repository's root, as GitHub needs, if it is the project's own."""
     root = Path(os.environ.get("GITHUB_WORKSPACE") or ".").resolve()
-    for name, line in (finding.file or "", finding.line), (target.rpartition(":")[0], None):
-        file = Path(os.path.expanduser(name)).resolve()
-        if file.is_file() and file.is_relative_to(root) and "site-packages" not in file.parts:
-            place = {"file": file.relative_to(root).as_posix()}
-            return {**place, "line": str(line)} if line else place
-    return {}
+    file = Path(os.path.expanduser(name)).resolve()
+    is_own = file.is_file() and file.is_relative_to(root) and "site-packages" not in file.parts
+    return {"file": file.relative_to(root).as_posix()} if is_own else {}
 
 
 def _annotation(level: str, properties: Mapping[str, str], text: str) -> str:
