@@ -16,7 +16,7 @@ from tfa_bridge import (
 
 import tensorflow as tf
 from tf_agents.drivers import dynamic_step_driver, py_driver
-from tf_agents.environments import TFPyEnvironment
+from tf_agents.environments import TFPyEnvironment, wrappers
 from tf_agents.metrics import py_metrics, tf_metrics
 from tf_agents.policies import fixed_policy, py_tf_eager_policy
 from tf_agents.specs import tensor_spec
@@ -176,7 +176,15 @@ def test_a_real_game_in_which_agents_die():
     assert idle_steps and env.step(actions).is_first().all()
 
 
-@pytest.mark.parametrize("make", [to_tf_env, TFPyEnvironment])
+@pytest.mark.parametrize(
+    "make",
+    [
+        to_tf_env,
+        TFPyEnvironment,
+        lambda env: TFPyEnvironment(wrappers.ActionClipWrapper(env)),
+        lambda env: TFPyEnvironment(wrappers.PyEnvironmentBaseWrapper(adapt(env, "dqn"))),
+    ],
+)
 def test_metrics_traced_before_the_first_step_count_rightly_and_a_bandits_still_do(make):
     env, metric = make(wrap_env(Relay())), tf_metrics.NumberOfEpisodes()
     policy = fixed_policy.FixedPolicy(np.int64(2), env.time_step_spec(), env.action_spec())
@@ -195,6 +203,7 @@ def test_a_game_that_is_not_driven_changes_no_class():
     stock = Trajectory.is_last
     env = adapt(wrap_env(Relay(), info_keys="action_mask"), "dqn")
     to_tf_env(env), validate_py_environment(env, 2, mask_splitter)
+    assert wrappers.ActionClipWrapper(env).batch_size == 3
     assert Trajectory.is_last is stock
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import traceback
 from typing import Any
 
 import numpy as np
 
+from tf_agents.environments import tf_py_environment
 from tf_agents.trajectories.time_step import TimeStep
 
 from .._batches import Lanes
-from .._compat.patches import apply_repair
+from .._compat.patches import apply_repair, is_applied
 from .._compat.repairs import IDLE_LANES
 from .._sources.layers import (
     call_attribute,
@@ -55,6 +57,9 @@ class BatchEnvironment(BridgeEnvironment):
 
     @property
     def batch_size(self) -> int:
+        # Stock's wrappers keep `time_step_spec` to themselves, but all of them forward this.
+        if self._has_idle_lanes and not is_applied(IDLE_LANES) and _is_asked_by_tf_py_environment():
+            apply_repair(IDLE_LANES)
         return self._stepper.lanes.size
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -83,6 +88,12 @@ class BatchEnvironment(BridgeEnvironment):
 
     def _code_to_set(self, name: str) -> str | None:
         return self._stepper.lanes.code_to_set(name)
+
+
+def _is_asked_by_tf_py_environment() -> bool:
+    """Tells whether stock's TF env is among the callers. Anyone else's read must change nothing."""
+    stock = vars(tf_py_environment)
+    return any(frame.f_globals is stock for frame, _ in traceback.walk_stack(None))
 
 
 class BatchOfOne(Layer):
