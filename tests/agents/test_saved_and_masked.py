@@ -168,3 +168,13 @@ def test_any_actor_can_be_made_to_obey_a_mask(kind):
     steps = collect(env, agent.collect_policy, 8).gather_all()
     assert [set(part.numpy().ravel()) for part in steps.action] == [{1}, {0}]
     assert np.isfinite(agent.train(steps).loss) and len(agent.actor_net.trainable_weights) >= 2
+
+
+def test_a_loaded_policy_does_not_lose_its_statistics_in_silence(tmp_path):
+    env = adapt(plain := load("CartPole-v1"), "dqn", normalize=True)
+    env.reset()
+    PolicySaver(pushes(env)).save(str(tmp_path))
+    loaded = tf.saved_model.load(str(tmp_path))
+    export_policy(loaded, env, tmp_path / "1")
+    with pytest.warns(BridgeWarning, match="whether the policy was built for normalize=True"):
+        export_policy(loaded, plain, tmp_path / "2")

@@ -33,7 +33,7 @@ def export(
 ) -> None:
     """Checks the arguments of `tfa_bridge.export_policy`, and writes the model."""
     require_env("export_policy", env)
-    policy = open_policy("export_policy", policy, env)
+    given, policy = policy, open_policy("export_policy", policy, env)
     if not isinstance(policy, (TFPolicy, SavedPolicy)):
         raise TypeError(
             f"export_policy: expected a TFPolicy or one that PolicySaver saved, found "
@@ -51,6 +51,15 @@ def export(
             "export_policy: the env has seen no observation, so the export holds no statistics. "
             "Pass the env that the policy was trained on, or restore it from a checkpoint."
         )
+    if not hasattr(given, "time_step_spec") and not (adapted and adapted._stream.moments):
+        seen = tf.nest.flatten(policy.time_step_spec.observation)
+        if any(spec.dtype == tf.float32 for spec in seen):
+            warn(
+                "export_policy: this env does not normalise, and the result of tf.saved_model.load "
+                "does not show whether the policy was built for normalize=True. If it was, pass "
+                "the training env, or the export lacks its statistics. To have that checked, load "
+                "it with SavedModelPyTFEagerPolicy(folder, load_specs_from_pbtxt=True)."
+            )
 
 
 def _find_adapted(env: PyEnvironment | TFEnvironment) -> AdaptedEnvironment | None:
