@@ -5,8 +5,11 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from tfa_bridge import BridgeWarning, adapt, load_batch, to_gymnasium, wrap_env
+
+from support.games import Relay
 
 
 class Restless(gymnasium.Env):
@@ -87,3 +90,48 @@ def test_old_gyms_own_wrapper():
             pass
         finals.append(step.observation.tolist())
     assert finals[0] == finals[1]
+
+
+class Own(gymnasium.vector.VectorWrapper):
+    """Nothing says what a wrapper of the user's does to observations."""
+
+
+def same_step(make, kind=SyncVectorEnv):
+    return kind([make], autoreset_mode="SameStep")
+
+
+@pytest.mark.parametrize("key", ["final_obs", "terminal_observation"])
+def test_a_lane_that_resets_before_its_vector_env_does(key):
+    vector = wrappers.vector.ClipReward(same_step(lambda: Restless(key)), 0, 1)
+    env = wrap_env(vector, info_keys="t")
+    seen = [env.step([0]).observation for _ in range(6)]
+    assert [(x["observation"].item(), x["t"].item()) for x in seen] == [(0, 0), (1, 1), (2, 2)] * 2
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: same_step(lambda: doubled(Restless())), "not been through TransformObservation"),
+        (lambda: Own(same_step(Restless)), "not been through Own"),
+        pytest.param(
+            lambda: same_step(Restless, AsyncVectorEnv), "may have missed", marks=pytest.mark.slow
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:observation. the final observation from AsyncVectorEnv")
+def test_such_a_lane_is_warned_of_where_its_final_observation_cannot_be_used(make, cause):
+    with wrap_env(make()) as env, pytest.warns(BridgeWarning, match=cause):
+        shown(env)
+
+
+def test_a_game_that_resets_itself():
+    class Restarts(Relay):
+        def step(self, actions):
+            seen, rewards, left, cut, infos = super().step(actions)
+            if not self.agents:
+                seen, infos = self.reset()[0], {a: {"final_obs": x} for a, x in seen.items()}
+            return seen, rewards, left, cut, infos
+
+    env = wrap_env(Restarts([(0, 2)] * 2))
+    seen = [env.step([0, 0]).observation.ravel().tolist() for _ in range(6)]
+    assert seen == [[0, 0], [1, 1], [2, 2]] * 2

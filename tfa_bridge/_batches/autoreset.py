@@ -11,9 +11,17 @@ from typing import Any
 import numpy as np
 
 from .._episodes.codecs import Codecs
-from .._sources.apis.vector import VectorSource
-from .._sources.layers import innermost
-from .._sources.results import TERMINATED, final_observation, lane_info, read_reset
+from .._episodes.lane import accept_final, missed, wrapper_skipping
+from .._sources.apis.vector import VectorSource, are_equal
+from .._sources.layers import innermost, layers
+from .._sources.results import (
+    TERMINATED,
+    final_info,
+    final_key,
+    final_observation,
+    lane_info,
+    read_reset,
+)
 from .._spaces import nest
 from .._spaces.arrays import ArrayCodec
 from .._spaces.describe import SpaceOptions
@@ -107,6 +115,7 @@ class FinalObservations:
     def __init__(self, source: VectorSource, codecs: Codecs, has_warned_of_loss: bool) -> None:
         self._source = source
         self._codec = codecs.observations
+        self._has_py_envs = codecs.gives_discount  # whose time steps hold their final observations
         self._has_warned_of_loss = has_warned_of_loss
         self._previous: list[np.ndarray] = []
         self._leaves: list[Leaf] = nest.leaves(self._codec.structure)
@@ -125,7 +134,7 @@ class FinalObservations:
         """Writes the final observations of `lanes` into `observations`."""
         arrays = nest.leaves(observations)
         for lane in np.flatnonzero(lanes).tolist():
-            final = final_observation(lane_info(infos, lane, len(lanes)))
+            final = self._final_of(lane, lane_info(infos, lane, len(lanes)))
             if final is None:
                 values = [array[lane] for array in self._previous]
                 outcomes[lane] = TERMINATED  # so that nothing is learnt from the stand-in
@@ -140,6 +149,26 @@ class FinalObservations:
                 self._warn_if_overwritten(values, arrays, lane)
             for array, value in zip(arrays, values, strict=True):
                 array[lane] = value
+
+    def _final_of(self, lane: int, info: Any) -> Any:
+        """Gives a lane's final observation, which is a level deeper if its env reset itself."""
+        final, own = final_observation(info), final_info(info)
+        if own is info or self._has_py_envs or (key := final_key(own)) is None:
+            return final
+        if final is not None and are_equal(final, own[key]):
+            return final
+        obstacle, name = self._obstacle(lane, key), f"an env in {self._source.name}"
+        return own[key] if accept_final(own, key, self._codec, obstacle, name) else final
+
+    def _obstacle(self, lane: int, key: str) -> str | None:
+        """Says why the final observation that a lane's own env gave may be in the wrong form."""
+        source = self._source
+        if not source.has_lane_envs:
+            return "may have missed a wrapper, which only lanes in this process would show"
+        for wrapper in map(type, layers(source.env)[:-1]):
+            if hasattr(wrapper, "observations") or not wrapper.__module__.startswith("gymnasium."):
+                return f"has not been through {wrapper.__name__}"
+        return missed(wrapper_skipping(source.base.envs[lane], key))
 
     def _warn_if_overwritten(self, finals: list[Any], firsts: list[Any], lane: int) -> None:
         """Warns if a final observation seems to have been written over by the reset.

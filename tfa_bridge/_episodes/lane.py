@@ -28,6 +28,7 @@ from .._sources.results import (
     read_reset,
     read_step,
 )
+from .._spaces.codec import Codec
 from .._spaces.errors import warn, whole_seed
 from .._spaces.masks import MASK_KEY
 from .._spaces.rewards import FLOAT32_MAX
@@ -216,24 +217,13 @@ class Lane(RawLane):
         return outcome, reward, self._encode(observation, self.info, outcome)
 
     def _final_observation(self, shown: Any, key: str) -> Any:
-        """Chooses LAST's observation, for an env that has reset itself inside `step`.
-
-        That is `info[key]` where it can be used, and otherwise `shown`, with a warning.
-        """
-        if not self.source.abilities.is_gym or self._gives_discount:
+        """Chooses LAST's observation, for an env that has reset itself inside `step`."""
+        abilities = self.source.abilities
+        if not (abilities.is_gym or abilities.kind == "game") or self._gives_discount:
             return shown  # a PyEnvironment has put it in its time step, in its own encoding
-        changer = wrapper_skipping(self.gym, key)
-        if changer is None and self._observations.fits(self.info[key]):
-            return self.info[key]
-        cause = "is no value of the observation space"
-        if changer is not None:
-            cause = f"has not been through {type(changer).__name__}"
-        warn(
-            f"info/{key}: it {cause}, so LAST shows what step returned. If {self.source.name} "
-            "resets itself inside step, that is the next episode's first observation: leave the "
-            "reset to the bridge."
-        )
-        return shown
+        obstacle = missed(wrapper_skipping(self.gym, key))
+        is_usable = accept_final(self.info, key, self._observations, obstacle, self.source.name)
+        return self.info[key] if is_usable else shown
 
     def _info_to_observe(self, info: Any, outcome: int) -> Any:
         """Gives the info that `info_keys` are read from, with the final info or the mask added."""
@@ -291,6 +281,23 @@ class TimeStepLane(Lane):
         outcome, reward, observation = self.read_result(result)  # type: ignore[misc]  # or it raises
         observation = self._encode(observation, self.info, outcome)
         return outcome, self._encode_reward(reward), observation
+
+
+def accept_final(info: Any, key: str, codec: Codec, obstacle: str | None, name: str) -> bool:
+    """Tells whether LAST can show the final observation in `info[key]`, and warns if not."""
+    if obstacle is None and codec.fits(info[key]):
+        return True
+    warn(
+        f"info/{key}: it {obstacle or 'is no value of the observation space'}, so LAST shows what "
+        f"step returned. If {name} resets itself inside step, that is the next episode's first "
+        "observation: leave the reset to the bridge."
+    )
+    return False
+
+
+def missed(wrapper: object) -> str | None:
+    """Words the obstacle for `accept_final`, if there is a wrapper that the observation missed."""
+    return None if wrapper is None else f"has not been through {type(wrapper).__name__}"
 
 
 def wrapper_skipping(env: Any, key: str) -> Any:

@@ -173,7 +173,10 @@ def final_observation(info: Mapping[Any, Any]) -> Any:
 def final_info(info: Any) -> Any:
     """Gives the info of an episode's last step, which an env that resets itself keeps apart."""
     inner = info.get("final_info", info.get("terminal_info")) if isinstance(info, Mapping) else None
-    return inner if isinstance(inner, Mapping) else info
+    if not isinstance(inner, Mapping):
+        return info
+    own = final_info(inner)  # a lane may have reset itself before its vector env did
+    return inner if own is inner else {**inner, **own}
 
 
 def merge_infos(infos: Sequence[Any]) -> dict[Any, Any]:

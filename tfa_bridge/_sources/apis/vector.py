@@ -83,10 +83,10 @@ class VectorSource(Source):
     def _look_for_skipped_finals(self, inner: tuple[Any, list[Any]], result: Any) -> None:
         """Warns if a wrapper changes the observations, but not the final ones in the info."""
         observations, finals = inner
-        if not finals or _are_equal(observations, result[0]):
+        if not finals or are_equal(observations, result[0]):
             return
         self._may_skip_finals = False
-        if _are_equal(finals, _final_observations(result)):
+        if are_equal(finals, _final_observations(result)):
             warn(
                 f"{type(self.env).__name__}: it, or a wrapper under it, changes the observations "
                 "but not the final observation in the info, so LAST shows a value that was not "
@@ -159,7 +159,8 @@ def _final_observations(result: Any) -> list[Any]:
     return [final for final in map(final_observation, infos) if final is not None]
 
 
-def _are_equal(first: object, second: object) -> bool:
+def are_equal(first: object, second: object) -> bool:
+    """Tells whether two nests hold the same values."""
     ours, theirs = nest.leaves(first), nest.leaves(second)
     return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
