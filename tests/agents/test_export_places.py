@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from test_export import pushes, served_action
 
-from tfa_bridge import export_policy, load
+from tfa_bridge import BridgeWarning, evaluate, export_policy, load
 
 import tensorflow as tf
+from tf_agents.policies import PolicySaver
 
 gfile = tf.io.gfile
 
@@ -94,3 +95,16 @@ def test_ctrl_c_after_any_move_leaves_what_was_there(base, monkeypatch):
                 export_policy(pushes(env, 1), env, f"{base}/{version}")
             assert files(base) == before and gfile.listdir(base) == ["1"]
     assert served_action(f"{base}/1") == 0
+
+
+@pytest.mark.filterwarnings("ignore:Encoding a StructuredValue")
+def test_a_policy_savers_model_is_moved_aside_whole(base):
+    env, folder = load("CartPole-v1"), f"{base}/1"
+    PolicySaver(pushes(env, 0)).save(folder)
+    with pytest.warns(BridgeWarning, match="now in .*/1/saved_policy_1"):
+        export_policy(pushes(env, 1), env, folder)
+    assert served_action(folder) == 1 and not gfile.exists(f"{folder}/policy_specs.pbtxt")
+    gfile.copy(f"{folder}/saved_policy_1/policy_specs.pbtxt", f"{folder}/policy_specs.pbtxt")
+    for side, place in enumerate([f"{folder}/saved_policy_1", folder]):  # despite the stray file
+        evaluate(place, env, 1)
+        assert (env.current_time_step().observation[0] > 0) == side

@@ -11,7 +11,7 @@ import numpy as np
 
 import tensorflow as tf
 from tf_agents.environments import PyEnvironment, TFEnvironment
-from tf_agents.policies import policy_saver, py_tf_eager_policy
+from tf_agents.policies import py_tf_eager_policy
 from tf_agents.trajectories import PolicyStep, StepType, TimeStep
 
 from .._envs.batch import BatchOfOne
@@ -29,6 +29,7 @@ from .adapted import AdaptedEnvironment
 from .export import FORMAT_VERSION, in_containers_of
 from .ops import Array, Nest
 from .policies import Actor, Policy, SavedPolicy, unbatched
+from .saving import holds_saved_policy
 
 RANDOM = "random"
 
@@ -44,7 +45,7 @@ def loaded(policy: Policy) -> Policy:
                 f"evaluate: expected {RANDOM!r} or a folder with a saved_model.pb, found "
                 f"{folder!r}. Pass the folder that export_policy or PolicySaver wrote."
             )
-        if tf.io.gfile.exists(f"{folder}/{policy_saver.POLICY_SPECS_PBTXT}"):
+        if holds_saved_policy(folder):
             return py_tf_eager_policy.SavedModelPyTFEagerPolicy(folder, load_specs_from_pbtxt=True)
         policy = tf.saved_model.load(folder)
     is_export = all(hasattr(policy, name) for name in ("act", "initial_state", "format_version"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shutil
@@ -9,6 +10,9 @@ from pathlib import Path
 from uuid import uuid4
 
 import tensorflow as tf
+from tf_agents.policies.policy_saver import POLICY_SPECS_PBTXT
+
+from .._spaces.errors import warn
 
 gfile = tf.io.gfile
 
@@ -44,6 +48,10 @@ def _save(model: tf.Module, signature: object, folder: str) -> None:
     # name where folders can be renamed.
     aside = f"{folder.rpartition('/')[0] if is_new else folder}/.export-{uuid4().hex}"
     new, old = f"{aside}/new", f"{aside}/old"
+    if is_kept := holds_saved_policy(folder):  # an export is no substitute for it
+        places = (f"{folder}/saved_policy_{n}" for n in itertools.count(1))
+        old = next(itertools.filterfalse(gfile.exists, places))
+        earlier.append(POLICY_SPECS_PBTXT)
     filled = f"{aside}/whole" if is_new and not _is_url(folder) else folder
     # The graph leaves first and arrives last, so no reader finds it beside the wrong weights.
     moves = [(f"{folder}/{name}", f"{old}/{name}") for name in earlier]
@@ -59,9 +67,23 @@ def _save(model: tf.Module, signature: object, folder: str) -> None:
             if gfile.exists(target) and not gfile.exists(source):
                 _move(target, source)
         if not _contents(old):  # or it holds the only copy of the earlier export
-            _remove(aside, *([filled] if is_new else []))
+            _remove(old, aside, *([filled] if is_new else []))
         raise
     _remove(aside)
+    if is_kept:
+        warn(
+            f"export_policy: {folder} held a policy from PolicySaver, which is now in {old}. Give "
+            "the export a folder of its own."
+        )
+
+
+def holds_saved_policy(folder: str) -> bool:
+    """Tells whether the model in a folder is PolicySaver's. Its specs file may have outlived it."""
+    names = (_GRAPH, POLICY_SPECS_PBTXT, "variables/variables.index")
+    if not all(gfile.exists(f"{folder}/{name}") for name in names):
+        return False
+    reader = tf.compat.v1.train.NewCheckpointReader(f"{folder}/variables/variables")
+    return not any(x.startswith("format_version/") for x in reader.get_variable_to_shape_map())
 
 
 def _is_url(path: str) -> bool:
