@@ -135,3 +135,11 @@ def test_a_game_that_resets_itself():
     env = wrap_env(Restarts([(0, 2)] * 2))
     seen = [env.step([0, 0]).observation.ravel().tolist() for _ in range(6)]
     assert seen == [[0, 0], [1, 1], [2, 2]] * 2
+
+
+def test_an_adapter_between_generations_changes_no_observation():
+    class Halved(gym.RewardWrapper):
+        def reward(self, reward):
+            return reward / 2
+
+    assert shown(wrap_env(Restless(), gym_env_wrappers=[Halved])) == [0, 1, 2] * 2

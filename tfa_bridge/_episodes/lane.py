@@ -13,7 +13,7 @@ from .._sources import Source
 from .._sources.apis.single import SingleSource
 from .._sources.apis.time_steps import PyEnvironmentSource
 from .._sources.code import step_mentions
-from .._sources.layers import find_attribute, layers, mask_method, understands_return_info
+from .._sources.layers import find_attribute, inherits, layers, mask_method, understands_return_info
 from .._sources.results import (
     FIRST,
     FLAGS,
@@ -307,5 +307,7 @@ def wrapper_skipping(env: Any, key: str) -> Any:
 
 
 def _changes_observations(wrapper: Any) -> bool:
+    if inherits(wrapper, "tfa_bridge", "Adapter"):  # it has the same space, in the other library
+        return False
     spaces = (getattr(env, "observation_space", None) for env in layers(wrapper)[:2])
     return hasattr(type(wrapper), "observation") or operator.ne(*spaces)
