@@ -108,3 +108,12 @@ def test_a_policy_savers_model_is_moved_aside_whole(base):
     for side, place in enumerate([f"{folder}/saved_policy_1", folder]):  # despite the stray file
         evaluate(place, env, 1)
         assert (env.current_time_step().observation[0] > 0) == side
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    env = load("CartPole-v1")
+    export_policy(pushes(env), env, "~/1")
+    assert os.listdir() == ["home"] and evaluate(Path("~/1"), env, 1).lengths[0] < 20

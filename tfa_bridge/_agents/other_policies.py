@@ -39,7 +39,7 @@ Env: TypeAlias = PyEnvironment | TFEnvironment
 def loaded(policy: Policy) -> Policy:
     """Loads a folder, and makes a policy of a loaded export. Anything else is returned as it is."""
     if isinstance(policy, (str, os.PathLike)) and policy != RANDOM:
-        folder = os.fspath(policy)
+        folder = os.path.expanduser(policy)
         if not tf.saved_model.contains_saved_model(folder):
             raise ValueError(
                 f"evaluate: expected {RANDOM!r} or a folder with a saved_model.pb, found "

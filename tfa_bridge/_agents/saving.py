@@ -22,7 +22,7 @@ _ENTRIES = (_GRAPH, "fingerprint.pb", "variables", "assets")
 
 def save_model(model: tf.Module, signature: object, place: str | os.PathLike[str]) -> None:
     """Writes the model aside, and then moves it to a path or URL. Other files there stay."""
-    folder = os.fspath(place).removeprefix("file://")
+    folder = os.path.expanduser(place).removeprefix("file://")
     if re.match(r"\w\w+:/[^/]", folder):
         raise ValueError(
             f"export_policy: expected a path or a URL, found {folder!r}. Pass a URL as a string, "
