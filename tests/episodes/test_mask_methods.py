@@ -6,7 +6,9 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from tfa_bridge import load_batch, wrap_env
+from tfa_bridge import evaluate, load_batch, to_gymnasium, wrap_env
+
+from support.games import Relay
 
 KEYS = {"info_keys": "action_mask"}
 
@@ -47,6 +49,7 @@ def wrapped():
         lambda: wrap_env(wrapped(), **KEYS),
         lambda: load_batch(wrapped, 1, **KEYS),
         lambda: load_batch(lambda: wrap_env(wrapped()), 1, **KEYS),
+        lambda: wrap_env(to_gymnasium(wrap_env(wrapped())), **KEYS),
         lambda: wrap_env(SyncVectorEnv([wrapped]), **KEYS),
         lambda: wrap_env(SyncVectorEnv([wrapped], autoreset_mode=AutoresetMode.DISABLED), **KEYS),
         pytest.param(lambda: wrap_env(AsyncVectorEnv([wrapped]), **KEYS), marks=pytest.mark.slow),
@@ -77,3 +80,27 @@ def test_an_env_with_no_mask_is_told_both_ways_to_give_one():
     env.action_masks = None
     with pytest.raises(ValueError, match=r"every info, or give the env an action_masks\(\)"):
         wrap_env(env, **KEYS).reset()
+
+
+class ByDict(Relay):
+    """Its masks come from the method alone. `step` refuses action 1."""
+
+    def _observe(self, acted):
+        seen, _ = super()._observe(acted)
+        return seen, {agent: {} for agent in seen}
+
+    def action_masks(self):
+        return {agent: [1, 0, int(agent == "runner_0")] for agent in self.agents}
+
+
+class ByArgument(ByDict):
+    def action_masks(self, agent):
+        return super().action_masks()[agent]
+
+
+@pytest.mark.parametrize("game", [ByDict, ByArgument])
+def test_each_agent_of_a_game_has_its_own_mask(game):
+    env = load_batch(game, 1, **KEYS)
+    assert env.reset().observation["action_mask"].tolist() == [[1, 0, 1], [1, 0, 0], [1, 1, 1]]
+    for judge in (env, load_batch(game, 2)):
+        assert set(evaluate("random", judge, 12, seed=0).lengths) == {2, 4}

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from .._episodes.codecs import Codecs
+from .._sources.apis.petting_zoo import agent_masks
 from .._sources.layers import has_attribute, has_mask_method, mask_by_method
 from .._spaces import nest
 from .._spaces.errors import show, whole_seed
@@ -53,7 +54,10 @@ class Lanes(Protocol):
         return any(self.visit(has_mask_method, [()] * self.env_count))
 
     def masks_by_method(self) -> Any:
-        """Gives what each env's `action_masks()` does."""
+        """Gives each lane's mask from its env's `action_masks()`."""
+        if self.has_idle_lanes:
+            games = self.visit(agent_masks, [()] * self.env_count)
+            return [mask for masks in games for mask in masks]
         return self.visit(mask_by_method, [()] * self.env_count)
 
     def code_to_set(self, name: str) -> str | None:

@@ -13,6 +13,7 @@ from tf_agents.environments import py_environment
 
 from .._sources import global_random
 from .._sources.apis.time_steps import info_of, reset_with
+from .._sources.layers import mask_method
 from .._sources.results import DISCOUNT_KEY, HAS_DISCOUNT
 from .._sources.snapshots import try_deepcopy
 from .._spaces import nest
@@ -91,6 +92,13 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         observation = self._observation_codec.decode(time_step.observation)
         info = {**self._info(), DISCOUNT_KEY: float(time_step.discount)}
         return observation, reward, terminated, not (self._running or terminated), info
+
+    @property
+    def action_masks(self) -> Callable[[], Any]:
+        """The inner env's method of that name. Without one, there is no such attribute."""
+        if (method := mask_method(self.py_env)) is None:
+            raise AttributeError(f"{type(self.py_env).__name__} has no action_masks() method.")
+        return method
 
     def render(self) -> Any:
         return None if self.render_mode is None else self.py_env.render(self.render_mode)

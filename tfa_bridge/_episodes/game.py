@@ -6,13 +6,14 @@ playing is idle: it repeats LAST with no reward.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._sources import UnfitEnvError
 from .._sources.apis.petting_zoo import AgentSource, PettingZooSource
+from .._sources.layers import mask_method
 from .._sources.results import IDLE, MID
 from .._spaces import nest
 from .._spaces.describe import SpaceOptions
@@ -20,6 +21,7 @@ from .._spaces.errors import warn
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY
 from .codecs import Codecs, differing_path
+from .info_keys import with_mask
 from .lane import EnvRunner, Lane
 from .options import EnvOptions
 from .time_limit import outcome_of
@@ -78,8 +80,15 @@ class AgentLane(Lane):
             leaves = self.codecs.observation_structure[MASK_KEY]
             self._shown[MASK_KEY] = nest.map_leaves(lambda leaf: leaf.high.copy(), leaves)
 
+    def _find_mask_method(self) -> Callable[[], Any] | None:
+        return self.source.mask if mask_method(self.gym) else None
+
     def _first_info(self, codecs: Codecs) -> Any:
-        return next(iter(self.source.game.results[-1].values()), {})
+        game = self.source.game
+        info: Any = next(iter(game.results[-1].values()), {})
+        if self._mask_method is None or not game.playing:
+            return info
+        return with_mask(info, AgentSource(game, game.playing[0]).mask)
 
     def start(self, _: object = None) -> tuple[int, Any, Any]:
         """Gives FIRST if the agent is playing, and otherwise an idle step."""

@@ -22,7 +22,10 @@ from .options import EnvOptions
 
 OBSERVATION_KEY = "observation"
 _FIX = "Return it in every info."
-_MASK_FIX = "Return it in every info, or give the env an action_masks() method."
+_MASK_FIX = (
+    "Return it in every info, or give the env an action_masks() method. In a game, that returns a "
+    "dict by agent."
+)
 
 
 class InfoObserver:

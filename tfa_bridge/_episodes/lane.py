@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import takewhile
 from typing import Any
 
@@ -162,12 +162,14 @@ class Lane(RawLane):
             self._has_lives
             and (understands_return_info(self.gym) or find_attribute(self.gym, "ale", None) is None)
         )
-        wants_mask = MASK_KEY in options.info_spaces and source.abilities.kind == "single"
-        self._mask_method = mask_method(self.gym) if wants_mask else None
+        self._mask_method = self._find_mask_method() if MASK_KEY in options.info_spaces else None
         codecs = Codecs(source, options.spaces)
         self._gives_discount = codecs.gives_discount
         codecs.observe_info(options, lambda: self._first_info(codecs))
         self.use(codecs)
+
+    def _find_mask_method(self) -> Callable[[], Any] | None:
+        return mask_method(self.gym) if self.source.abilities.kind == "single" else None
 
     def _first_info(self, codecs: Codecs) -> Any:
         return self._info_to_observe(read_reset(self.call_reset(), codecs.observations)[1], FIRST)

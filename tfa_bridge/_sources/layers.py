@@ -234,7 +234,7 @@ def declared_mask_form(env: object) -> object:
     return from_metadata(env, MASK_KEY)
 
 
-def mask_method(env: object) -> Callable[[], Any] | None:
+def mask_method(env: object) -> Callable[..., Any] | None:
     """Finds `action_masks`, the method by which sb3-contrib's envs give their mask."""
     method = getattr(layer_having(env, "action_masks"), "action_masks", None)
     return method if callable(method) else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._spaces.errors import SpaceError, show
 from .. import Abilities, Source, UnfitEnvError, options_keyword, reset_code
-from ..layers import from_metadata, inherits, takes
+from ..layers import from_metadata, inherits, mask_method, takes
 from .single import SingleSource, warn_of_no_seed
 
 _LIST_AGENTS = "Set self.possible_agents in __init__ to a list of every agent that can ever play."
@@ -131,11 +131,31 @@ class AgentSource(SingleSource):
         observation, reward = self._part(0, "observation"), self._part(1, "reward")
         return observation, reward, terminated, truncated, infos.get(self.agent, {})
 
+    def mask(self) -> Any:
+        """Gives the agent's mask from the game's `action_masks()`, while the agent plays."""
+        return agent_mask(self.env, self.agent) if self.agent in self.game.playing else None
+
     def _part(self, index: int, name: str) -> Any:
         if self.agent not in self.game.results[index]:
             fix = "Give every agent that acted its results, on the step on which it leaves too."
             raise SpaceError("structure", name, f"an entry for {self.agent!r}", "none", fix)
         return self.game.results[index][self.agent]
+
+
+def agent_mask(env: Any, agent: Hashable) -> Any:
+    """Gives an agent's mask from `action_masks`, which takes the agent or gives a dict by agent."""
+    if (method := mask_method(env)) is None or agent not in getattr(env, "agents", ()):
+        return None
+    parameters = inspect.signature(method).parameters.values()
+    if any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters):
+        return method(agent)
+    masks = method()
+    return masks.get(agent) if isinstance(masks, Mapping) else None
+
+
+def agent_masks(env: Any) -> list[Any]:
+    """Gives `agent_mask` for each of a game's lanes."""
+    return [agent_mask(env, agent) for agent in env.possible_agents]
 
 
 def game_refusal(env: Any) -> tuple[str, str] | None:
