@@ -124,7 +124,8 @@ def test_such_a_lane_is_warned_of_where_its_final_observation_cannot_be_used(mak
         shown(env)
 
 
-def test_a_game_that_resets_itself():
+@pytest.mark.parametrize("end", [1, 2])
+def test_a_game_that_resets_itself(end):
     class Restarts(Relay):
         def step(self, actions):
             seen, rewards, left, cut, infos = super().step(actions)
@@ -132,9 +133,9 @@ def test_a_game_that_resets_itself():
                 seen, infos = self.reset()[0], {a: {"final_obs": x} for a, x in seen.items()}
             return seen, rewards, left, cut, infos
 
-    env = wrap_env(Restarts([(0, 2)] * 2))
+    env = wrap_env(Restarts([(0, end), (0, 2)]))
     seen = [env.step([0, 0]).observation.ravel().tolist() for _ in range(6)]
-    assert seen == [[0, 0], [1, 1], [2, 2]] * 2
+    assert seen == [[0, 0], [1, 1], [end, 2]] * 2
 
 
 def test_an_adapter_between_generations_changes_no_observation():

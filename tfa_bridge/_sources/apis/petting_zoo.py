@@ -9,6 +9,7 @@ from typing import Any
 from ..._spaces.errors import SpaceError, show
 from .. import Abilities, Source, UnfitEnvError, options_keyword, reset_code
 from ..layers import from_metadata, inherits, mask_method, takes
+from ..results import final_key
 from .single import SingleSource, warn_of_no_seed
 
 _LIST_AGENTS = "Set self.possible_agents in __init__ to a list of every agent that can ever play."
@@ -35,6 +36,7 @@ class PettingZooSource(Source):
             "pettingzoo", takes(env, "reset", "seed"), takes(env, "reset", "options")
         )
         self.results: tuple[Any, ...] = ()  # dicts by agent: as `reset` or `step` gave them
+        self._has_reset_itself = False
         if not self.agents:
             raise UnfitEnvError(f"{self.name} has no possible_agents", _LIST_AGENTS)
 
@@ -53,6 +55,8 @@ class PettingZooSource(Source):
     @property
     def playing(self) -> list[Hashable]:
         """The agents whose episodes go on. Some envs forget to take the others out of `agents`."""
+        if self._has_reset_itself:  # `agents` is that of the next game
+            return []
         flags = self.results[2:4]
         return [agent for agent in self.env.agents if not any(part.get(agent) for part in flags)]
 
@@ -72,10 +76,16 @@ class PettingZooSource(Source):
         elif seed is not None:
             warn_of_no_seed(self.name, "Give its reset a seed argument.")
         self.results = self._checked("reset", self.env.reset(**keywords))
+        self._has_reset_itself = False
         return self.results
 
     def step(self, action: Mapping[Hashable, Any]) -> Any:
         self.results = self._checked("step", self.env.step(action))
+        _, _, terminations, truncations, infos = self.results
+        has_ended = all(terminations.get(agent) or truncations.get(agent) for agent in action)
+        self._has_reset_itself = has_ended and any(
+            agent in self.env.agents and final_key(infos.get(agent)) for agent in action
+        )
         return self.results
 
     def _checked(self, call: str, result: Any) -> tuple[Any, ...]:
