@@ -22,6 +22,8 @@ from tf_agents.policies.q_policy import QPolicy
 
 from support.games import Relay
 
+CACHES = ("__slotnames__", "__annotations__")  # which Python adds to a class when it reads them
+
 
 def snapshot():
     """Each attribute of TF-Agents' and the Gyms' modules and classes, and the process's state."""
@@ -32,8 +34,8 @@ def snapshot():
                 if not key.startswith("__") and not inspect.ismodule(value):
                     state[name, key] = id(value)
                 if isinstance(value, type) and value.__module__ == name:
-                    own = {k: id(v) for k, v in vars(value).items() if k != "__slotnames__"}
-                    state[name, key, "class"] = own  # less what `copy` itself notes there
+                    own = {k: id(v) for k, v in vars(value).items() if k not in CACHES}
+                    state[name, key, "class"] = own
     return state | {
         "sys.path": list(sys.path),
         "sys.meta_path": list(sys.meta_path),
