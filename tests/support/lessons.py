@@ -46,9 +46,13 @@ class Doors(gymnasium.Env):
 
 
 class Aim(gymnasium.Env):
-    """One step, paid by how near the action is to ten times the target that it shows."""
+    """One step, paid by how near the action is to the target that it shows, in its own units."""
 
-    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Box(-10, 10, (1,))
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, middle=0, reach=10):
+        self.middle, self.reach = middle, reach
+        self.action_space = spaces.Box(middle - reach, middle + reach, (1,))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -57,7 +61,8 @@ class Aim(gymnasium.Env):
 
     def step(self, action):
         assert self.action_space.contains(action)
-        return self.target, -abs(float(action[0] / 10 - self.target[0])), True, False, {}
+        miss = (action[0] - self.middle) / self.reach - self.target[0]
+        return self.target, -abs(float(miss)), True, False, {}
 
 
 class Wage(gymnasium.Env):

@@ -54,9 +54,12 @@ def test_a_mask_is_obeyed_from_collection_to_the_export(agent, mask, settings, t
     assert model.act(only_other, model.initial_state(1))[0] == 2
 
 
-@pytest.mark.parametrize("agent", ["auto", "td3"])
-def test_a_continuous_action_is_learnt_in_its_own_units(agent, capsys):
-    run = train(Aim, agent, steps=900, seed=0, settings={**REPLAY, "layers": [32, 32]})
+@pytest.mark.parametrize(
+    ("agent", "middle", "reach"), [("auto", 0.001, 0.001), ("td3", 2000, 1000)]
+)
+def test_a_continuous_action_is_learnt_in_its_own_units(agent, middle, reach, capsys):
+    env, settings = partial(Aim, middle, reach), {**REPLAY, "layers": [32, 32]}
+    run = train(env, agent, steps=900, seed=0, settings=settings)
     assert run.evaluate(20).returns.mean() > -0.12 > run.history["return"][0]
     said = capsys.readouterr().err
     assert ("It is sac because the action is continuous" in said) == (agent == "auto")

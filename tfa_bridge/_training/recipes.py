@@ -151,9 +151,25 @@ def _c51(parts: Parts) -> agents.TFAgent:
     )
 
 
+class _UnitActionCritic(CriticNetwork):
+    """Stock's critic, which sees each action on a scale from -1 to 1, whatever its bounds."""
+
+    def call(
+        self,
+        inputs: tuple[Nest, tf.Tensor],
+        step_type: Nest = (),
+        network_state: Nest = (),
+        training: bool = False,
+    ) -> tuple[tf.Tensor, Nest]:
+        (observation, action), spec = inputs, self.input_tensor_spec[1]
+        half = _half_range(spec)
+        unit = (action - np.float32(spec.minimum + half)) / np.where(half > 0, half, np.float32(1))
+        return super().call((observation, unit), step_type, network_state, training)  # type: ignore[no-any-return]
+
+
 def _control(parts: Parts, actor: Callable[..., Network]) -> dict[str, object]:
     critic = partial(
-        with_preprocessing(CriticNetwork),
+        with_preprocessing(_UnitActionCritic),
         (parts.seen, parts.action),
         joint_fc_layer_params=parts.layers,
     )
