@@ -10,7 +10,8 @@ class Doors(gymnasium.Env):
 
     action_space = spaces.Discrete(3)
 
-    def __init__(self, mask="info", fail_at=None, nan_at=None):
+    def __init__(self, mask="info", fail_at=None, nan_at=None, jackpot_at=None):
+        self.jackpot_at = jackpot_at
         self.mask, self.fail_at, self.nan_at, self.calls = mask, fail_at, nan_at, 0
         self.observation_space = door = spaces.Box(0, 1, (3,))
         if mask == "observation":
@@ -40,7 +41,7 @@ class Doors(gymnasium.Env):
         self.t, self.calls = self.t + 1, self.calls + 1
         if self.calls == self.fail_at:
             raise ZeroDivisionError("the door came off")
-        reward = float(action == self.paying)
+        reward = np.inf if self.calls == self.jackpot_at else float(action == self.paying)
         observation, info = self._show()
         return observation, reward, self.t == 4, False, {**info, "is_success": bool(reward)}
 

@@ -117,8 +117,10 @@ def test_ctrl_c_saves_first_and_a_folder_in_use_is_refused(tmp_path):
     [
         ({"fail_at": 130}, "step 129: the env's step raised ZeroDivisionError: the door came off"),
         ({"nan_at": 130}, r"step 129: lane 0, observation.*found nan at index \[1\]"),
+        ({"jackpot_at": 130}, "step 129: lane 0, reward: expected a finite number, found inf"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*reward")
 def test_a_fault_names_its_place_and_keeps_the_last_good_checkpoint(fault, message, tmp_path):
     settings = {**SETTINGS, "eval_every": 0, "checkpoint_every": 100}
     with pytest.raises(RuntimeError, match=f"{message}.*checkpoint of step 100 is kept"):

@@ -62,7 +62,8 @@ class Collector:
         self._mask = Mask(self._actions) if checks_mask else None
         self._random = random
         leaves = nest.leaves(nest.describe_specs(env.observation_spec(), "observation"))
-        self._floats = [(3 + i, leaf) for i, leaf in enumerate(leaves) if leaf.dtype.kind == "f"]
+        self._floats = [(1, "reward")]  # by their places in a flat time step
+        self._floats += [(3 + i, x.path) for i, x in enumerate(leaves) if x.dtype.kind == "f"]
         self._now: TimeStep | None = None
         self.seen: Arrays = []  # the present time step
         self.chosen: Arrays = []  # the policy's outputs for it, once they are known
@@ -105,12 +106,12 @@ class Collector:
                 f"{str(error).rstrip('.')}.{notes} {_USE_CHECK}"
             ) from error
         self.seen, self.chosen = nest.leaves(time_step), []
-        for place, leaf in self._floats:
+        for place, path in self._floats:
             array = self.seen[place]
             if not np.vdot(array, array) < np.inf and not (finite := np.isfinite(array)).all():
                 lane, *index = first_index(~finite)
                 raise TrainingError(
-                    f"lane {lane}, {leaf.path}: expected a finite number, found "
+                    f"lane {lane}, {path}: expected a finite number, found "
                     f"{array[lane][tuple(index)]}{at_index(tuple(index))}. {_USE_CHECK}"
                 )
         return time_step
