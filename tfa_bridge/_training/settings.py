@@ -134,6 +134,7 @@ def defaults(agent: str, steps: int, has_images: bool = False, step_bytes: int =
     if "epsilon" in chosen:
         chosen["exploration_steps"] = max(steps // 10, 1)
     if "buffer_size" in chosen:
+        chosen["learning_starts"] = min(chosen["learning_starts"], steps // 2)
         chosen["buffer_size"] = min(chosen["buffer_size"], _REPLAY_BYTES // step_bytes)
     return chosen | {k: v for k, v in _WITH_IMAGES.items() if has_images and k in chosen}
 
