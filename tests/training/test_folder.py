@@ -71,6 +71,15 @@ def test_the_same_call_resumes_with_everything(finished, folder):
     assert [path.name for path in (folder / "checkpoints").iterdir()] == ["302"]
 
 
+def test_the_earlier_best_is_judged_again_on_the_env_as_it_is_now(folder):
+    run = train(Doors, "dqn", steps=302, folder=folder, max_episode_steps=1)
+    assert (
+        run.history["eval_return"][-1]
+        <= json.loads((folder / "best.json").read_text())["return"]
+        <= 1
+    )
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

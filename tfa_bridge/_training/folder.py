@@ -93,11 +93,11 @@ class RunFolder:
         for old in set(self._checkpoints.iterdir()) - {path}:
             shutil.rmtree(old, ignore_errors=True)
 
-    def best_return(self) -> float | None:
-        """Gives the mean return of the policy in `policy/`, if there is one."""
+    def best_steps(self) -> int | None:
+        """Gives the step of the policy in `policy/`, if there is one."""
         file = self.path / "best.json"
         is_there = file.exists() and (self.policy / "saved_model.pb").exists()
-        return float(_read_json(file)["return"]) if is_there else None
+        return int(_read_json(file)["steps"]) if is_there else None
 
     def write_best(self, steps: int, mean_return: float) -> None:
         write_json(self.path / "best.json", {"steps": steps, "return": mean_return})

@@ -61,7 +61,7 @@ class Loop:
         self._greedy = judge and FlatPolicy(run.policy, judge.batch_size, random, settings["xla"])
         self._calls = [policy.call, *self._learner.calls]
         self._state = tf.train.Checkpoint(agent=agent, env=run.env)
-        self._best = folder.best_return() if folder else None
+        self._best: float | None = None
         self._losses: list[float] = []
         self._episodes, self._has_warned = 0, False
         self._writer: tf.summary.SummaryWriter | None = None
@@ -156,6 +156,11 @@ class Loop:
         try:
             episodes, seed = run.settings["eval_episodes"], derived_seed(run.seed, "evaluation")
             result = evaluate(self._greedy, self._judge, episodes, seed=seed)
+            if self._best is None and folder and (steps := folder.best_steps()) is not None:
+                # An earlier call's best plays again, since the env may have changed.
+                earlier = evaluate(folder.policy, self._judge, episodes, seed=seed)
+                self._best = float(earlier.returns.mean())
+                folder.write_best(steps, self._best)
         except Exception as error:
             raise TrainingError(f"an evaluation raised {type(error).__name__}: {error}") from error
         run._warn_if_cut(result)
