@@ -43,7 +43,8 @@ def loaded(policy: Policy) -> Policy:
         if not tf.saved_model.contains_saved_model(folder):
             raise ValueError(
                 f"evaluate: expected {RANDOM!r} or a folder with a saved_model.pb, found "
-                f"{folder!r}. Pass the folder that export_policy or PolicySaver wrote."
+                f"{folder!r}. Pass the folder that export_policy or PolicySaver wrote, or the "
+                "policy/ in a run's folder."
             )
         if holds_saved_policy(folder):
             return py_tf_eager_policy.SavedModelPyTFEagerPolicy(folder, load_specs_from_pbtxt=True)

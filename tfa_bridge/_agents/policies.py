@@ -17,6 +17,7 @@ from .._sources.layers import is_tf_agents_env
 from .._spaces import nest
 from .._spaces.errors import show, warn
 from .._spaces.leaf import Leaf
+from .._spaces.masks import MASK_KEY
 from .memory import LIMIT
 from .ops import Array, Nest
 
@@ -90,10 +91,12 @@ def _require_fit(caller: str, name: str, own: Nest, others: Nest) -> None:
     for leaf, other in _paired(name, own, others):
         if other is None or not _fits(leaf, other, is_action=name == "action"):
             paths = (leaf.path for leaf, _ in _paired(name, others, others))
+            mask_fix = f" An env's mask reaches its observation with info_keys={MASK_KEY!r}."
             raise ValueError(
                 f"{caller}: the policy expects {leaf.path} to be {outline(leaf)}, and the env has "
                 f"{outline(other) if other else 'only ' + ', '.join(paths)}. Pass the adapted env "
                 "that the policy was built for, or one from its for_evaluation()."
+                f"{mask_fix if MASK_KEY in leaf.path else ''}"
             )
 
 

@@ -116,7 +116,7 @@ def _find_spec(env_id: str, libraries: tuple[str, ...]) -> Any:
     if not isinstance(env_id, str):
         raise TypeError(
             f"Expected an env id such as 'CartPole-v1', found {show(env_id)}. "
-            "Pass an env that is already made to tfa_bridge.wrap_env."
+            "Pass an env that is already made to tfa_bridge.wrap_env, as in wrap_env(MyEnv())."
         )
     module, _, name = env_id.rpartition(":")
     if module:
