@@ -161,7 +161,7 @@ JOINT = partial(with_spaces, spaces.MultiDiscrete([2, 3]), np.ones((2, 3), bool)
         ({"agent": "a2c"}, ValueError, "one of auto, ppo, dqn, c51, sac, td3"),
         ({"agent": "sac"}, ValueError, "cannot fit this env to sac"),
         ({"env": JOINT, "agent": "ppo"}, ValueError, "could not obey. Only dqn and c51"),
-        ({"env": partial(with_spaces, Aim.action_space, [1])}, ValueError, "sac could not obey"),
+        ({"env": partial(with_spaces, Aim().action_space, [1])}, ValueError, "sac could not obey"),
         (
             {"env": lambda: tfa_bridge.adapt(tfa_bridge.wrap_env(Aim()), "sac")},
             ValueError,
