@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._check.command import name_and_value
-from .._check.faults import users_frame
+from .._check.faults import is_library, users_frame
 from .._check.project import tool_table
 from .._check.report.words import nearest
 from .settings import AGENTS, read_settings
@@ -59,8 +59,13 @@ def run(arguments: argparse.Namespace) -> int:
         if "" not in sys.path:  # as under `python -m`, so that module:Name finds a local module
             sys.path.insert(0, "")
         result = train(**options)
+    except KeyboardInterrupt as interrupt:
+        if (stopped := getattr(interrupt, "run", None)) and stopped.folder:
+            print(f"Saved step {stopped.steps:,}. The same command resumes it.", file=sys.stderr)
+        raise
     except (TypeError, ValueError, RuntimeError, OSError) as error:
-        if users_frame(cause := error.__cause__ or error):  # then its traceback is of use
+        frame = users_frame(cause := error.__cause__ or error)
+        if error.__cause__ or (frame and not is_library(frame.filename)):  # the env's own fault
             traceback.print_exception(cause)
         print(f"tfa-bridge train: {error}", file=sys.stderr)
         return 1 if isinstance(error, RuntimeError) else 2
