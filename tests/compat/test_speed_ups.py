@@ -28,6 +28,8 @@ from tf_agents.replay_buffers import TFUniformReplayBuffer
 from tf_agents.trajectories import Trajectory
 from tf_agents.utils import nest_utils
 
+from support.processes import run_code
+
 Pair = collections.namedtuple("Pair", "left right")
 ONE, TWO = tf.constant([1.0]), tf.constant([2.0])
 
@@ -84,6 +86,23 @@ def test_a_tensorflow_without_the_private_calls_keeps_its_public_ones(monkeypatc
     monkeypatch.setitem(sys.modules, internals.__name__, None)
     with patch(suites=True):
         assert not any(map(patches.is_applied, SPEED_UPS))
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_an_array_lands_on_the_device_that_stock_chooses(devices):
+    found = run_code(f"""
+        import numpy as np, tfa_bridge
+        from tfa_bridge._compat.speedups.internals import to_tensor
+        import tensorflow as tf
+
+        parts = [tf.config.LogicalDeviceConfiguration()] * {devices}
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+        for scope in (None, "CPU:{devices - 1}"):
+            with tf.device(scope):
+                ours, stock = to_tensor(np.ones(2)), tf.convert_to_tensor(np.ones(2))
+            print(ours.device == stock.device, ours.device[-5:])
+    """)
+    assert found.splitlines() == ["True CPU:0", f"True CPU:{devices - 1}"]
 
 
 def test_calls_give_stocks_results_and_traces(shortcuts):

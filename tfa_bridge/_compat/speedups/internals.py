@@ -66,8 +66,13 @@ eager_context()  # raises now, when the table asks, if TensorFlow lacks any of t
 
 def to_tensor(array: np.ndarray | np.generic) -> tf.Tensor:
     """Does what `tf.convert_to_tensor` does to a numeric NumPy value in eager code."""
+    return EagerTensor(array, _device_for_arrays(), None)
+
+
+def _device_for_arrays() -> str | None:
+    """An empty name has TensorFlow run an op to choose a device, even when there is only one."""
     (current := context.context()).ensure_initialized()
-    return EagerTensor(array, current.device_name, None)
+    return current.device_name or (None if len(current.devices()) == 1 else "")
 
 
 def runs_eagerly(function: Function) -> bool:
@@ -119,8 +124,8 @@ def array_caller(
     concrete: Concrete,
 ) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
     """Returns a `flat_caller` for arrays, which keeps the device and the options of this moment."""
-    (current := context.context()).ensure_initialized()
-    atomic, device, count = concrete._inference_function, current.device_name, len(concrete.outputs)
+    current, device = context.context(), _device_for_arrays()
+    atomic, count = concrete._inference_function, len(concrete.outputs)
     name, errors = atomic.name.decode(), atomic_function.InterpolateRuntimeError(atomic)
     captures = concrete.captured_inputs
     attrs = sum(current.function_call_options.as_attrs().items(), ())
