@@ -25,7 +25,13 @@ RATES = {
     "dqn": (
         "CartPole-v1",
         3000,
-        {"layers": [100, 50], "train_every": 1, "n_step": 1, "learning_starts": 100},
+        {
+            "layers": [100, 50],
+            "train_every": 1,
+            "batch_size": 64,
+            "n_step": 1,
+            "learning_starts": 100,
+        },
         {"train_freq": 1, "batch_size": 64, "policy_kwargs": {"net_arch": [100, 50]}},
     ),
     "sac": ("Pendulum-v1", 600, {"layers": [256, 256], "learning_starts": 100}, {}),

@@ -1,7 +1,9 @@
 """`train` learns, and does the right thing with masks, images, games and time-outs."""
 
 import random
+import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import tfa_bridge
 from tfa_bridge import train
+from tfa_bridge._training.settings import defaults
 
 import tensorflow as tf
 from tf_agents.agents import DqnAgent, PPOClipAgent
@@ -184,3 +187,11 @@ def test_c51_says_when_returns_leave_its_range_and_evaluation_when_it_cuts_an_ep
     run = quick(Wage, "dqn", steps=10, settings={**Q, "eval_max_steps": 7, "xla": False})
     with pytest.warns(tfa_bridge.BridgeWarning, match="not ended after 7 steps"):
         assert run.evaluate(1).returns.tolist() == [7]
+
+
+def test_the_manual_gives_the_defaults_of_q_learning_with_and_without_images():
+    text = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    plain, images, c51 = defaults("dqn", 1), defaults("dqn", 1, True), defaults("c51", 1)
+    for name in ("learning_rate", "batch_size", "n_step", "target_every"):
+        assert re.search(rf"\| `{name}` .*\| {plain[name]} \({c51[name]}\) \|", text)
+        assert images[name] == (0.00025 if name == "learning_rate" else c51[name])

@@ -124,11 +124,15 @@ _DEFAULTS: dict[str, Settings] = {
 AGENTS = tuple(_DEFAULTS)
 # XLA's convolutions are slower on a CPU than TensorFlow's own.
 _WITH_IMAGES = {"learning_rate": 2.5e-4, "epochs": 4, "train_every": 4.0, "xla": False}
+# A small network's update costs little more at twice the batch, which steadies a higher rate.
+_DQN_WITHOUT_IMAGES = {"learning_rate": 2e-3, "batch_size": 128, "n_step": 5, "target_every": 100}
 
 
 def defaults(agent: str, steps: int, has_images: bool = False, step_bytes: int = 1) -> Settings:
     """Gives an agent's settings for a run of `steps`, with observations of that kind and size."""
     chosen = {**_EVERY_AGENT, **_DEFAULTS[agent]}
+    if agent == "dqn" and not has_images:
+        chosen |= _DQN_WITHOUT_IMAGES
     for name, parts in (("log_every", 100), ("eval_every", 20), ("checkpoint_every", 10)):
         chosen[name] = max(steps // parts, 1000 if name != "log_every" else 100)
     if "epsilon" in chosen:
