@@ -40,6 +40,8 @@ class _Record:
 
 
 _records: WeakKeyDictionary[object, _Record] = WeakKeyDictionary()
+# A graph with loose shapes serves many signatures, and walking a large one costs several calls.
+_sizes: WeakKeyDictionary[object, int] = WeakKeyDictionary()
 
 
 class _Trial:
@@ -55,7 +57,7 @@ class _Trial:
         self._xla_times: list[float] = []
         is_fixed = all(x.shape.is_fully_defined() for x in concrete.inputs)
         self._calls_to_wait = 1 if is_fixed else _CALLS_OF_A_LOOSE_SHAPE
-        size = sum(1 for _ in all_ops(concrete.graph))
+        size = _sizes[concrete]
         self._seconds_to_wait = size * _SECONDS_FOR_AN_OP if size > _SMALL_GRAPH else 0.0
 
     def __call__(self, inputs: list[tf.Tensor]) -> Tensors:
@@ -124,6 +126,15 @@ def _timed(call: FlatCall, inputs: list[tf.Tensor]) -> tuple[Tensors, float]:
     return outputs, perf_counter() - start
 
 
+def _is_driver_loop(concrete: internals.Concrete) -> bool:
+    written = set(map(id, written_resources(concrete)))
+    return (
+        any(op.type == "While" for op in concrete.graph.get_operations())
+        and not any(id(each.handle) in written for each in concrete.trainable_variables)
+        and any("PyFunc" in op.type for op in all_ops(concrete.graph))
+    )
+
+
 def _with_trial(
     function: internals.Function,
     concrete: internals.Concrete,
@@ -132,11 +143,10 @@ def _with_trial(
     """Puts policies and train steps on trial. A driver's loop calls Python, so it is left alone."""
     if internals.has_chosen_compiler(function) or not concrete.trainable_variables:
         return plain
-    loops = [op for op in concrete.graph.get_operations() if op.type == "While"]
-    written = set(map(id, written_resources(concrete)))
-    is_train_step = any(id(each.handle) in written for each in concrete.trainable_variables)
-    if loops and not is_train_step and any("PyFunc" in op.type for op in all_ops(concrete.graph)):
-        return plain
+    if concrete not in _sizes:
+        if _is_driver_loop(concrete):
+            return plain
+        _sizes[concrete] = sum(1 for _ in all_ops(concrete.graph))
     name = getattr(function.python_function, "__qualname__", function.name).rpartition(">.")[2]
     return _Trial(_records.setdefault(function, _Record(name)), concrete, plain)
 
