@@ -96,3 +96,21 @@ print("exit", file=sys.stderr)
     assert not [
         line for line in result.stderr.rpartition("exit\n")[2].splitlines() if "End of" not in line
     ]
+
+
+def test_a_dataset_that_starts_over_at_each_end_does_not_hold_up_the_exit():
+    """As `PPOLearner`'s does."""
+    code = """
+        import tfa_bridge
+        tfa_bridge.patch(replay="embedded")
+        import reverb, tensorflow as tf
+
+        server = reverb.Server([reverb.Table.queue("t", 10)])
+        address = f"localhost:{server.port}"
+        reverb.Client(address).insert([7], {"t": 1.0})
+        arguments = address, "t", tf.int64, tf.TensorShape([]), 1
+        once = lambda _: reverb.TimestepDataset(*arguments, rate_limiter_timeout_ms=100)
+        iterator = iter(tf.data.Dataset.counter().flat_map(once).prefetch(2))
+        print(next(iterator).data.numpy())
+    """
+    assert run_code(code) == "7"

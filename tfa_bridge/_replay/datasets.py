@@ -49,6 +49,9 @@ def read_table(
     nothing = [np.zeros(0, dtype.as_numpy_dtype) for dtype in dtypes]
 
     def start(address: bytes, table: bytes) -> list[Array]:
+        if waiting.exit_has_begun():
+            # Here this is a quiet error, which also stops a pipeline that starts over at each end.
+            raise StopIteration
         return [_token_for(Reader(address.decode(), table.decode(), request))]
 
     def read(token: Array) -> list[Array]:
