@@ -5,6 +5,7 @@
 `rates` times the programs of stock_programs.py once they are warm. `whole` times the wheel's SAC
 and PPO scripts, or the scripts given, from start to exit. The peer is plain Python where Reverb is
 installed. Elsewhere these programs do not start without the bridge, so it is `run --no-fast`.
+Plain Python can save a policy only with tf-agents' own pin, typing-extensions 4.5.0.
 `atari` needs the `envs` extra. The variable REPEATS sets how often `rates` runs each program.
 """
 
