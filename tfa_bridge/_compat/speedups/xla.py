@@ -50,14 +50,15 @@ class _Trial:
     Each call is one that the program asked for, and takes effect exactly once.
     """
 
-    def __init__(self, record: _Record, concrete: internals.Concrete, plain: FlatCall) -> None:
+    def __init__(
+        self, record: _Record, concrete: internals.Concrete, size: int, plain: FlatCall
+    ) -> None:
         self._record, self._concrete, self._plain = record, concrete, plain
         self._run: FlatCall = self._wait
         self._plain_times: list[float] = []
         self._xla_times: list[float] = []
         is_fixed = all(x.shape.is_fully_defined() for x in concrete.inputs)
         self._calls_to_wait = 1 if is_fixed else _CALLS_OF_A_LOOSE_SHAPE
-        size = _sizes[concrete]
         self._seconds_to_wait = size * _SECONDS_FOR_AN_OP if size > _SMALL_GRAPH else 0.0
 
     def __call__(self, inputs: list[tf.Tensor]) -> Tensors:
@@ -148,7 +149,7 @@ def _with_trial(
             return plain
         _sizes[concrete] = sum(1 for _ in all_ops(concrete.graph))
     name = getattr(function.python_function, "__qualname__", function.name).rpartition(">.")[2]
-    return _Trial(_records.setdefault(function, _Record(name)), concrete, plain)
+    return _Trial(_records.setdefault(function, _Record(name)), concrete, _sizes[concrete], plain)
 
 
 def compiled_steps() -> Iterator[Change]:
