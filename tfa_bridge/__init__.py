@@ -5,8 +5,6 @@ from __future__ import annotations
 import importlib as _importlib
 import typing as _typing
 
-from ._compat.keras_switch import select_legacy_keras as _select_legacy_keras
-from ._compat.wrapt_switch import select_python_wrapt as _select_python_wrapt
 from ._front import (
     adapt,
     evaluate,
@@ -19,6 +17,8 @@ from ._front import (
     validate_py_environment,
     wrap_env,
 )
+from ._install.keras_switch import select_legacy_keras as _select_legacy_keras
+from ._install.wrapt_switch import select_python_wrapt as _select_python_wrapt
 
 if _typing.TYPE_CHECKING:
     from . import suite_atari, suite_gym, suite_gymnasium, suite_mujoco, suite_pybullet
@@ -28,12 +28,12 @@ if _typing.TYPE_CHECKING:
     from ._agents.results import Evaluation
     from ._check.api import check_env
     from ._check.report import Finding, Report
-    from ._compat.patches import patch, unpatch
     from ._envs.as_gymnasium import GymnasiumEnv
     from ._envs.base import BridgeEnvironment
     from ._envs.batch import BatchEnvironment
     from ._envs.single import GymWrapper, TimeLimit
     from ._envs.tf_env import BridgeTFEnvironment
+    from ._patching import patch, unpatch
     from ._sampling.arrays import sample_bounded_spec, sample_spec_nest
     from ._spaces.custom import register_space
     from ._spaces.errors import BridgeWarning, SpaceError
@@ -98,12 +98,12 @@ _HOMES = {
     "TimeLimit": "_envs.single",
     "check_env": "_check.api",
     "mask_splitter": "_agents.observations",
-    "patch": "_compat.patches",
+    "patch": "_patching",
     "register_space": "_spaces.custom",
     "sample_bounded_spec": "_sampling.arrays",
     "sample_spec_nest": "_sampling.arrays",
     "train": "_training.api",
-    "unpatch": "_compat.patches",
+    "unpatch": "_patching",
     "with_preprocessing": "_agents.networks",
 }
 

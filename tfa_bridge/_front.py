@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import gin
 
-from ._compat.patches import without_lasting
-from ._compat.repairs import IDLE_LANES
+from ._patches.repairs import IDLE_LANES
+from ._patching import without_lasting
 
 if TYPE_CHECKING:
     from multiprocessing.pool import ThreadPool
@@ -178,7 +178,7 @@ def load_with(
     **options: Any,
 ) -> BridgeEnvironment:
     """Makes a registered env, looking in `libraries` in turn, and wraps it with `wrap`."""
-    from ._compat.loading import require_tf_agents
+    from ._install.loading import require_tf_agents
     from ._sources.registry import find_recipe
 
     require_tf_agents()

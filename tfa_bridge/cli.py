@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 
 from . import __version__
-from ._compat import runner
-from ._compat.native_logs import detach_python_stderr, filtered_native_logs
-from ._compat.patches import REPLAY_CHOICES
+from . import _runner as runner
+from ._install.native_logs import detach_python_stderr, filtered_native_logs
+from ._patching import REPLAY_CHOICES
 
 __all__: list[str] = []
 
@@ -53,7 +53,8 @@ def _run(words: Sequence[str]) -> int:
 
 def _own_command(argv: Sequence[str]) -> int:
     from ._check import command as check_command
-    from ._compat.doctor import diagnose
+    from ._install.doctor import diagnose
+    from ._patches.repairs import notes
     from ._training import command as train_command
 
     arguments = _parser().parse_args(argv)
@@ -66,7 +67,7 @@ def _own_command(argv: Sequence[str]) -> int:
             detach_python_stderr()
             with filtered_native_logs():
                 return train_command.run(arguments)
-        text, usable = diagnose()
+        text, usable = diagnose(notes())
         print(text)
         return 0 if usable else 1
     except KeyboardInterrupt:

@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from . import suite_gym
-from ._compat.suites import stand_in
 from ._envs.atari import FrameStack4, GameLimit, preprocessing
 from ._envs.base import BridgeEnvironment
 from ._episodes.time_limit import NO_LIMIT
 from ._front import Wrappers
+from ._patches.suites import stand_in
 from ._sources.registry import GYM_FIRST, find_recipe
 
 __all__ = ["DEFAULT_ATARI_GYM_WRAPPERS", "DEFAULT_ATARI_GYM_WRAPPERS_WITH_STACKING", "game", "load"]

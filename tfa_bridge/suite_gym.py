@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools as _functools
 
 from . import _envs, _front  # noqa: F401  # _envs loads TF-Agents, whose gin names must exist
-from ._compat.suites import stand_in as _stand_in
+from ._patches.suites import stand_in as _stand_in
 from ._sources.registry import GYM_FIRST as _GYM_FIRST
 
 __all__ = ["load", "wrap_env"]

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from . import _envs, _front  # noqa: F401  # _envs imports TF-Agents, or says how to get it
-from ._compat.suites import stand_in
 from ._envs.base import BridgeEnvironment
 from ._front import Wrappers
+from ._patches.suites import stand_in
 from ._sources.registry import GYMNASIUM_FIRST
 
 from tf_agents.environments import PyEnvironment, wrappers  # isort: skip

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from . import suite_gym
-from ._compat.suites import stand_in
-from ._compat.versions import is_installed
 from ._envs.base import BridgeEnvironment
 from ._front import Wrappers
+from ._install.versions import is_installed
+from ._patches.suites import stand_in
 
 __all__ = ["is_available", "load"]
 

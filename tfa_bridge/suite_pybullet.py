@@ -6,9 +6,9 @@ import importlib
 from typing import Any
 
 from . import suite_gym
-from ._compat.loading import INSTALL_HINTS, missing
-from ._compat.suites import stand_in
 from ._envs.base import BridgeEnvironment
+from ._install.loading import INSTALL_HINTS, missing
+from ._patches.suites import stand_in
 
 __all__ = ["load"]
 

@@ -7,7 +7,7 @@ import pytest
 
 import tfa_bridge
 from tfa_bridge import patch
-from tfa_bridge._compat.speedups import xla
+from tfa_bridge._speedups import xla
 
 import tensorflow as tf
 from tf_agents.policies import EpsilonGreedyPolicy, GreedyPolicy, TFPolicy

@@ -6,7 +6,7 @@ from importlib import metadata
 import pytest
 
 import tfa_bridge
-from tfa_bridge._compat import doctor
+from tfa_bridge._install import doctor
 
 from support.processes import run_code, run_python
 

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 import tfa_bridge
-from tfa_bridge._compat.keras_switch import keras_3_is_default
+from tfa_bridge._install.keras_switch import keras_3_is_default
 
 import tensorflow as tf
 from tf_agents.networks import Network, Sequential

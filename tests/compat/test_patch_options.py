@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import tfa_bridge
+from tfa_bridge import _runner as runner
 from tfa_bridge import patch, unpatch
-from tfa_bridge._compat import runner
 
 import tensorflow as tf
 from tf_agents.agents import DqnAgent
@@ -113,7 +113,7 @@ def test_the_options_of_run_reach_every_kind_of_child(tmp_path):
         import multiprocessing, sys
 
         def report(methods):
-            from tfa_bridge._compat import patches
+            from tfa_bridge import _patching as patches
             print(patches._options.embedded, patches._options.fast, flush=True)
             if methods:
                 context = multiprocessing.get_context(methods[0])
@@ -134,7 +134,7 @@ def test_the_options_of_run_reach_every_kind_of_child(tmp_path):
             system.enable_interactive_mode()
             import tfa_bridge
             tfa_bridge.unpatch()
-            ours = [f for f in sys.meta_path if "tfa_bridge._compat" in type(f).__module__]
+            ours = [f for f in sys.meta_path if "tfa_bridge._patches" in type(f).__module__]
             print(ours, "reverb" in sys.modules, type(reverb_utils.reverb).__name__)
 
         if __name__ == "__main__":

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tfa_bridge._compat.native_logs import sift
-from tfa_bridge._compat.quiet import is_about_an_old_name
+from tfa_bridge._install.native_logs import sift
+from tfa_bridge._install.quiet import is_about_an_old_name
 
 from support.processes import run_python
 

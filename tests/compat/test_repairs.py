@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import tfa_bridge
+from tfa_bridge import _patching as patches
 from tfa_bridge import patch, suite_gym
-from tfa_bridge._compat import patches, versions
-from tfa_bridge._compat.repairs import REPAIRS, Repair
+from tfa_bridge._install import versions
+from tfa_bridge._patches.repairs import REPAIRS, Repair
 
 import tensorflow as tf
 from tf_agents.agents import DqnAgent, PPOAgent, PPOClipAgent

@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 import tfa_bridge
+from tfa_bridge import _patching as patches
 from tfa_bridge import patch
-from tfa_bridge._compat import patches
-from tfa_bridge._compat.speedups import batches, calls, internals
-from tfa_bridge._compat.speedups.table import SPEED_UPS
+from tfa_bridge._speedups import batches, calls, internals
+from tfa_bridge._speedups.table import SPEED_UPS
 
 import tensorflow as tf
 from tf_agents.environments import BatchedPyEnvironment, TFPyEnvironment, batched_py_environment
@@ -92,7 +92,7 @@ def test_a_tensorflow_without_the_private_calls_keeps_its_public_ones(monkeypatc
 def test_an_array_lands_on_the_device_that_stock_chooses(devices):
     found = run_code(f"""
         import numpy as np, tfa_bridge
-        from tfa_bridge._compat.speedups.internals import to_tensor
+        from tfa_bridge._speedups.internals import to_tensor
         import tensorflow as tf
 
         parts = [tf.config.LogicalDeviceConfiguration()] * {devices}

@@ -14,13 +14,13 @@ from tf_agents.environments import PyEnvironment, wrappers
 from tf_agents.specs import ArraySpec
 from tf_agents.trajectories import TimeStep
 
-from .._compat.fixes import UnnormalizedName
-from .._compat.patches import apply_repair
-from .._compat.repairs import CATEGORICAL_PROJECTION, NORMALIZER
 from .._envs.base import Layer, OrderCheck, specs_of
 from .._envs.state import EnvState, open_state
 from .._envs.stepping import needs_reset, new_tuple
 from .._episodes.codecs import replace_ignored
+from .._patches.fixes import UnnormalizedName
+from .._patches.repairs import CATEGORICAL_PROJECTION, NORMALIZER
+from .._patching import apply_repair
 from .._sources.layers import (
     declared_mask_form,
     has_mask_method,

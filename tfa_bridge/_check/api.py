@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from .._agents.rules import agent_fit
-from .._compat.patches import without_lasting
-from .._compat.repairs import IDLE_LANES
+from .._patches.repairs import IDLE_LANES
+from .._patching import without_lasting
 from .._sources import Refusal
 from .._sources.global_random import borrowed_globals
 from .._spaces import nest

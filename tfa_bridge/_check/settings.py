@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-from .._compat.loading import require_tf_agents_installed
+from .._install.loading import require_tf_agents_installed
 from .._spaces.describe import MaxSize
 
 IMPORT_SECONDS = 180.0  # the least that an import may take

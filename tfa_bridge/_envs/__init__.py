@@ -1,5 +1,5 @@
 """Specs, the PyEnvironments and the TF env. Importing this loads TensorFlow."""
 
-from .._compat.loading import require_tf_agents
+from .._install.loading import require_tf_agents
 
 require_tf_agents()

@@ -9,8 +9,8 @@ import gin
 
 from tf_agents.environments import atari_wrappers
 
-from .._compat.loading import missing
-from .._compat.versions import is_installed
+from .._install.loading import missing
+from .._install.versions import is_installed
 from .._sources.layers import find_attribute
 from .base import Layer
 

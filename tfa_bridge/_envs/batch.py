@@ -11,8 +11,8 @@ from tf_agents.environments import tf_py_environment
 from tf_agents.trajectories.time_step import TimeStep
 
 from .._batches import Lanes
-from .._compat.patches import apply_repair, is_applied
-from .._compat.repairs import IDLE_LANES
+from .._patches.repairs import IDLE_LANES
+from .._patching import apply_repair, is_applied
 from .._sources.layers import (
     call_attribute,
     set_attribute,

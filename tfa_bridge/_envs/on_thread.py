@@ -14,7 +14,7 @@ import gin
 
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._compat.quiet import open_pool
+from .._patches.pools import open_pool
 from .base import Layer, inner_env
 
 

@@ -14,9 +14,9 @@ from numpy import array
 from tf_agents.trajectories.time_step import StepType, TimeStep
 
 from .._batches import Lanes, lane_seeds
-from .._compat.patches import apply_repair
-from .._compat.repairs import IDLE_LANES
 from .._episodes.lane import Lane
+from .._patches.repairs import IDLE_LANES
+from .._patching import apply_repair
 from .._sources.results import IDLE
 from .._spaces.errors import show
 
@@ -48,7 +48,7 @@ class Stepper(ABC):
             value = np.array(np.nan)
         if value.shape or not 0 <= value <= 1:
             raise ValueError(f"discount: expected one number from 0 to 1, found {show(discount)}.")
-        # By outcome. The sign of the last one marks an idle step; see `_compat.idle_lanes`.
+        # By outcome. The sign of the last one marks an idle step; see `_patches.idle_lanes`.
         self._discounts = np.array([1, value, value, 0, -0.0], np.float32)
 
     def reset(self) -> TimeStep:

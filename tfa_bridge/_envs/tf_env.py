@@ -13,8 +13,8 @@ import tensorflow as tf
 from tf_agents.environments import tf_py_environment
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._compat.patches import apply_repair
-from .._compat.repairs import IDLE_LANES
+from .._patches.repairs import IDLE_LANES
+from .._patching import apply_repair
 from .._sources.layers import has_idle_lanes, is_tf_agents_env, is_tf_env
 from .._spaces import nest
 from .._spaces.arrays import shape_error

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._compat import late_keras
+from .._patches import late_keras
 
 with late_keras.keras_2():  # these derive classes from Keras' layers
     from .. import _envs  # noqa: F401  # it imports TF-Agents, or says how to get it
@@ -30,9 +30,9 @@ from .._agents.policies import outline
 from .._agents.rules import CONTROL_AGENTS
 from .._check.report.words import nearest
 from .._check.targets import private_imports
-from .._compat.patches import patch
-from .._compat.quiet import without_logs
 from .._front import adapt, load_batch
+from .._install.quiet import without_logs
+from .._patching import patch
 from .._sources.global_random import borrowed_globals
 from .._spaces.errors import require_whole, show
 from .._spaces.masks import MASK_KEY, part_sizes

@@ -11,8 +11,8 @@ import numpy as np
 
 import tensorflow as tf
 
-from .._compat.changes import replaced
-from .._compat.speedups.table import has_internals
+from .._patches.changes import replaced
+from .._speedups.table import has_internals
 
 Arrays: TypeAlias = list[np.ndarray]
 
@@ -155,7 +155,7 @@ class Call:
 def _on_arrays(concrete: tf.types.experimental.ConcreteFunction) -> Callable[[Arrays], Arrays]:
     if not has_internals():
         return lambda arrays: [each.numpy() for each in concrete(*map(tf.constant, arrays))]
-    from .._compat.speedups.internals import array_caller
+    from .._speedups.internals import array_caller
 
     return array_caller(concrete)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from .._compat.versions import installed_version
+from .._install.versions import installed_version
 from .settings import FIXED, Settings
 
 FORMAT_VERSION = 1

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
-from ..._compat.loading import require_tf_agents
+from ..._install.loading import require_tf_agents
 from ..running.driver import StepRule
 from ..running.exploration import Exploration
 from ..settings import IMPORT_SECONDS

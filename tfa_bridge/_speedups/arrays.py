@@ -13,7 +13,7 @@ from tf_agents.environments import batched_py_environment
 from tf_agents.typing.types import Array, NestedArray, NestedTensor
 from tf_agents.utils import nest_utils
 
-from ..changes import Change, replaced
+from .._patches.changes import Change, replaced
 from .nests import NUMPY_TYPES, NotPlain, is_numeric, map_leaves, zip_leaves
 
 

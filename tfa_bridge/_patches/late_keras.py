@@ -16,8 +16,7 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
-from .changes import Change, replaced
-from .keras_switch import (
+from .._install.keras_switch import (
     HARM,
     RESTART,
     VARIABLE,
@@ -27,7 +26,8 @@ from .keras_switch import (
     tensorflow_has_keras_3,
     tf_agents_has_keras_3,
 )
-from .versions import installed_version
+from .._install.versions import installed_version
+from .changes import Change, replaced
 
 # The names under which TensorFlow's modules offer a part of Keras, and where that part is.
 _PARTS = {

@@ -11,13 +11,13 @@ from itertools import dropwhile
 from multiprocessing import spawn
 from typing import Any, Literal, NamedTuple
 
-from . import late_keras, reverb_alias
-from .changes import Change, Repair, replaced
-from .imports import ImportWatcher, import_hook
-from .loading import require_tf_agents
-from .quiet import quiet_imports
-from .repairs import REPAIRS
-from .speedups.table import SPEED_UPS
+from ._install.loading import require_tf_agents
+from ._install.quiet import quiet_imports
+from ._patches import late_keras, reverb_alias
+from ._patches.changes import Change, Repair, replaced
+from ._patches.imports import ImportWatcher, import_hook
+from ._patches.repairs import REPAIRS
+from ._speedups.table import SPEED_UPS
 
 REPLAY_CHOICES = ("auto", "embedded")
 
@@ -209,7 +209,7 @@ class _CallOnUnpickling:
 def _pass_to_children() -> Iterator[Change]:
     """A spawned child unpickles this data first of all, before it imports the main module."""
     stock = spawn.get_preparation_data
-    package_folder = os.path.abspath(os.path.join(__file__, "../../.."))
+    package_folder = os.path.abspath(os.path.join(__file__, "../.."))
 
     def get_preparation_data(name: str) -> dict[str, Any]:
         data = stock(name)

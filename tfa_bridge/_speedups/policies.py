@@ -11,7 +11,7 @@ from tf_agents.trajectories import PolicyStep, TimeStep
 from tf_agents.typing.types import NestedTensor, Seed
 from tf_agents.utils import nest_utils
 
-from ..changes import Change
+from .._patches.changes import Change
 from .arrays import batched
 from .nests import as_tensor, map_leaves
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from ..changes import Repair, changes_in
+from .._patches.changes import Repair, changes_in
 
 
 def has_internals() -> bool:
@@ -17,7 +17,7 @@ def has_internals() -> bool:
 
 
 def _speed_up(cost: str, changes: str, option: str = "exact") -> Repair:
-    return Repair(cost, changes_in(f"speedups.{changes}"), has_internals, option=option)
+    return Repair(cost, changes_in(changes, __package__), has_internals, option=option)
 
 
 SPEED_UPS = (

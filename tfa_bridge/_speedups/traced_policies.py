@@ -18,7 +18,7 @@ from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 from tf_agents.typing.types import NestedTensor, Seed
 
-from ..changes import Change
+from .._patches.changes import Change
 from . import internals
 from .repeats import RepeatedCall, cache_of, skip_autograph
 

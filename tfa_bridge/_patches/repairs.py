@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import late_keras, quiet, reverb_alias, suites, wrapt_switch
+from .._install import wrapt_switch
+from .._install.versions import release
+from . import late_keras, pools, reverb_alias, suites
 from .changes import Repair, changes_in
 from .imports import InstallHints, import_hook
-from .versions import release
 
 
 def _since(distribution: str, *first: int) -> Callable[[], bool]:
@@ -116,7 +117,7 @@ REPAIRS = (
     ),
     Repair(
         'A stock batch that is left open prints "Exception ignored" as Python exits.',
-        quiet.closed_pools,
+        pools.closed_pools,
     ),
     Repair(
         "The Reverb observers do not take a batch of lanes.", changes_in("replay_lanes.changes")
@@ -151,3 +152,17 @@ REPAIRS = (
         option="truncation",
     ),
 )
+
+
+def notes() -> list[str]:
+    """Returns the doctor's lines on what `import reverb` gives, and on the repairs needed here."""
+    store = (
+        "Reverb itself. With --replay embedded or --fast, it gives the embedded store."
+        if reverb_alias.is_real_installed()
+        else "the embedded store, since Reverb is not installed."
+    )
+    return [
+        f"note: under `tfa-bridge run`, `import reverb` gives {store}",
+        "note: tfa_bridge repairs these faults of this install:",
+        *(f"  - {row.fault}" for row in REPAIRS if row.option == "repairs" and row.is_needed()),
+    ]

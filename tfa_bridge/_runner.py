@@ -15,7 +15,7 @@ from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from .patches import patch_on_import, with_choices
+from ._patching import patch_on_import, with_choices
 
 _kept: list[object] = []  # what must live as long as the program does
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from ..changes import Change, replaced
+from .._patches.changes import Change, replaced
 from . import internals, nests
 from .internals import Tensors
 from .nests import NotPlain

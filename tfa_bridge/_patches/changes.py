@@ -45,10 +45,10 @@ class Repair:
             return undo.pop_all()
 
 
-def changes_in(dotted_name: str) -> Callable[[], Iterable[Change]]:
-    """Returns a row's `changes`: a function of this package, imported only when it is needed."""
+def changes_in(dotted_name: str, package: str = __package__) -> Callable[[], Iterable[Change]]:
+    """Returns a row's `changes`: a function of `package`, imported only when it is needed."""
     module, _, name = dotted_name.rpartition(".")
-    return lambda: getattr(importlib.import_module(f"{__package__}.{module}"), name)()
+    return lambda: getattr(importlib.import_module(f"{package}.{module}"), name)()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import tensorflow as tf
 
-from ..changes import Change
+from .._patches.changes import Change
 from . import internals
 from .calls import FlatCall, optimized_by
 from .guarded_graph import CannotCompile, GuardedGraph, all_ops, written_resources

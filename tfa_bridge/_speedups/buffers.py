@@ -10,7 +10,7 @@ from tf_agents.replay_buffers import TFUniformReplayBuffer
 from tf_agents.replay_buffers.table import Table
 from tf_agents.typing.types import NestedTensor
 
-from ..changes import Change
+from .._patches.changes import Change
 from . import internals
 from .repeats import RepeatedCall, cache_of, skip_autograph
 

@@ -11,7 +11,7 @@ from tf_agents.metrics import py_metric, py_metrics
 from tf_agents.metrics.py_metric import PyMetric
 from tf_agents.trajectories import StepType, Trajectory
 
-from ..changes import Change
+from .._patches.changes import Change
 from .nests import NUMPY_TYPES
 
 _MID = int(StepType.MID)

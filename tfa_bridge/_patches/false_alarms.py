@@ -8,8 +8,8 @@ from contextlib import nullcontext
 from functools import wraps
 from typing import Any
 
+from .._install.quiet import is_about_an_old_name, without_logs, without_syntax_warnings
 from .changes import Change, replaced
-from .quiet import is_about_an_old_name, without_logs, without_syntax_warnings
 
 _FALSE_ALARMS = (
     "back_prop=False is deprecated",

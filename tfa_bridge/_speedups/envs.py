@@ -12,7 +12,7 @@ from tf_agents.environments import TFPyEnvironment, tf_py_environment
 from tf_agents.trajectories import TimeStep
 from tf_agents.typing.types import NestedTensor
 
-from ..changes import Change
+from .._patches.changes import Change
 from .nests import as_tensor, packer_for_spec
 from .repeats import Cache, cache_of, skip_autograph
 

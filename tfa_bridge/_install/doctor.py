@@ -5,12 +5,12 @@ from __future__ import annotations
 import platform
 import subprocess
 import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from . import reverb_alias, wrapt_switch
+from . import wrapt_switch
 from .keras_switch import keras_problem
 from .loading import INSTALL_HINTS
-from .repairs import REPAIRS
 from .versions import installed_version, is_installed, release
 
 _SHOWN = (
@@ -28,8 +28,8 @@ class Conflict(NamedTuple):
     text: str
 
 
-def diagnose() -> tuple[str, bool]:
-    """Returns the report, and whether TF-Agents can be used."""
+def diagnose(notes: Iterable[str] = ()) -> tuple[str, bool]:
+    """Returns the report, with these lines before its last, and whether TF-Agents can be used."""
     lines = [f"{'python':<24}{platform.python_version()}"]
     lines += [f"{name:<24}{installed_version(name) or 'not installed'}" for name in _SHOWN]
     conflicts = known_conflicts()
@@ -45,19 +45,9 @@ def diagnose() -> tuple[str, bool]:
     usable = not any(conflict.is_fatal for conflict in conflicts)
     lines.append("")
     lines += [f"{'problem' if fatal else 'note'}: {text}" for fatal, text in conflicts]
-    lines.append(f"note: under `tfa-bridge run`, `import reverb` gives {_replay_store()}")
-    lines.append(
-        "note: tfa_bridge.patch() and `tfa-bridge run` repair these faults of this install:"
-    )
-    lines += [f"  - {row.fault}" for row in REPAIRS if row.option == "repairs" and row.is_needed()]
+    lines += notes
     lines.append("TF-Agents is ready to use." if usable else "TF-Agents is not ready to use.")
     return "\n".join(lines), usable
-
-
-def _replay_store() -> str:
-    if reverb_alias.is_real_installed():
-        return "Reverb itself. With --replay embedded or --fast, it gives the embedded store."
-    return "the embedded store, since Reverb is not installed."
 
 
 def known_conflicts() -> list[Conflict]:

@@ -10,9 +10,9 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from .keras_switch import drop_harmful_request
-from .loading import INSTALL_HINTS, missing
-from .native_logs import fail_to_find_gpus_now, filtered_native_logs
+from .._install.keras_switch import drop_harmful_request
+from .._install.loading import INSTALL_HINTS, missing
+from .._install.native_logs import fail_to_find_gpus_now, filtered_native_logs
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.train import Actor, Learner
 from tf_agents.utils import common
 
-from ..changes import Change
+from .._patches.changes import Change
 from . import internals
 
 

@@ -1,1 +1,0 @@
-"""Patches to TF-Agents, the Keras switch, and the doctor."""
