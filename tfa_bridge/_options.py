@@ -183,7 +183,7 @@ class Options:
 
 def options_of(*classes: type[Options]) -> Mapping[str, Option]:
     """Gives the classes' options by name. A subclass may give a field only another default."""
-    return _options_of(classes)
+    return _options_of(cast(Any, classes))  # mypy takes a dataclass's class for unhashable
 
 
 @functools.cache

@@ -16,21 +16,13 @@ from .._patches.repairs import IDLE_LANES
 from .._patching import without_lasting
 from .._sources import Refusal
 from .._sources.global_random import borrowed_globals
+from .._sources.targets import LoadError, private_imports
+from .._sources.tracebacks import ENV_ERRORS, describe_exception, is_ours, users_frame
 from .._spaces import nest
 from .._spaces.describe import MaxSize
 from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
-from .faults import (
-    ENV_ERRORS,
-    Fault,
-    crash,
-    describe_exception,
-    from_error,
-    hang,
-    is_ours,
-    lacks_module,
-    users_frame,
-)
+from .faults import Fault, crash, from_error, hang, lacks_module
 from .measures import Range
 from .proving import prove_hang, prove_reproducers
 from .report import Coverage, LeafSummary, Report
@@ -41,7 +33,7 @@ from .running.context import Context
 from .running.exploration import Exploration
 from .running.memory import MemoryAlarm
 from .settings import IMPORT_SECONDS, Settings
-from .targets import LoadError, private_imports, resolve
+from .targets import resolve
 from .watchdog import Hang, Watchdog
 
 _WRONG_ARGUMENTS = r"\S*__init__\(\).*argument"

@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .._sources.targets import LoadError, is_pattern
 from .isolation import Cancelled, check_in_child, match_in_child
 from .plan import FORMATS, Job, Plan, make_plan
 from .project import read_project
@@ -27,7 +28,6 @@ from .report.words import count, failing, printable, unused_ignores
 from .reproducers import in_folder
 from .rules.table import CODES
 from .settings import Settings
-from .targets import LoadError, is_pattern
 
 _WRITERS: dict[str, Callable[[Sequence[Result], bool], str]] = {
     "json": as_json,

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._sources.targets import split_target
 from .report.words import nearest
-from .targets import split_target
 
 if sys.version_info >= (3, 11):
     import tomllib

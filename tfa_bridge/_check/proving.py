@@ -13,7 +13,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from .faults import ENV_ERRORS, Fault, crash, hang, users_frame
+from .._sources.tracebacks import ENV_ERRORS, users_frame
+from .faults import Fault, crash, hang
 from .measures import checksum
 from .report import Reproducer
 from .reproducers import Episode

@@ -29,11 +29,11 @@ from .._agents.ops import Nest
 from .._agents.policies import outline
 from .._agents.rules import CONTROL_AGENTS
 from .._check.report.words import nearest
-from .._check.targets import private_imports
 from .._front import adapt, load_batch
 from .._install.quiet import without_logs
 from .._patching import patch
 from .._sources.global_random import borrowed_globals
+from .._sources.targets import private_imports
 from .._spaces.errors import require_whole, show
 from .._spaces.masks import MASK_KEY, part_sizes
 from .calls import seeded_ops

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from .._check.command import name_and_value
-from .._check.faults import is_library, users_frame
 from .._check.project import tool_table
 from .._check.report.words import nearest
+from .._sources.tracebacks import is_library, users_frame
 from .settings import AGENTS, read_settings
 
 # Each key of [tool.tfa-bridge.train] is a flag's name, with the types that its value may have.

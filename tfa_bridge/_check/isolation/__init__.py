@@ -19,14 +19,15 @@ from traceback import FrameSummary
 from typing import IO, Any, Literal
 
 from ..._batches.channel import STACK_SIGNAL, describe_exit
-from ..faults import Fault, brief, choose_frame, hang
+from ..._sources.targets import LoadError
+from ..._sources.tracebacks import brief, choose_frame
+from ..faults import Fault, hang
 from ..report import Coverage, Finding, Report
 from ..report.words import SEVERITIES
 from ..reproducers import ReplayTemplate
 from ..rules.table import ADVICE, CODES
 from ..running.context import Entry
 from ..settings import Settings
-from ..targets import LoadError
 from .child import CANNOT_WRITE, Call
 
 _GRACE_SECONDS = 2.0  # the child's own watchdog gives the better report, so it goes first

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._batches.channel import dump_stacks_to
+from ..._sources.targets import LoadError, matching_ids
 from ..api import run_check
 from ..report import Finding
 from ..report.machine import plain
 from ..running.driver import MOST_RECORDED, Trace
 from ..settings import IMPORT_SECONDS
-from ..targets import LoadError, matching_ids
 from ..watchdog import Hang, Watchdog
 
 CANNOT_WRITE = 74  # the exit status that sysexits.h gives to a failure of input or output

@@ -14,16 +14,9 @@ import numpy as np
 from ..._sources import rendering
 from ..._sources.global_random import seed_globals
 from ..._sources.layers import find_attribute
+from ..._sources.tracebacks import ENV_ERRORS, describe_exception, is_library, users_frame
 from ..._spaces.errors import show
-from ..faults import (
-    ENV_ERRORS,
-    Fault,
-    crash,
-    describe_exception,
-    is_library,
-    lacks_module,
-    users_frame,
-)
+from ..faults import Fault, crash, lacks_module
 from ..hints import DM_ENV
 from ..running.context import Context
 from ..running.driver import Trace

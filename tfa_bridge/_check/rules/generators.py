@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..._sources.layers import innermost, layers
-from ..faults import is_library, is_ours, source_file
+from ..._sources.tracebacks import is_library, is_ours, source_file
 from ..measures import checksum
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)

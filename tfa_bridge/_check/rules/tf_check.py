@@ -15,9 +15,10 @@ from tf_agents.specs import array_spec
 
 from ..._envs.assembly import assemble
 from ..._envs.validation import first_mismatch
+from ..._sources.tracebacks import brief, describe_exception
 from ..._spaces import nest
 from ..._spaces.errors import without_warnings
-from ..faults import Fault, brief, crash, describe_exception
+from ..faults import Fault, crash
 from ..running.actions import ActionSpace
 from ..running.context import Context
 from ..subjects import Outcome

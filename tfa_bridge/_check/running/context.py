@@ -11,8 +11,9 @@ from typing import Any
 from ..._sources.apis import open_source
 from ..._sources.global_random import seed_globals
 from ..._sources.layers import innermost, is_tf_agents_env
+from ..._sources.tracebacks import ENV_ERRORS
 from ..._spaces.describe import SpaceOptions
-from ..faults import ENV_ERRORS, Fault
+from ..faults import Fault
 from ..hints import GYMNASIUM, hint_for
 from ..report import Finding, Reproducer
 from ..report.words import SEVERITIES

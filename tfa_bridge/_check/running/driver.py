@@ -14,9 +14,10 @@ import numpy as np
 
 from ..._sources.global_random import seed_globals
 from ..._sources.results import DISCOUNT_KEY
+from ..._sources.tracebacks import ENV_ERRORS
 from ..._spaces.errors import SpaceError
 from ..._spaces.masks import Allowed
-from ..faults import ENV_ERRORS, Fault, crash, from_error
+from ..faults import Fault, crash, from_error
 from ..measures import Checksums, Range, checksum
 from ..subjects import Outcome, Subject
 from .actions import ActionSpace
