@@ -38,11 +38,12 @@ class _FlatEnv:
         self.actions = nest.describe_specs(self._env.action_spec(), "action")
         self.time_steps = nest.describe_specs(self._env.time_step_spec(), "")
         self._action_leaves = nest.leaves(self.actions)
-        self._has_one_action = self._action_leaves[:1] == [self.actions]
         self.leaves = nest.leaves(self.time_steps)
         outer = () if self._is_single else (self.size,)
         self._expected = [(leaf, outer + leaf.shape, leaf.dtype) for leaf in self.leaves]
         self.is_flat = len(self.leaves) == 4 and list(self.time_steps) == self.leaves
+        self.pack = TimeStep._make if self.is_flat else nest.packer(self.time_steps)
+        self._pack_action = nest.packer(self.actions)
         self._started = False
         self._order = OrderCheck(self._env)
         self._lock = threading.Lock()
@@ -57,7 +58,7 @@ class _FlatEnv:
         arrays = list(map(np.array, parts))
         if self._is_single:
             arrays = list(map(unbatch, self._action_leaves, arrays))
-        action = arrays[0] if self._has_one_action else nest.pack(self.actions, arrays)
+        action = self._pack_action(arrays)
         return self._call(self._order.step if self._order.is_needed else self._env.step, action)
 
     def _call(self, method: Callable[..., TimeStep], *arguments: Any) -> list[np.ndarray]:
@@ -79,9 +80,6 @@ class _FlatEnv:
             arrays.append(array[None] if self._is_single else array)
         return arrays
 
-    def pack(self, parts: list[Any]) -> TimeStep:
-        return TimeStep._make(parts) if self.is_flat else nest.pack(self.time_steps, parts)
-
 
 def _in_spec_dtype(leaf: Leaf, value: object, array: np.ndarray) -> np.ndarray:
     """Casts a time step's field to its spec's dtype, or raises if that would hide a fault.
@@ -97,13 +95,10 @@ def _in_spec_dtype(leaf: Leaf, value: object, array: np.ndarray) -> np.ndarray:
     raise SpaceError("dtype", leaf.path, str(leaf.dtype), str(array.dtype), fix)
 
 
-def _require_tensor_nests(env: Any) -> None:
+def _require_observation(env: Any) -> None:
     if not nest.leaves(env.observation_spec()):
         fix = "TF-Agents reads the batch size from it. Give it a part, such as Discrete(1)."
         raise SpaceError("space", "observation", "something to observe", "an empty space", fix)
-    nest.require_sortable_keys(env.observation_spec(), "observation")
-    nest.require_sortable_keys(env.reward_spec(), "reward")
-    nest.require_sortable_keys(env.action_spec(), "action")
 
 
 class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
@@ -112,7 +107,7 @@ class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
     """
 
     def __init__(self, env: Any) -> None:
-        _require_tensor_nests(env)
+        _require_observation(env)
         batched = env if env.batched else BatchOfOne(env)
         super().__init__(batched, False, False)
         self._flat_env = _FlatEnv(batched)

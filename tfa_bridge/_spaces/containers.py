@@ -17,6 +17,7 @@ class DictCodec(Codec):
 
     def __init__(self, path: str, parts: Mapping[Any, Codec], form: Any = None) -> None:
         """`form` is a mapping of the type that the env expects."""
+        nest.require_sortable_keys(parts, path)
         self.path = path
         self.structure = OrderedDict((key, part.structure) for key, part in parts.items())
         self._parts = dict(parts)

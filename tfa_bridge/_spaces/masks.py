@@ -53,7 +53,7 @@ class Mask:
 
     @cached_property
     def _declared(self) -> list[Leaf]:
-        return nest.leaves(self._actions, sort=False)
+        return nest.declared_leaves(self._actions)
 
     def flatten(self, mask: Any, path: str) -> np.ndarray:
         """Joins a dict or tuple of masks end to end, and gives any other mask as it is."""
@@ -91,7 +91,7 @@ class Mask:
     def _by_key(self, actions: Any, mask: Any, path: str) -> list[np.ndarray]:
         if isinstance(actions, Mapping):
             nest.require_keys(actions, mask, path)
-            keys = nest.ordered_keys(actions)
+            keys = sorted(actions)
         elif isinstance(mask, Mapping):
             fix = "Give a dict of masks only where the action is a Dict."
             raise SpaceError("structure", path, "an array or a tuple", show(mask), fix)

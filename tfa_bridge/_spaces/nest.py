@@ -1,23 +1,22 @@
-"""Nests of dicts and tuples. Values are matched to a structure by key, never by position."""
+"""What dm-tree lacks: quick packing, and errors that name the place where a value does not fit.
+
+Values are matched to a structure by key, never by position.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
+import tree
 
 from .errors import SpaceError, show, show_some
 from .leaf import Leaf, child_path
 
-
-def ordered_keys(mapping: Mapping[Any, Any]) -> list[Any]:
-    """Lists keys in `tf.nest`'s order, which is sorted."""
-    try:
-        return sorted(mapping)
-    except TypeError:
-        return list(mapping)
+leaves: Callable[[Any], list[Any]] = tree.flatten  # in `tf.nest`'s order, which sorts keys
 
 
 def rebuild(like: Any, items: Any) -> Any:
@@ -28,29 +27,30 @@ def rebuild(like: Any, items: Any) -> Any:
     return kind(*items) if hasattr(like, "_fields") else kind(items)
 
 
-def leaves(structure: Any, *, sort: bool = True) -> list[Any]:
-    """Lists the leaves of a nest, in `tf.nest`'s order unless `sort` is off."""
-    if isinstance(structure, Mapping):
-        structure = [structure[key] for key in (ordered_keys(structure) if sort else structure)]
-    if isinstance(structure, (tuple, list)):
-        return [leaf for child in structure for leaf in leaves(child, sort=sort)]
-    return [structure]
+def packer(structure: Any) -> Callable[[Iterable[Any]], Any]:
+    """Returns `tree.unflatten_as` for one structure, made quick enough for every step."""
+    build = _builder(structure)
+    return lambda flat: build(iter(flat))
+
+
+def _builder(structure: Any) -> Callable[[Iterator[Any]], Any]:
+    kind = structure.__class__  # sees through TensorFlow's tracking proxies
+    if kind is Leaf or not tree.is_nested(structure):
+        return next
+    if kind is dict or kind is OrderedDict:
+        order = kind.fromkeys(structure)
+        named = [(key, _builder(structure[key])) for key in sorted(structure)]
+        return lambda flat: order | {key: build(flat) for key, build in named}
+    if kind is tuple or kind is list or hasattr(kind, "_make"):
+        make, parts = getattr(kind, "_make", kind), [_builder(child) for child in structure]
+        return lambda flat: make([build(flat) for build in parts])
+    count = len(leaves(structure))
+    return lambda flat: tree.unflatten_as(structure, list(islice(flat, count)))
 
 
 def pack(structure: Any, flat: Iterable[Any]) -> Any:
-    """Puts a flat list back into the containers of `structure`."""
-    return _pack(structure, iter(flat))
-
-
-def _pack(structure: Any, flat: Iterator[Any]) -> Any:
-    if type(structure) is Leaf:
-        return next(flat)
-    if isinstance(structure, Mapping):
-        items = {key: _pack(structure[key], flat) for key in ordered_keys(structure)}
-        return rebuild(structure, items)
-    if isinstance(structure, (tuple, list)):
-        return rebuild(structure, [_pack(child, flat) for child in structure])
-    return next(flat)
+    """Puts leaves into the containers of `structure`. To do so often, keep a `packer`."""
+    return _builder(structure)(iter(flat))
 
 
 def map_leaves(function: Callable[[Any], Any], structure: Any) -> Any:
@@ -64,7 +64,7 @@ def flatten(structure: Any, value: Any, path: str) -> list[Any]:
         return [value]
     if isinstance(structure, Mapping):
         require_keys(structure, value, path)
-        named = [(key, structure[key], value[key]) for key in ordered_keys(structure)]
+        named = [(key, structure[key], value[key]) for key in sorted(structure)]
     else:
         require_length(len(structure), value, path)
         named = list(zip(_names(structure), structure, value, strict=True))
@@ -84,6 +84,13 @@ def children(structure: Any) -> list[tuple[Any, Any]]:
     if isinstance(structure, (tuple, list)):
         return list(zip(_names(structure), structure, strict=True))
     return list(structure.items()) if isinstance(structure, Mapping) else []
+
+
+def declared_leaves(structure: Any) -> list[Any]:
+    """Lists the leaves in the order in which the keys were declared."""
+    if not tree.is_nested(structure):
+        return [structure]
+    return [leaf for _, child in children(structure) for leaf in declared_leaves(child)]
 
 
 def _names(items: Sequence[Any]) -> Sequence[str]:
@@ -161,21 +168,20 @@ def require_same_containers(structure: Any, value: Any, path: str) -> None:
             require_same_containers(child, part, child_path(path, key))
 
 
-def require_sortable_keys(structure: Any, path: str) -> None:
+def require_sortable_keys(mapping: Mapping[Any, Any], path: str) -> None:
     """Raises for a dict whose keys TensorFlow could not sort."""
-    if isinstance(structure, Mapping):
-        try:
-            sorted(structure)
-        except TypeError:
-            fix = "TensorFlow orders a dict by its keys: make them all strings."
-            found = f"the keys {show_some(structure)}"
-            raise SpaceError("space", path, "keys that can be sorted", found, fix) from None
-    for key, child in children(structure):
-        require_sortable_keys(child, child_path(path, key))
+    try:
+        sorted(mapping)
+    except TypeError:
+        fix = "TensorFlow orders a dict by its keys: make them all strings."
+        found = f"the keys {show_some(mapping)}"
+        raise SpaceError("space", path, "keys that can be sorted", found, fix) from None
 
 
 def describe_specs(specs: Any, path: str) -> Any:
     """Turns a nest of TF-Agents specs into leaves, in the same containers."""
+    if isinstance(specs, Mapping):
+        require_sortable_keys(specs, path)
     if isinstance(specs, (Mapping, tuple, list)):
         parts = {key: describe_specs(spec, child_path(path, key)) for key, spec in children(specs)}
         return rebuild(specs, parts if isinstance(specs, Mapping) else list(parts.values()))
