@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from tfa_bridge._batches import channel as module
-from tfa_bridge._batches.channel import Channel
+from tfa_bridge._processes import Channel
+from tfa_bridge._processes import channel as module
 
 
 def echo(channel):

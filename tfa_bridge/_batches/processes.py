@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from .._processes import require_descriptors
 from .._sources.layers import set_attribute
 from .._sources.registry import Recipe
 from .._sources.rendering import stack_frames
@@ -31,7 +32,7 @@ from .plan import (
     portable_spec,
     require_same_spaces,
 )
-from .pool import Worker, end_workers, require_descriptors
+from .pool import Worker, end_workers
 from .serial import unequal_agents
 from .shared import StepArrays, allocate
 from .worker import Failure, Layout, Share, dumps
@@ -79,7 +80,8 @@ class ProcessLanes(Lanes):
             raise
 
     def _start(self) -> None:
-        require_descriptors(len(self._shares) - (self._own is not None))
+        fix = "Pass a smaller workers=N, each of which steps several envs"
+        require_descriptors(len(self._shares) - (self._own is not None), fix)
         sent = self._plans_for_workers()
         factory = self._plans[0].factory
         may_share = not isinstance(factory, (type, Recipe)) and self._plans[-1].factory is factory

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import os
 import pickle
-import signal
 import socket
 import sys
-import threading
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,10 +14,10 @@ import cloudpickle
 
 from .._episodes.codecs import Codecs
 from .._gym_notice import without_gym_notice
+from .._processes import Channel
 from .._sources.snapshots import legacy_pickling
 from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, show
 from . import Batch
-from .channel import Channel, dump_stacks_to
 from .plan import EnvPlan, require_distinct
 from .serial import SerialLanes
 from .shared import StepArrays
@@ -123,13 +119,8 @@ class _WorkerShare(Share):
                 stream.flush()
 
 
-def serve(connection: socket.socket, stacks: socket.socket, spins: bool) -> None:
+def serve(channel: Channel) -> None:
     """Runs a worker: answers each command until it is told to close."""
-    # Ctrl-C reaches the whole process group; the parent decides what it ends.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _end_with_parent()
-    dump_stacks_to(stacks.fileno())
-    channel = Channel(connection, spins=spins)
     share, command = _WorkerShare(channel), ""
     warnings: list[BridgeWarning] = []
     WARNING_SINK.set(warnings.append)
@@ -160,21 +151,3 @@ def _failure(error: BaseException, share: Share) -> Failure:
         pickled = cloudpickle.dumps(error)
     lane = share.lanes.failed_lane if hasattr(share, "lanes") else None
     return Failure(lane, pickled, traceback.format_exc())
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    if sys.platform == "linux":
-        import fcntl
-
-        # The kernel kills us when the parent's end of this pipe closes, even in native code.
-        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
-
-    def watch() -> None:
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
