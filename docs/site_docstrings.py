@@ -1,10 +1,13 @@
 """A Griffe extension that fits the package's docstrings to the API page."""
 
+import ast
+from collections.abc import Iterator
+
 import griffe
 
 
 class Docstrings(griffe.Extension):
-    """Shows an example as code, and a function as a function after its name is bound anew."""
+    """Shows an example as code, and each option as a keyword, and a rebound function as one."""
 
     def __init__(self) -> None:
         self._functions: dict[str, griffe.Function] = {}
@@ -22,3 +25,43 @@ class Docstrings(griffe.Extension):
             attr.parent.set_member(attr.name, function)
             if function.docstring:
                 function.docstring.parent = function
+
+    def on_package(self, *, pkg: griffe.Module, **_: object) -> None:
+        for function in self._functions.values():
+            for call in (decorator.value for decorator in function.decorators):
+                if isinstance(call, griffe.ExprCall) and call.canonical_path.endswith(".takes"):
+                    _spell_out(function, call)
+
+
+def _spell_out(function: griffe.Function, takes: griffe.ExprCall) -> None:
+    """Does to the source what `takes` does at run time: each option replaces `**options`."""
+    keywords = [each for each in takes.arguments if isinstance(each, griffe.ExprKeyword)]
+    without = [name for each in keywords for name in ast.literal_eval(str(each.value))]
+    own = [p for p in function.parameters if p.kind is not griffe.ParameterKind.var_keyword]
+    function.parameters = griffe.Parameters(*own)
+    before, heading, rest = function.docstring.value.partition("Args:\n")
+    lines, gap, after = rest.partition("\n\n")
+    for argument in (each for each in takes.arguments if each not in keywords):
+        for field in _fields(function.modules_collection[argument.canonical_path]):
+            if field.name in without:
+                continue
+            default, text = field.value.arguments[:2]
+            if field.name not in function.parameters:
+                parameter = griffe.Parameter(
+                    field.name,
+                    annotation=field.annotation,
+                    kind=griffe.ParameterKind.keyword_only,
+                    default=None if str(default).endswith("MISSING") else default,
+                )
+                function.parameters.add(parameter)
+            if f"    {field.name}: " not in lines:
+                lines += f"\n    {field.name}: {ast.literal_eval(str(text))}"
+    function.docstring.value = before + heading + lines + gap + after
+
+
+def _fields(options: griffe.Class) -> Iterator[griffe.Attribute]:
+    for owner in (*reversed(options.mro()), options):
+        for member in owner.members.values():
+            call = member.value if member.is_attribute else None
+            if isinstance(call, griffe.ExprCall) and call.canonical_path.endswith(".option"):
+                yield member
