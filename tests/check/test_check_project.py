@@ -1,5 +1,6 @@
 """The command in a project's CI: its settings, its tests, and how it ends."""
 
+import argparse
 import json
 import os
 import signal
@@ -11,9 +12,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tfa_bridge._check.plan import make_plan
-from tfa_bridge._check.project import read_project
-from tfa_bridge.cli import main
+from tfa_bridge._cli import main
+from tfa_bridge._cli.check_plan import FLAGS, Project
+from tfa_bridge._cli.flags import add_flags, read_flags
+from tfa_bridge._cli.project import find_table
 
 from support.processes import clean_environment, is_running, run_python
 
@@ -65,18 +67,18 @@ def test_flags_win_over_a_targets_settings_and_those_over_the_projects():
         ]
     """)
     Path("below").mkdir()
-    flags = {"steps": 30, "strict": False, "env_arg": {"lit": False}, "fail_on": ["scale"]}
-    plan = make_plan([], flags, read_project(Path.cwd() / "below"))
-    a, b = (job.settings for job in plan.jobs)
-    assert (a.seed, b.seed, a.steps, b.steps, b.tf, plan.strict) == (1, 2, 30, 30, False, False)
+    flags = {"steps": 30, "env_kwargs": {"lit": False}, "fail_on": {"scale"}}
+    project = Project(find_table(Path.cwd() / "below"))
+    a, b = (job.settings for job in project.listed_jobs(flags))
+    assert (a.seed, b.seed, a.steps, b.steps, b.tf) == (1, 2, 30, 30, False)
     assert (a.env_kwargs, b.env_kwargs) == ({"size": 1, "lit": False}, {"size": 2, "lit": False})
     assert (a.ignore, b.ignore) == ({"no-signal"}, {"no-signal", "crash:step"})
-    assert plan.output == Path.cwd() / "out" / "report.xml"
+    assert project.common["output"] == Path.cwd() / "out" / "report.xml"
 
 
 def test_settings_as_windows_saves_them():
     Path("pyproject.toml").write_bytes(b'\xef\xbb\xbf[tool.tfa-bridge]\r\ntargets = ["a"]\r\n')
-    assert read_project(Path.cwd()).targets == [("a", {})]
+    assert Project(find_table(Path.cwd())).listed == [("a", {})]
 
 
 @pytest.mark.parametrize(
@@ -84,13 +86,15 @@ def test_settings_as_windows_saves_them():
     [
         ('targets = ["a"]\nstep_timeout = 3', "Did you mean 'step-timeout'?"),
         ('targets = [{ target = "a", ignor = [] }]', "target 1: unknown key 'ignor'. Did you mean"),
-        ('targets = [{ target = "a", strict = true }]', "It is for all targets"),
+        ('targets = [{ target = "a", strict = true }]', "are for all targets"),
         ('targets = ["a"]\nstrict = "false"', "strict: expected true or false"),
         ('targets = ["a"]\nsteps = true', "steps: expected a whole number"),
         ('targets = ["a"]\nformat = "juint"', "Did you mean 'junit'?"),
         ('targets = ["a"]\nignore = ["obs-bound:x"]', "Did you mean 'obs-bounds'?"),
         ('targets = ["a"]\njobs = 0', "jobs: expected"),
         ("targets = [{ seed = 1 }]", "expected a name"),
+        ('targets = ["a"]\ntf = false', "unknown key 'tf'. Did you mean 'no-tf'?"),
+        ('targets = ["a"]\nenv-arg = { lit = "false" }', "lit is a string, and so true"),
         ("targets = [", "pyproject.toml: "),
         ("", "has no targets"),
     ],
@@ -128,10 +132,22 @@ def test_fail_on_makes_a_note_fail_in_junit_that_jenkins_takes():
     assert set(root.attrib) <= {"name", "time", "tests", "failures", "errors"}
 
 
-@pytest.mark.slow
-def test_false_is_never_true_in_silence():
-    assert check("rooms:Room", "-e", "broken=FALSE").returncode == 0
-    assert "'off', which counts as true" in check("rooms:Room", "-e", "broken=off").stderr
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("FALSE", False), ("null", None), ("None", None), ("'off'", "off"), ("8x8", "8x8"), ("2", 2)],
+)
+def test_an_env_argument_is_a_literal_or_else_a_string(text, value):
+    parser = argparse.ArgumentParser()
+    add_flags(parser, FLAGS)
+    flags = read_flags(parser.parse_args(["-e", f"a={text}", "--steps=2e3", "-o", "7"]), FLAGS)
+    assert flags == {"env_kwargs": {"a": value}, "steps": 2000, "output": Path("7")}
+
+
+@pytest.mark.parametrize("command", ["check", "train"])
+@pytest.mark.parametrize("word", ["off", "No", "none"])
+def test_a_word_that_may_mean_false_is_refused(command, word, capsys):
+    assert main([command, "rooms:Room", "--steps=1", "--env-arg", f"broken={word}"]) == 2
+    assert "would count as true. Write broken=false" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -210,8 +226,8 @@ def test_output_that_cannot_be_written_is_no_finding(tmp_path):
 
 
 def jobs_for(*targets, **flags):
-    project = read_project(Path.cwd(), needs_targets=False)
-    return make_plan(list(targets), flags, project).jobs
+    project = Project(find_table(Path.cwd()))
+    return [job for target in targets for job in project.named_jobs(target, flags)]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_importing_loads_and_patches_nothing():
 def test_every_public_name_exists_and_nothing_else_looks_public():
     assert all(getattr(tfa_bridge, name) for name in tfa_bridge.__all__)
     visible = {name for name in vars(tfa_bridge) if not name.startswith("_")}
-    assert visible - {"annotations", "cli"} == set(tfa_bridge.__all__)
+    assert visible - {"annotations"} == set(tfa_bridge.__all__)
 
 
 def test_tensorflow_gets_keras_2():

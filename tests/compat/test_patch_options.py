@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tfa_bridge
-from tfa_bridge import _runner as runner
+from tfa_bridge._cli import run as runner
 from tfa_bridge import patch, unpatch
 
 import tensorflow as tf

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import tfa_bridge
-from tfa_bridge import cli
+from tfa_bridge import _cli as cli
 
 from support.blocks import blocks_of, run_page
 from support.processes import TESTS

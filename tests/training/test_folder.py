@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfa_bridge
-from tfa_bridge import cli
+from tfa_bridge import _cli as cli
 from tfa_bridge._training.run import derived_seed
 
 import tensorflow as tf
@@ -169,4 +169,4 @@ def test_the_command_joins_its_flags_to_the_projects(tmp_path, monkeypatch, caps
     assert "Did you mean 'gamma'?" in capsys.readouterr().err
     (tmp_path / "pyproject.toml").write_text(PROJECT + "gamma = 1")
     assert cli.main(["train"]) == 2
-    assert "a setting goes under set" in capsys.readouterr().err
+    assert "A setting goes under set" in capsys.readouterr().err

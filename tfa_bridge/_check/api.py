@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import traceback
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._agents.rules import agent_fit
+from .._options import takes
 from .._patches.repairs import IDLE_LANES
 from .._patching import without_lasting
 from .._sources import Refusal
@@ -19,14 +19,13 @@ from .._sources.global_random import borrowed_globals
 from .._sources.targets import LoadError, private_imports
 from .._sources.tracebacks import ENV_ERRORS, describe_exception, is_ours, users_frame
 from .._spaces import nest
-from .._spaces.describe import MaxSize
 from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
 from .faults import Fault, crash, from_error, hang, lacks_module
 from .measures import Range
 from .proving import prove_hang, prove_reproducers
 from .report import Coverage, LeafSummary, Report
-from .report.words import SEVERITIES, known_codes
+from .report.words import SEVERITIES, require_codes
 from .rules.frames import draw_faults
 from .rules.table import ADVICE, CODES, RULES, STEP_RULES, Stage
 from .running.context import Context
@@ -44,37 +43,14 @@ _WHILE_PLAYING = {code for rule in RULES if rule.stage is Stage.EXPLORE for code
 _MOST_ELEMENTS = 8  # a larger leaf gets one range for all its elements
 
 
-def check_env(
-    target: Any,
-    *,
-    seed: int = 0,
-    tf: bool = True,
-    steps: int = Settings.steps,
-    step_timeout: float | None = Settings.step_timeout,
-    max_seconds: float | None = Settings.max_seconds,
-    env_kwargs: Mapping[str, Any] | None = None,
-    max_size: MaxSize = None,
-    ignore: str | Iterable[str] = (),
-    fail_on: str | Iterable[str] = (),
-    replay: Sequence[tuple[int, Sequence[Any]]] | None = None,
-) -> Report:
+@takes(Settings)
+def check_env(target: Any, **options: Any) -> Report:
     """Runs an env, and reports every fault that shows, each with a hint and a way to replay it.
 
     Args:
         target: An id, "module:Name", "path/to/file.py:Name", a class, a factory or an instance.
             The env may be of Gymnasium, Gym, TF-Agents, dm_env or PettingZoo, or a vector env. An
             instance is reset and stepped, but not closed.
-        seed: The same seed gives the same report.
-        tf: Whether to run the env under TF-Agents too. If not, TensorFlow is never imported.
-        steps: The budget for exploring. Replays and shortening come on top.
-        step_timeout: The seconds after which a call counts as hung.
-        max_seconds: Cuts the budget for a slow env; the report says when it did.
-        env_kwargs: Arguments for the env's constructor or factory.
-        max_size: As in `wrap_env`.
-        ignore: What to leave out of the report: each is a code, or "CODE:PATH" for one place.
-        fail_on: Codes whose findings make the report fail, even if they are notes.
-        replay: Episodes, as (seed, actions), to judge in place of exploring. This is how a
-            reproducer's test calls the checker. TensorFlow is then left out.
 
     Returns:
         The report. A fault of the env never raises: it is a finding in the report.
@@ -89,17 +65,9 @@ def check_env(
         (True, [])
         >>> report.raise_for_errors()  # in a test
     """
-    settings = Settings(
-        *(seed, tf and replay is None, steps, step_timeout, max_seconds),
-        env_kwargs=dict(env_kwargs or {}),
-        max_size=max_size,
-        ignore=known_codes("ignore", ignore, CODES, paths=True),
-        fail_on=known_codes("fail_on", fail_on, CODES),
-        replay=replay,
-        draws_frames=True,
-    )
+    settings = read_codes(Settings(**options, draws_frames=True))
     with (
-        Watchdog(step_timeout) as watchdog,
+        Watchdog(settings.step_timeout) as watchdog,
         private_imports(target),
         warnings.catch_warnings(),
         without_lasting(IDLE_LANES),  # which a wrapped game applies
@@ -107,12 +75,21 @@ def check_env(
         return run_check(target, settings, watchdog)
 
 
+def read_codes(settings: Settings) -> Settings:
+    """Gives the settings back, or raises ValueError if they name a code that there is not."""
+    require_codes("ignore", (entry.partition(":")[0] for entry in settings.ignore), CODES)
+    require_codes("fail_on", settings.fail_on, CODES)
+    return settings
+
+
 def run_check(target: Any, settings: Settings, watchdog: Watchdog) -> Report:
     """Opens the env, explores it, applies the rules, and writes the report."""
     with borrowed_globals(settings.seed):
         seconds = settings.allowance(IMPORT_SECONDS)
         try:
-            found = watchdog.call("import", seconds, partial(resolve, target, settings.env_kwargs))
+            found = watchdog.call(
+                "import", seconds, partial(resolve, target, settings.env_kwargs or {})
+            )
         except Hang:
             raise LoadError(f"{target} cannot be imported: no answer in {seconds:g} s.") from None
         context = Context(found, settings, watchdog, STEP_RULES)

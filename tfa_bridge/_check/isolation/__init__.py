@@ -72,9 +72,9 @@ def check_in_child(
     return Report(target, settings.seed, findings, coverage, fail_on=fail_on)
 
 
-def match_in_child(pattern: str, settings: Settings, cancel: threading.Event) -> list[str]:
+def match_in_child(pattern: str, settings: Settings) -> list[str]:
     """Lists the targets that a pattern stands for. Finding them imports the user's code."""
-    with _started("match", pattern, settings, cancel) as child:
+    with _started("match", pattern, settings, threading.Event()) as child:
         try:
             return list(child.follow())
         except _Lost:

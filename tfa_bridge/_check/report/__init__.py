@@ -8,7 +8,7 @@ from typing import Any
 
 from .html import as_html
 from .text import as_text
-from .words import Severity, failing, known_codes
+from .words import Severity, failing, require_codes
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,9 @@ class Report:
         """
         __tracebackhide__ = True
         codes = (*self.coverage.checks, *self.coverage.advice, *self.coverage.skipped)
-        report = replace(self, fail_on=(*self.fail_on, *known_codes("fail_on", fail_on, codes)))
+        further = [fail_on] if isinstance(fail_on, str) else list(fail_on)
+        require_codes("fail_on", further, codes)
+        report = replace(self, fail_on=(*self.fail_on, *further))
         if failing(report, strict):
             raise AssertionError(as_text(report, strict=strict))
 

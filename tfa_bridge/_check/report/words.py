@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..._agents.rules import WITH_BINS
+from ..._options import nearest as nearest
+from ..._options import suggest
 from ..._spaces.rewards import FLOAT32_MAX
 
 if TYPE_CHECKING:
@@ -28,22 +29,10 @@ def verdict(report: Report, strict: bool) -> str:
     return "FAILED" if failing(report, strict) else "OK"
 
 
-def nearest(word: str, words: Iterable[str]) -> str:
-    """A sentence that suggests one of `words`, or nothing if none is near."""
-    matches = difflib.get_close_matches(word.lower(), list(words), 1, cutoff=0.5)
-    return f" Did you mean {matches[0]!r}?" if matches else ""
-
-
-def known_codes(
-    option: str, entries: str | Iterable[str], codes: Sequence[str], *, paths: bool = False
-) -> frozenset[str]:
-    """Checks the codes that a user gave for `option`. With `paths`, each may be CODE:PATH."""
-    chosen = frozenset([entries] if isinstance(entries, str) else entries)
-    for entry in sorted(map(str, chosen)):
-        if (code := entry.partition(":")[0] if paths else entry) not in codes:
-            advice = f"{nearest(code, codes)} Use: {', '.join(codes)}."
-            raise ValueError(f"{option}: no such code as {code!r}.{advice}")
-    return chosen
+def require_codes(option: str, given: Iterable[str], codes: Sequence[str]) -> None:
+    """Raises ValueError unless each code that a user gave for `option` is known."""
+    for code in sorted(set(given).difference(codes), key=str):
+        raise ValueError(f"{option}: no such code as {code!r}.{suggest(str(code), codes)}")
 
 
 def printable(text: object) -> str:

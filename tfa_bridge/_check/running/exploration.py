@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,6 @@ import numpy as np
 
 from ..._sources.layers import has_timed_out
 from ..._spaces import nest
-from ..._spaces.errors import show
 from ..faults import Fault
 from ..measures import Histogram, Range
 from ..report import Spread
@@ -131,13 +130,10 @@ class Exploration:
             if self._has_time(0.6):
                 self._play(itertools.repeat(action), room, 0.4 + 0.2 * (done + 1) / len(held))
 
-    def replay(self, episodes: Sequence[tuple[int, Sequence[Any]]]) -> None:
+    def replay(self, episodes: Sequence[tuple[int, Collection[Any]]]) -> None:
         """Plays these episodes in place of exploring, each as far as its actions fit the spec."""
-        for episode in episodes:
-            if not (nest.is_sequence(episode) and len(episode) == 2):
-                raise ValueError(f"replay: expected (seed, actions), found {show(episode)}.")
-            actions = map(self.driver.space.from_plain, episode[1])
-            self._play(actions, len(episode[1]), np.inf, episode[0])
+        for seed, actions in episodes:
+            self._play(map(self.driver.space.from_plain, actions), len(actions), np.inf, seed)
 
     def conclude(self) -> None:
         """Adds the faults that show only over all the runs, and drops those that they explain."""

@@ -5,6 +5,7 @@ Nothing heavy is imported beforehand, so the variables that a program sets for T
 
 from __future__ import annotations
 
+import argparse
 import builtins
 import os
 import pkgutil
@@ -15,7 +16,7 @@ from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ._patching import patch_on_import, with_choices
+from .._patching import REPLAY_CHOICES, patch_on_import, with_choices
 
 _kept: list[object] = []  # what must live as long as the program does
 
@@ -26,6 +27,36 @@ class Program(NamedTuple):
     name: str
     is_module: bool
     arguments: Sequence[str]
+
+
+def main(words: Sequence[str]) -> int:
+    """Runs the program that the words name, and gives its exit status."""
+    parser = argparse.ArgumentParser(
+        prog="tfa-bridge run",
+        usage="%(prog)s [--replay STORE] [--fast | --no-fast] (SCRIPT | -m MODULE) [ARGS ...]",
+        description="Runs a program as Python would, with Keras 2 selected and under "
+        "tfa_bridge.patch(suites=True). The exit status is the program's.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("-m", nargs="?", metavar="MODULE", help="run a module, as python -m does")
+    parser.add_argument(
+        "--replay",
+        choices=REPLAY_CHOICES,
+        default="auto",
+        help="what `import reverb` gives; auto is Reverb where it is installed, else the "
+        "embedded store",
+    )
+    parser.add_argument(
+        "--fast",
+        action=argparse.BooleanOptionalAction,
+        help="--fast adds XLA and the embedded store, so rounding and random streams may differ; "
+        "--no-fast turns off even the speed-ups that keep every number",
+    )
+    own, program = split(words)
+    options = parser.parse_args(own)
+    if program is None:
+        parser.error("expected a script, or -m and a module")
+    return run(program, replay=options.replay, fast=options.fast)
 
 
 def split(words: Sequence[str]) -> tuple[Sequence[str], Program | None]:
