@@ -5,7 +5,7 @@ from multiprocessing.pool import ThreadPool
 import pytest
 from hypothesis import HealthCheck, settings
 
-import tfa_bridge  # before TensorFlow, so that it selects Keras
+from tfa_bridge._patching import repair_on_import  # before TensorFlow, to select Keras
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # A shell ignores SIGINT in its background jobs, and Python would inherit that.
@@ -24,9 +24,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _leave_tf_agents_unpatched():
+def _back_to_the_default_repairs():
+    """By its name it is set up first, and so it ends after `monkeypatch` has put things back."""
     yield
-    tfa_bridge.unpatch()
+    repair_on_import()
 
 
 @pytest.fixture(autouse=True)

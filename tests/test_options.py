@@ -1,5 +1,4 @@
 """What follows from an option's declaration."""
-# ruff: noqa: RUF009
 
 import dataclasses
 import inspect

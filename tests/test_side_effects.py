@@ -1,4 +1,4 @@
-"""Only `patch()` changes anything outside the objects that a public call returns."""
+"""But for `patch` and `unpatch`, no public call changes anything outside what it returns."""
 
 import copy
 import copyreg
@@ -78,14 +78,14 @@ def policy_and_env():
 
 SPEC, RNG = tfa_bridge.spec_from_gym_space(gym.spaces.Discrete(2)), np.random.default_rng(0)
 CALLS = {
-    "adapt": lambda: tfa_bridge.adapt(game(), "dqn", stack=2),
+    "adapt": lambda: [tfa_bridge.adapt(game(), x, flatten=False, stack=2) for x in ("dqn", "ppo")],
     "check_env": lambda: [tfa_bridge.check_env(x, steps=50) for x in (Relay, game(), old_env())],
     "evaluate": lambda: tfa_bridge.evaluate(*policy_and_env(), episodes=3, seed=0),
     "export_policy": lambda: tfa_bridge.export_policy(*policy_and_env(), "policy"),
     "load": lambda: [(env := tfa_bridge.load("CartPole-v1")).reset(), env.render()],
     "load_batch": lambda: tfa_bridge.load_batch(Relay, 2, workers=2).close(),
     "mask_splitter": lambda: tfa_bridge.mask_splitter(game().observation_spec()),
-    "patch": lambda: (tfa_bridge.patch(suites=True, truncation=True), tfa_bridge.unpatch()),
+    "patch": lambda: tfa_bridge.patch(suites=True).__exit__(),
     "register_space": lambda: tfa_bridge.register_space(type("Own", (), {}), lambda space: None),
     "sample_bounded_spec": lambda: tfa_bridge.sample_bounded_spec(SPEC, RNG),
     "sample_spec_nest": lambda: tfa_bridge.sample_spec_nest([SPEC], RNG),
@@ -93,7 +93,7 @@ CALLS = {
     "to_gymnasium": lambda: tfa_bridge.to_gymnasium(old_env()).reset(seed=0),
     "to_tf_env": lambda: tfa_bridge.to_tf_env(game()),
     "train": lambda: tfa_bridge.train(Relay, steps=20, folder="run", settings={"xla": False}),
-    "unpatch": lambda: (tfa_bridge.adapt(game(), "ppo"), game().reset(), tfa_bridge.unpatch()),
+    "unpatch": tfa_bridge.unpatch,
     "validate_py_environment": lambda: tfa_bridge.validate_py_environment(
         game(), 3, tfa_bridge.mask_splitter, seed=0
     ),
@@ -112,15 +112,10 @@ def test_every_public_function_is_tried():
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_leaves_the_process_as_it_was(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with tfa_bridge.patch(suites=True, truncation=True):  # other libraries' imports set filters
+    with tfa_bridge.patch(suites=True):  # other libraries' imports set filters
         old_env()
+    if name != "train":  # which refuses stock's learners
+        tfa_bridge.unpatch()
     before = snapshot()
     CALLS[name]()
     assert changes(before) == []
-
-
-def test_adapt_for_ppo_changes_only_what_its_repairs_list():
-    before = snapshot()
-    tfa_bridge.adapt(game(), "ppo", flatten=False)
-    allowed = ("networks.categorical_projection_network", "utils.tensor_normalizer")
-    assert {key[0].removeprefix("tf_agents.") for key in changes(before)} <= set(allowed)

@@ -19,6 +19,8 @@ from ._front import (
 )
 from ._install.keras_switch import select_legacy_keras as _select_legacy_keras
 from ._install.wrapt_switch import select_python_wrapt as _select_python_wrapt
+from ._patching import patch, unpatch
+from ._patching import repair_on_import as _repair_on_import
 
 if _typing.TYPE_CHECKING:
     from . import suite_atari, suite_gym, suite_gymnasium, suite_mujoco, suite_pybullet
@@ -33,7 +35,6 @@ if _typing.TYPE_CHECKING:
     from ._envs.batch import BatchEnvironment
     from ._envs.single import GymWrapper, TimeLimit
     from ._envs.tf_env import BridgeTFEnvironment
-    from ._patching import patch, unpatch
     from ._sampling.arrays import sample_bounded_spec, sample_spec_nest
     from ._spaces.custom import register_space
     from ._spaces.errors import BridgeWarning, SpaceError
@@ -98,17 +99,16 @@ _HOMES = {
     "TimeLimit": "_envs.single",
     "check_env": "_check.api",
     "mask_splitter": "_agents.observations",
-    "patch": "_patching",
     "register_space": "_spaces.custom",
     "sample_bounded_spec": "_sampling.arrays",
     "sample_spec_nest": "_sampling.arrays",
     "train": "_training.api",
-    "unpatch": "_patching",
     "with_preprocessing": "_agents.networks",
 }
 
 _select_legacy_keras()
 _select_python_wrapt()
+_repair_on_import()
 
 if not _typing.TYPE_CHECKING:  # so that type checkers still catch a misspelt name
 

@@ -10,9 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import gin
 
-from ._patches.repairs import IDLE_LANES
-from ._patching import without_lasting
-
 if TYPE_CHECKING:
     from multiprocessing.pool import ThreadPool
 
@@ -297,7 +294,6 @@ def spec_from_gym_space(
     return specs_of(codec.structure, simplify=simplify_box_bounds)
 
 
-@without_lasting(IDLE_LANES)
 def validate_py_environment(
     environment: PyEnvironment | TFEnvironment,
     episodes: int = 5,
@@ -332,7 +328,6 @@ def validate_py_environment(
     validate(environment, episodes, observation_and_action_constraint_splitter, seed, max_steps)
 
 
-@without_lasting(IDLE_LANES)
 def to_tf_env(env: Any, *, isolation: bool | ThreadPool = False) -> BridgeTFEnvironment:
     """Makes a TFEnvironment, as stock's `TFPyEnvironment` does, but a faster one.
 
@@ -385,7 +380,6 @@ def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> Gy
     return GymnasiumEnv(py_env, render_mode)
 
 
-@without_lasting(IDLE_LANES)
 def adapt(
     env: PyEnvironment,
     agent: str,
@@ -425,7 +419,6 @@ def adapt(
     return adapt_env(env, agent, bins, ObservationOptions(flatten, stack, normalize))
 
 
-@without_lasting(IDLE_LANES)
 def evaluate(
     policy: Policy,
     env: PyEnvironment | TFEnvironment,
@@ -469,7 +462,6 @@ def evaluate(
     return evaluation.evaluate(policy, env, episodes, seed, video, max_steps, info_keys)
 
 
-@without_lasting(IDLE_LANES)
 def export_policy(
     policy: Policy, env: PyEnvironment | TFEnvironment, folder: str | os.PathLike[str]
 ) -> None:

@@ -137,7 +137,6 @@ KINDS += [*CONTROL, *(f"{name} recurrent" for name in ("dqn", "c51", "ppo", *CON
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_loss_and_no_weight_depends_on_a_waiting_lane(kind):
-    patch(truncation=True)
     env = game_for(kind)
     steps = play(env, agent_for(kind, env).collect_policy)
     for found, expected in zip(
@@ -152,7 +151,6 @@ def test_a_game_without_idle_steps_gives_stocks_results(kind):
     env = game_for(kind, spans=((0, 3), (0, 3)))
     steps = play(env, agent_for(kind, env).collect_policy)
     losses, weights = trained(kind, env, steps)
-    patch(truncation=True)
     found = trained(kind, env, steps)
     assert found[0] == losses and (found[1] == weights).all()
 
@@ -172,13 +170,11 @@ def test_the_loss_is_stocks_on_the_steps_that_were_played(kind):
         return float(info.loss - getattr(info.extra, "entropy_regularization_loss", 0))
 
     expected = loss(played)
-    patch(truncation=True)
     assert loss(steps) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.slow
 def test_ppos_learner_normalises_by_the_steps_that_were_played(tmp_path):
-    patch(truncation=True)
     agent = agent_for("ppo prepared", env := game_for("ppo"))
     agent.update_normalizers_in_train = False
     steps = batch_for(agent, play(env, agent.collect_policy))
@@ -197,7 +193,6 @@ def test_ppos_learner_normalises_by_the_steps_that_were_played(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["c51 3", "ppo", "ddpg"])
 def test_xla_and_weights_give_the_same_results(kind):
-    patch(truncation=True)
     env, results = game_for(kind), []
     steps = play(env, agent_for(kind, env).collect_policy)
     for compiled in (False, True):
@@ -232,7 +227,6 @@ def test_c51_goes_into_a_saved_model_and_keeps_stocks_checkpoint(tmp_path):
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
 def test_a_window_of_sparse_observations_stops_at_a_time_out(wrap):
-    patch(truncation=True)
     windows = [steps_of(ends)[1] for ends in ("mTmm", "mmmmm", "Tmmm")]
     dense = tf.nest.map_structure(lambda *rows: tf.concat(rows, 0), *windows)
     frames = tf.one_hot(tf.cast(dense.observation, tf.int32), 5)
@@ -252,7 +246,6 @@ def test_the_repairs_train_on_two_replicas():
         cpu = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(cpu, devices)
         from test_idle_steps import agent_for, batch_for, game_for, play
-        tfa_bridge.patch(truncation=True)
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
         for kind in "c51", "ppo":
             env = game_for(kind)

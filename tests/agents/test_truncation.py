@@ -1,4 +1,4 @@
-from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tfa_bridge
 from tfa_bridge import adapt, load_batch, patch, to_tf_env, unpatch
 
 import tensorflow as tf
@@ -72,7 +73,6 @@ def experience_for(agent, env):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo", "ppo gae", "reinforce", "dqn", "c51 3", "c51 1"])
 def test_an_env_that_pays_one_for_ever_has_the_value_ten(name):
-    patch(truncation=True)
     agent, value = build(name, env := pays_one(times_out=True), steps=600)
     agent.initialize()
     experience, train = experience_for(agent, env), common.function(agent.train)
@@ -87,7 +87,7 @@ def test_an_env_that_pays_one_for_ever_has_the_value_ten(name):
 def test_results_differ_from_stocks_only_with_time_outs(name, times_out):
     env, experience, losses = pays_one(times_out), None, []
     for mended in (False, True):
-        with patch(truncation=True) if mended else nullcontext():
+        with patch(truncation=mended):
             agent, _ = build(name, env, steps=9)
             agent.initialize()
             experience = experience or experience_for(agent, env)
@@ -120,8 +120,7 @@ def looked_ahead(marks, steps, values, start, most):
 @given(st.text("mTX", min_size=2, max_size=5))
 def test_an_n_step_window_stops_at_its_first_end(ends):
     marks, steps = steps_of(ends)
-    with patch(truncation=True):
-        _, _, final = trajectory.to_n_step_transition(steps, GAMMA)
+    _, _, final = trajectory.to_n_step_transition(steps, GAMMA)
     found = final.reward + GAMMA * final.discount * 100 * final.observation
     expected = looked_ahead(marks, steps, 100 * np.arange(len(marks)), 0, 99)
     assert float(found[0]) == pytest.approx(expected, rel=1e-5)
@@ -129,7 +128,6 @@ def test_an_n_step_window_stops_at_its_first_end(ends):
 
 @pytest.mark.parametrize("name", ["ppo", "ppo gae"])
 def test_ppo_bootstraps_from_the_value_of_the_final_observation(name):
-    patch(truncation=True), patch(truncation=True)
     agent, _ = build(name, pays_one(times_out=True))
     marks, steps = steps_of("mmTmXTmT")
     values = np.float32(100 + np.arange(len(marks)) ** 2)
@@ -143,14 +141,21 @@ def test_ppo_bootstraps_from_the_value_of_the_final_observation(name):
         assert float(advantages[0, i]) == pytest.approx(expected - values[i], rel=1e-4)
 
 
-def test_the_repair_is_off_by_default_and_can_be_taken_out():
-    def current():
-        return trajectory.to_n_step_transition, agents.PPOAgent.compute_return_and_advantage
+def test_the_repair_is_on_by_default_and_can_be_taken_out():
+    def is_repaired():
+        functions = trajectory.to_n_step_transition, agents.PPOAgent.compute_return_and_advantage
+        (answer,) = {hasattr(function, "__wrapped__") for function in functions}
+        return answer
 
-    stock = current()
-    patch()
-    assert current() == stock
-    patch(truncation=True)
-    assert not {*current()} & {*stock}
-    unpatch()
-    assert current() == stock
+    found = [is_repaired()]
+    for call in (partial(patch, truncation=False), patch, unpatch, patch):
+        call()
+        found.append(is_repaired())
+    assert found == [True, False, False, False, True]
+
+
+@pytest.mark.parametrize("take_out", [unpatch, partial(patch, truncation=False)])
+def test_train_refuses_stocks_learners(take_out):
+    take_out()
+    with pytest.raises(RuntimeError, match=r"train: .*Call tfa_bridge.patch\(truncation=True\)"):
+        tfa_bridge.train("CartPole-v1", steps=1)

@@ -27,14 +27,11 @@ def homes():
     classes = Dense, tf.keras.Model, tf.optimizers.Adam, tf.compat.v2.keras.Model, tf.losses.Huber
     return {cls.__module__.partition(".")[0] for cls in classes}
 
+assert homes() == {"keras"} and "tf_agents" not in sys.modules
 before = os.getenv("TF_USE_LEGACY_KERAS"), list(tf.__path__), tf.keras
-run = tfa_bridge.train("CartPole-v1", "dqn", steps=20, progress=False, settings={"xla": False})
-assert homes() == {"keras"} and before == (os.getenv("TF_USE_LEGACY_KERAS"), tf.__path__, tf.keras)
-run.evaluate(1), run.export("policy")
-
-tfa_bridge.patch()
-assert homes() == {"tf_keras"} and tf.compat.v1.layers.Dense.__module__.startswith("tf_keras")
 from tf_agents import agents
+
+assert homes() == {"tf_keras"} and tf.compat.v1.layers.Dense.__module__.startswith("tf_keras")
 from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
 from tf_agents.networks import actor_distribution_network, q_network
 
@@ -51,28 +48,31 @@ for kind, make, length in (
     agent.train(tf.nest.map_structure(lambda *x: tf.stack(x, 1), *steps[:length]))
     print(sum((old != new).any() for old, new in zip(weights, network.get_weights())))
 tfa_bridge.unpatch()
-assert homes() == {"keras"}
+assert homes() == {"keras"} and before == (os.getenv("TF_USE_LEGACY_KERAS"), tf.__path__, tf.keras)
 """
 
 
 @pytest.mark.slow
-def test_train_and_patch_select_keras_2_after_tensorflow_is_imported(tmp_path):
+def test_agents_learn_when_the_bridge_comes_after_tensorflow(tmp_path):
     result = run_python("-c", LATE, cwd=tmp_path)
     assert result.stdout.split() == ["8", "8"], result.stderr  # every kernel and bias has moved
-    for words in ("too late", "Call tfa_bridge.patch() now", "TF_USE_LEGACY_KERAS=1"):
-        assert words in result.stderr
+    assert "Keras 3" not in result.stderr
 
 
 @pytest.mark.slow
 def test_the_cure_is_named_when_tf_agents_came_first():
     code = """
         import tf_agents, tfa_bridge
-        tfa_bridge.patch()
-        tfa_bridge.train("CartPole-v1", steps=1)
+        from tf_agents.networks import Sequential
+        for call in (lambda: Sequential([]), lambda: tfa_bridge.train("CartPole-v1", steps=1)):
+            try:
+                call()
+            except RuntimeError as error:
+                print(error)
     """
-    lines = run_python("-c", textwrap.dedent(code)).stderr.splitlines()
-    cures = [line for line in lines if "import tfa_bridge; tfa_bridge.patch()" in line]
-    assert len(cures) == 3 and cures[-1].startswith("RuntimeError: train: TF-Agents was imported")
+    lines = run_python("-c", textwrap.dedent(code)).stdout.splitlines()
+    assert [line.partition(":")[0] for line in lines] == ["Sequential", "train"]
+    assert all("with Keras 3" in line and line.endswith("import tfa_bridge") for line in lines)
 
 
 def test_a_keras_3_layer_in_a_network_names_the_fix():
@@ -86,7 +86,6 @@ def test_a_keras_3_layer_in_a_network_names_the_fix():
         def call(self, observation, step_type=None, network_state=()):
             return self.layer(observation), network_state
 
-    tfa_bridge.patch()
     fix = "'head' is from Keras 3.* `from tensorflow.keras.layers import"
     head = keras.layers.Dense(2, name="head")
     action = tfa_bridge.to_tf_env(tfa_bridge.load("CartPole-v1")).action_spec()
@@ -94,5 +93,5 @@ def test_a_keras_3_layer_in_a_network_names_the_fix():
         Sequential([head])
     with pytest.raises(TypeError, match=fix):
         QNetwork(tf.TensorSpec([3]), action, preprocessing_layers=head)
-    with pytest.warns(UserWarning, match=fix):
+    with pytest.raises(TypeError, match=fix):
         Own(head).create_variables()

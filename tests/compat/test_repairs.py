@@ -52,7 +52,7 @@ def test_an_opt_in_repair_of_a_method_is_undone(monkeypatch):
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
 def test_summaries_take_an_int32_step(wrap, tmp_path):
     step, writer = tf.Variable(7), tf.summary.create_file_writer(str(tmp_path))
-    with patch(), writer.as_default():
+    with writer.as_default():
         wrap(lambda: tf.summary.scalar("loss", 1.0, step=step))()
     writer.close()
     events = tf.compat.v1.train.summary_iterator(str(next(tmp_path.iterdir())))
@@ -61,27 +61,24 @@ def test_summaries_take_an_int32_step(wrap, tmp_path):
 
 @pytest.mark.slow
 def test_a_recurrent_agent_trains_and_saves(tmp_path):
-    """The save needs no patch, whatever the version of typing-extensions."""
     env = tfa_bridge.to_tf_env(tfa_bridge.load("CartPole-v1"))
     network = QRnnNetwork(env.observation_spec(), env.action_spec(), lstm_size=[4])
     specs = env.time_step_spec(), env.action_spec()
     agent = DqnAgent(*specs, network, tf.keras.optimizers.Adam(), train_step_counter=tf.Variable(0))
-    with patch():
-        agent.train(tensor_spec.zero_spec_nest(agent.collect_data_spec, outer_dims=[4, 2]))
+    agent.train(tensor_spec.zero_spec_nest(agent.collect_data_spec, outer_dims=[4, 2]))
     PolicySaver(agent.policy).save(str(tmp_path))
     assert tf.saved_model.load(str(tmp_path)).get_initial_state(1)
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not CLASHES, reason="needs TensorFlow 2.15 and a newer typing-extensions")
-def test_it_is_said_when_tensorflow_came_first_and_patch_mends_it(tmp_path):
+def test_a_recurrent_agent_saves_when_tensorflow_came_first(tmp_path):
     code = f"""if True:
         import tensorflow as tf, tfa_bridge
         from tf_agents.agents import DqnAgent
         from tf_agents.networks.q_rnn_network import QRnnNetwork
         from tf_agents.policies import PolicySaver
         from tf_agents.specs import tensor_spec
-        tfa_bridge.patch()
         env = tfa_bridge.to_tf_env(tfa_bridge.load("CartPole-v1"))
         network = QRnnNetwork(env.observation_spec(), env.action_spec(), lstm_size=[4])
         agent = DqnAgent(env.time_step_spec(), env.action_spec(), network, tf.optimizers.Adam())
@@ -89,25 +86,16 @@ def test_it_is_said_when_tensorflow_came_first_and_patch_mends_it(tmp_path):
         PolicySaver(agent.policy).save({str(tmp_path)!r})
     """
     result = run_python("-c", code, WRAPT_DISABLE_EXTENSIONS="")
-    assert result.returncode == 0 and "WRAPT_DISABLE_EXTENSIONS=1" in result.stderr, result.stderr
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not CLASHES, reason="needs TensorFlow 2.15 and a newer typing-extensions")
-def test_the_doctor_says_when_it_is_too_late(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import wrapt")
-    result = run_python("-m", "tfa_bridge", "doctor", paths=[tmp_path], WRAPT_DISABLE_EXTENSIONS="")
-    assert result.returncode == 1 and "export WRAPT_DISABLE_EXTENSIONS=1" in result.stdout
+    assert result.returncode == 0, result.stderr
 
 
 def test_records_of_every_dtype_come_back(tmp_path):
     names = ("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
     value = {name: np.arange(2, dtype=name)[None] for name in names}
     path = str(tmp_path / "steps.tfrecord")
-    with patch():
-        observer = TFRecordObserver(path, {name: tf.TensorSpec([2], name) for name in names})
-        observer(value)
-        observer.close()
+    observer = TFRecordObserver(path, {name: tf.TensorSpec([2], name) for name in names})
+    observer(value)
+    observer.close()
     (found,) = load_tfrecord_dataset([path]).as_numpy_iterator()
     for name in names:
         assert_same(found[name], value[name])
@@ -117,23 +105,21 @@ def test_every_env_of_old_gym_that_needs_no_extra_runs_and_pickles():
     homes = ("gym.envs.classic_control", "gym.envs.toy_text")
     ids = [s.id for s in gym.envs.registry.all() if str(s.entry_point).startswith(homes)]
     assert {"Acrobot-v1", "CliffWalking-v0"} <= set(ids)
-    with patch():
-        for env_id in ids:
-            tfa_bridge.validate_py_environment(suite_gym.load(env_id, max_episode_steps=9), 2)
-            space = gym.make(env_id).action_space
-            space.seed(0)
-            twins = copy.deepcopy(space), pickle.loads(pickle.dumps(space))
-            assert_same([twin.sample() for twin in twins], [space.sample()] * 2)
+    for env_id in ids:
+        tfa_bridge.validate_py_environment(suite_gym.load(env_id, max_episode_steps=9), 2)
+        space = gym.make(env_id).action_space
+        space.seed(0)
+        twins = copy.deepcopy(space), pickle.loads(pickle.dumps(space))
+        assert_same([twin.sample() for twin in twins], [space.sample()] * 2)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="Reverb has a build")
 def test_the_error_for_reverb_says_what_to_use():
     from tf_agents.replay_buffers import ReverbReplayBuffer
 
-    with patch():
-        assert importlib.util.find_spec("reverb") is None
-        with pytest.raises(ModuleNotFoundError, match=r"past Python 3\.11.*TFUniformReplayBuffer"):
-            ReverbReplayBuffer(tf.TensorSpec([]), "table", 2, server_address="localhost:1")
+    assert importlib.util.find_spec("reverb") is None
+    with pytest.raises(ModuleNotFoundError, match=r"past Python 3\.11.*TFUniformReplayBuffer"):
+        ReverbReplayBuffer(tf.TensorSpec([]), "table", 2, server_address="localhost:1")
 
 
 @pytest.mark.slow

@@ -154,6 +154,8 @@ def test_limits_on_the_tensor_sampler_apply_to_each_element():
 
 
 def test_patch_is_idempotent_reversible_and_nests():
+    unpatch()
+
     def samplers():
         return (
             array_spec.sample_bounded_spec,

@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tfa_bridge
+from tfa_bridge._patching import repair_on_import
 
 from support.processes import clean_environment
 
@@ -62,7 +63,7 @@ def run_page(page, folder):
     with contextlib.ExitStack() as undo:
         faulthandler.dump_traceback_later(280, exit=True)
         undo.callback(faulthandler.cancel_dump_traceback_later)
-        undo.callback(tfa_bridge.unpatch)
+        undo.callback(repair_on_import)
         os.chdir(folder)
         sys.path.insert(0, str(folder))
         undo.callback(sys.path.remove, str(folder))

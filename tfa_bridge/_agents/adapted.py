@@ -19,8 +19,6 @@ from .._envs.state import EnvState, open_state
 from .._envs.stepping import needs_reset, new_tuple
 from .._episodes.codecs import replace_ignored
 from .._patches.fixes import UnnormalizedName
-from .._patches.repairs import CATEGORICAL_PROJECTION, NORMALIZER
-from .._patching import apply_repair
 from .._sources.layers import (
     declared_mask_form,
     has_mask_method,
@@ -37,7 +35,7 @@ from .networks import network_inputs
 from .observations import DEFAULTS, ObservationOptions, ObservationPlan
 from .ops import Array, Nest
 from .policies import outline
-from .rules import AGENTS, POLICY_AGENTS, WITH_BINS, Bins, Misfit, Plan, agent_fit, make_plan
+from .rules import AGENTS, WITH_BINS, Bins, Misfit, Plan, agent_fit, make_plan
 
 _STATE_KEY = "adapt"
 
@@ -75,12 +73,6 @@ def adapt_env(
     adapted = AdaptedEnvironment(env, name, plan, stream)
     if not plan.observations.has_mask and not _warn_of_unused_mask(env, plan.observations):
         adapted._looks_for_mask = 2  # in the infos of the first reset and the first step
-    # Neither repair changes a result outside an adapted env: stock raises without the first, and
-    # the second touches only the specs that `_with_unnormalized_name` marks.
-    if name in POLICY_AGENTS and any(leaf.is_discrete for leaf in nest.leaves(leaves[1])):
-        apply_repair(CATEGORICAL_PROJECTION)
-    if any(isinstance(x.name, UnnormalizedName) for x in nest.leaves(adapted.observation_spec())):
-        apply_repair(NORMALIZER)
     return adapted
 
 

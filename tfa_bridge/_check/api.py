@@ -12,8 +12,6 @@ import numpy as np
 
 from .._agents.rules import agent_fit
 from .._options import takes
-from .._patches.repairs import IDLE_LANES
-from .._patching import without_lasting
 from .._sources import Refusal
 from .._sources.global_random import borrowed_globals
 from .._sources.targets import LoadError, private_imports
@@ -70,7 +68,6 @@ def check_env(target: Any, **options: Any) -> Report:
         Watchdog(settings.step_timeout) as watchdog,
         private_imports(target),
         warnings.catch_warnings(),
-        without_lasting(IDLE_LANES),  # which a wrapped game applies
     ):
         return run_check(target, settings, watchdog)
 

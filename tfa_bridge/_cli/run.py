@@ -80,7 +80,7 @@ def run(program: Program, *, replay: str = "auto", fast: bool | None = None) -> 
         print(f"tfa-bridge run: can't open file {program.name!r}: no such file", file=sys.stderr)
         return 2
     _kept.append(sys.modules["__main__"])
-    patch_on_import(with_choices(suites=True, truncation=False, replay=replay, fast=fast))
+    patch_on_import(with_choices(suites=True, replay=replay, fast=fast))
     try:
         _execute(program)
     except Exception as error:

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import traceback
 from typing import Any
 
 import numpy as np
 
-from tf_agents.environments import tf_py_environment
 from tf_agents.trajectories.time_step import TimeStep
 
 from .._batches import Lanes
-from .._patches.repairs import IDLE_LANES
-from .._patching import apply_repair, is_applied
 from .._sources.layers import (
     call_attribute,
     set_attribute,
@@ -23,7 +19,7 @@ from .._spaces import nest
 from .._spaces.codec import batch_shape_error
 from .._spaces.errors import show
 from .base import BridgeEnvironment, Layer
-from .stepping import BatchStepper, GameStepper
+from .stepping import BatchStepper
 
 
 class BatchEnvironment(BridgeEnvironment):
@@ -34,15 +30,9 @@ class BatchEnvironment(BridgeEnvironment):
     def __init__(self, lanes: Lanes, discount: float, gym_env: object = None) -> None:
         """`gym_env` stands as `gym` in place of the lanes' own list."""
         super().__init__(handle_auto_reset=False)
-        self._open((GameStepper if lanes.has_idle_lanes else BatchStepper)(lanes, discount))
+        self._open(BatchStepper(lanes, discount))
         self._gym_env = lanes.gym if gym_env is None else gym_env
         self._has_idle_lanes = lanes.has_idle_lanes
-
-    def time_step_spec(self) -> TimeStep:
-        # Stock's TFPyEnvironment asks for this, and then traces metrics before the first step.
-        if self._has_idle_lanes:
-            apply_repair(IDLE_LANES)
-        return super().time_step_spec()
 
     def __getattr__(self, name: str) -> Any:
         own = vars(self)
@@ -57,9 +47,6 @@ class BatchEnvironment(BridgeEnvironment):
 
     @property
     def batch_size(self) -> int:
-        # Stock's wrappers keep `time_step_spec` to themselves, but all of them forward this.
-        if self._has_idle_lanes and not is_applied(IDLE_LANES) and _is_asked_by_tf_py_environment():
-            apply_repair(IDLE_LANES)
         return self._stepper.lanes.size
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -88,12 +75,6 @@ class BatchEnvironment(BridgeEnvironment):
 
     def _code_to_set(self, name: str) -> str | None:
         return self._stepper.lanes.code_to_set(name)
-
-
-def _is_asked_by_tf_py_environment() -> bool:
-    """Tells whether stock's TF env is among the callers. Anyone else's read must change nothing."""
-    stock = vars(tf_py_environment)
-    return any(frame.f_globals is stock for frame, _ in traceback.walk_stack(None))
 
 
 class BatchOfOne(Layer):

@@ -15,8 +15,6 @@ from tf_agents.trajectories.time_step import StepType, TimeStep
 
 from .._batches import Lanes, lane_seeds
 from .._episodes.lane import Lane
-from .._patches.repairs import IDLE_LANES
-from .._patching import apply_repair
 from .._sources.results import IDLE
 from .._spaces.errors import show
 
@@ -159,11 +157,3 @@ class BatchStepper(Stepper):
         self.lanes.seed(seeds)
         self._seeds = seeds
         return seeds
-
-
-class GameStepper(BatchStepper):
-    """Steps games, whose idle lanes need a repair for stock metrics to count them rightly."""
-
-    def _time_step(self, *batch: Any) -> TimeStep:
-        apply_repair(IDLE_LANES)  # on every step, since `unpatch` may have come between
-        return super()._time_step(*batch)

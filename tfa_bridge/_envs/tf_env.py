@@ -13,9 +13,7 @@ import tensorflow as tf
 from tf_agents.environments import tf_py_environment
 from tf_agents.trajectories.time_step import TimeStep
 
-from .._patches.repairs import IDLE_LANES
-from .._patching import apply_repair
-from .._sources.layers import has_idle_lanes, is_tf_agents_env, is_tf_env
+from .._sources.layers import is_tf_agents_env, is_tf_env
 from .._spaces import nest
 from .._spaces.arrays import shape_error
 from .._spaces.casting import cast
@@ -111,7 +109,6 @@ class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
         batched = env if env.batched else BatchOfOne(env)
         super().__init__(batched, False, False)
         self._flat_env = _FlatEnv(batched)
-        self._has_idle_lanes = has_idle_lanes(env)
         with tf.init_scope(), tf.device("CPU"):
             self._turn = tf.Variable(False, trainable=False, name="env_turn")
 
@@ -138,8 +135,6 @@ class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
         flat_env = self._flat_env
         if tf.executing_eagerly():
             return flat_env.pack([tf.constant(array) for array in function(*inputs)])
-        if self._has_idle_lanes:  # metrics are traced before the game's first step
-            apply_repair(IDLE_LANES)
         inputs = [tf.convert_to_tensor(part) for part in inputs]
         # tf.function orders a loop or a nested function only by the variables that it touches.
         # Without these writes, a driver's first step can run before the reset that precedes it.

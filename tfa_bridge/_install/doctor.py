@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from . import wrapt_switch
 from .keras_switch import keras_problem
 from .loading import INSTALL_HINTS
 from .versions import installed_version, is_installed, release
@@ -52,7 +51,7 @@ def diagnose(notes: Iterable[str] = ()) -> tuple[str, bool]:
 
 def known_conflicts() -> list[Conflict]:
     """Returns the conflicts that the installed versions show, without importing them."""
-    tensorflow, keras, is_late = release("tensorflow"), keras_problem(), wrapt_switch.is_too_late()
+    tensorflow, keras = release("tensorflow"), keras_problem()
     probability = "0.23.0" if tensorflow < (2, 16) else "0.24.0"
     problems = {
         f"tf-agents is not installed. {INSTALL_HINTS['tf_agents']}": not is_installed("tf_agents"),
@@ -75,18 +74,11 @@ def known_conflicts() -> list[Conflict]:
             sys.version_info >= (3, 12) and not installed_version("setuptools")
         ),
         "tf-agents pinned typing-extensions to 4.5.0, so a Jupyter kernel cannot start. "
-        'Run: pip install "ipython<8.23". Or upgrade typing-extensions, and from then on '
-        "import tfa_bridge before TensorFlow, without which policies cannot be saved.": (
+        "Run: pip install --upgrade typing-extensions": (
             (0,) < release("typing-extensions") < (4, 6) and release("ipython") >= (8, 23)
         ),
-        "wrapt is imported as Python starts, too late for tfa_bridge to switch off its C "
-        f"extension. {wrapt_switch.HARM} Run: export {wrapt_switch.VARIABLE}=1": is_late,
     }
     notes = {
-        f"{wrapt_switch.HARM} Importing tfa_bridge prevents that, but is too late once "
-        f"TensorFlow is imported. {wrapt_switch.FIX}": (
-            wrapt_switch.versions_clash() and not is_late
-        ),
         "pygame and pygame-ce overwrite each other's files. If rendering fails, run: "
         "pip uninstall -y pygame pygame-ce && pip install pygame-ce": (
             installed_version("pygame") and installed_version("pygame-ce")

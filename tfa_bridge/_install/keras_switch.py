@@ -12,7 +12,7 @@ VARIABLE = "TF_USE_LEGACY_KERAS"
 HARM = "Under Keras 3, DQN and SAC crash, and REINFORCE runs without learning."
 RESTART = (
     "Restart the kernel (in Colab: Runtime > Restart session), and run this before any other "
-    "import: import tfa_bridge; tfa_bridge.patch()"
+    "import: import tfa_bridge"
 )
 
 
@@ -47,19 +47,11 @@ def tf_agents_has_keras_3() -> bool:
 
 def select_legacy_keras() -> None:
     """Asks for Keras 2 where Keras 3 is the default, and warns if it is too late."""
-    if tensorflow_has_keras_3():
-        fix = (
-            RESTART
-            if tf_agents_has_keras_3()
-            else "Call tfa_bridge.patch() now, before TF-Agents is imported or an env is made"
-        )
-        warnings.warn(
-            f"TensorFlow was imported before tfa_bridge, too late for the import to select Keras "
-            f"2. {HARM} {fix}. Or set {VARIABLE}=1 before Python starts.",
-            UserWarning,
-            stacklevel=3,
-        )
-    elif keras_3_is_default() and installed_version("tf-keras"):
+    if tf_agents_has_keras_3():
+        text = f"TF-Agents was imported before tfa_bridge, with Keras 3. {HARM} {RESTART}"
+        warnings.warn(text, UserWarning, stacklevel=3)
+    # A TensorFlow that has Keras 3 already is switched by a repair, when TF-Agents is imported.
+    elif keras_3_is_default() and installed_version("tf-keras") and not tensorflow_has_keras_3():
         os.environ.setdefault(VARIABLE, "1")
 
 

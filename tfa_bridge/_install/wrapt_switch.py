@@ -8,19 +8,10 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
 
 from .versions import release
 
 VARIABLE = "WRAPT_DISABLE_EXTENSIONS"
-HARM = (
-    "With TensorFlow 2.15 and typing-extensions 4.6 or later, PolicySaver and recurrent agents "
-    "raise a TypeError about _DictWrapper."
-)
-FIX = (
-    f"Import tfa_bridge before TensorFlow, call tfa_bridge.patch(), or set {VARIABLE}=1 before "
-    "Python starts."
-)
 
 
 def versions_clash() -> bool:
@@ -34,9 +25,6 @@ def is_too_late() -> bool:
 
 
 def select_python_wrapt() -> None:
-    """Switches wrapt's C extension off where the versions clash, and warns if it is too late."""
-    if is_too_late():
-        text = f"TensorFlow or wrapt was imported before tfa_bridge. {HARM} {FIX}"
-        warnings.warn(text, UserWarning, stacklevel=3)
+    """Switches wrapt's C extension off where the versions clash. A repair serves if it is late."""
     if versions_clash() and not os.environ.get(VARIABLE):
         os.environ[VARIABLE] = "1"  # even when it is too late here, it serves child processes

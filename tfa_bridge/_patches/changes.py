@@ -29,8 +29,8 @@ class Repair:
     changes: Callable[[], Iterable[Change]]
     is_needed: Callable[[], bool] = lambda: True
     package: str = "tf_agents"
-    option: str | None = "repairs"  # the field of `patches.Options` that switches it on, if any
-    is_early: bool = False  # it is applied before TF-Agents is imported, and imports nothing heavy
+    option: str = "repairs"  # the field of `_patching.Options` that switches it on
+    after: str | None = "tf_agents"  # the module whose import it waits for
 
     def apply(self) -> ExitStack:
         """Makes all of the changes or none, and returns what undoes them."""

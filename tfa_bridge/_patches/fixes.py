@@ -6,7 +6,6 @@ import importlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import wraps
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ import tensorflow as tf
 from .._sampling import arrays, tensors
 from .._sources import snapshots
 from .changes import Replacement, replaced
+from .numpy_with import NumPyWith
 
 
 class UnnormalizedName(str):
@@ -25,14 +25,6 @@ class UnnormalizedName(str):
     It equals the plain name. The name is the one part of a spec that TF-Agents hands on as it is
     when it converts, batches or stacks the spec, so the repair reaches no other env's leaves.
     """
-
-
-class _NumPyWith(ModuleType):
-    """NumPy as one module of its users sees it, with some names added or replaced."""
-
-    def __init__(self, **names: object) -> None:
-        super().__init__("numpy")
-        vars(self).update(vars(np), **names)
 
 
 def samplers() -> Iterator[Replacement]:
@@ -71,7 +63,7 @@ def n_step_filler() -> Iterator[Replacement]:
     """Fills a transition's unused fields with 0, not NaN, while TensorFlow checks for NaN."""
     from tensorflow.python.debug.lib.check_numerics_callback import _state
 
-    class NumPy(_NumPyWith):
+    class NumPy(NumPyWith):
         @property
         def nan(self) -> float:
             return 0.0 if hasattr(_state, "check_numerics_callback") else float("nan")
@@ -92,7 +84,7 @@ def reshape() -> Iterator[Replacement]:
         return np.reshape(a, newshape, order=order)
 
     for module in ("environments.wrappers", "bandits.environments.ranking_environment"):
-        yield module, "np", _NumPyWith(reshape=with_newshape)
+        yield module, "np", NumPyWith(reshape=with_newshape)
 
 
 def example_encoding() -> Iterator[Replacement]:
@@ -158,31 +150,6 @@ def protocol_checks() -> Iterator[AbstractContextManager[None]]:
             )
 
     yield replaced(metaclass, "__instancecheck__", check)
-
-
-def acrobot() -> Iterator[Replacement]:
-    """Gives Acrobot the `np.float_` that NumPy 2 removed."""
-    yield "envs.classic_control.acrobot", "np", _NumPyWith(float_=np.float64)
-
-
-def pendulum_frames() -> Iterator[Replacement]:
-    """Hands pygame the pendulum's torque as a Python float."""
-    from gym.envs.classic_control.pendulum import PendulumEnv
-
-    stock = PendulumEnv.render
-
-    @wraps(stock)
-    def render(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        self.last_u = None if self.last_u is None else float(self.last_u)  # pygame takes no float32
-        return stock(self, *arguments, **keywords)
-
-    yield "envs.classic_control.pendulum", "PendulumEnv.render", render
-
-
-def builtin_aliases() -> Iterator[Replacement]:
-    """Gives two modules of Gym the `np.bool` and `np.float` that NumPy 1.24 removed."""
-    yield "envs.toy_text.cliffwalking", "np", _NumPyWith(bool=np.bool_)
-    yield "wrappers.pixel_observation", "np", _NumPyWith(float=np.floating)
 
 
 def legacy_pickling() -> Iterator[AbstractContextManager[object]]:

@@ -1,11 +1,10 @@
-"""Import hooks: hints for missing packages, and a call when TF-Agents has been imported."""
+"""Import hooks: hints for missing packages, and a context around a module's loading."""
 
 from __future__ import annotations
 
-import importlib.util
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -13,6 +12,7 @@ from types import ModuleType
 from .._install.keras_switch import drop_harmful_request
 from .._install.loading import INSTALL_HINTS, missing
 from .._install.native_logs import fail_to_find_gpus_now, filtered_native_logs
+from .._install.quiet import quiet_imports
 
 
 @contextmanager
@@ -32,39 +32,54 @@ class InstallHints(MetaPathFinder):
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
         # `importlib.util.find_spec` only asks whether a module exists, and must get its None.
         caller = sys._getframe(1).f_back if name in INSTALL_HINTS else None
-        if caller and caller.f_code.co_name == "_find_and_load_unlocked":
-            later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-            if not any(f.find_spec(name, path) for f in later if hasattr(f, "find_spec")):
-                raise missing(name)
+        is_import = caller is not None and caller.f_code.co_name == "_find_and_load_unlocked"
+        if is_import and _found_after(self, name, path) is None:
+            raise missing(name)
 
 
 class ImportWatcher(MetaPathFinder):
-    """Loads TensorFlow quietly and with the right Keras, and calls back after TF-Agents loads."""
+    """Runs the code of each module in `names` within the context that `around` gives for it."""
 
-    def __init__(self, on_tf_agents: Callable[[], None]) -> None:
-        self._on_tf_agents, self._is_searching = on_tf_agents, False
+    def __init__(
+        self, names: Container[str | None], around: Callable[[str], AbstractContextManager[None]]
+    ) -> None:
+        self._names, self._around = names, around
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in ("tensorflow", "tf_agents") or self._is_searching:
-            return None
-        self._is_searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._is_searching = False
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = _found_after(self, name, path) if name in self._names else None
         if spec is not None and spec.loader is not None:
             load = spec.loader.exec_module
 
-            def load_and_report(module: ModuleType) -> None:
-                drop_harmful_request()
-                if module.__name__ == "tensorflow":
-                    with filtered_native_logs():
-                        load(module)
-                        fail_to_find_gpus_now()
-                else:
+            def load_within(module: ModuleType) -> None:
+                # A zip file's loader serves all of its modules.
+                with self._around(name) if module.__spec__ is spec else nullcontext():
                     load(module)
-                if module.__name__ == "tf_agents":  # a zip file's loader serves all of its modules
-                    self._on_tf_agents()
 
-            spec.loader.exec_module = load_and_report  # type: ignore[method-assign]
+            spec.loader.exec_module = load_within  # type: ignore[method-assign]
         return spec
+
+
+def _found_after(
+    finder: MetaPathFinder, name: str, path: Sequence[str] | None
+) -> ModuleSpec | None:
+    """Returns what the finders that follow this one find."""
+    later = sys.meta_path[sys.meta_path.index(finder) + 1 :]
+    return next(
+        filter(None, (f.find_spec(name, path) for f in later if hasattr(f, "find_spec"))), None
+    )
+
+
+def quiet_start() -> Iterator[AbstractContextManager[None]]:
+    """Has a program that is yet to import TensorFlow and TF-Agents load them quietly."""
+    yield import_hook(ImportWatcher({"tensorflow"}, _quiet_tensorflow))
+    yield quiet_imports()
+
+
+@contextmanager
+def _quiet_tensorflow(name: str) -> Iterator[None]:
+    drop_harmful_request()
+    with filtered_native_logs():
+        yield
+        fail_to_find_gpus_now()

@@ -9,7 +9,6 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
@@ -21,7 +20,6 @@ from .._install.keras_switch import (
     RESTART,
     VARIABLE,
     is_from_keras_3,
-    keras_3_is_default,
     legacy_is_asked_for,
     tensorflow_has_keras_3,
     tf_agents_has_keras_3,
@@ -42,9 +40,10 @@ _PARTS = {
 
 
 def is_needed() -> bool:
-    """Whether TensorFlow has Keras 3, against nobody's wish, and there is still time to switch."""
-    is_possible = bool(installed_version("tf-keras")) and not tf_agents_has_keras_3()
-    return tensorflow_has_keras_3() and is_possible and not _is_refused()
+    """Whether TF-Agents is in use with Keras 3, against nobody's wish, and in time to switch."""
+    if "tf_agents" not in sys.modules or not tensorflow_has_keras_3() or _is_refused():
+        return False
+    return bool(installed_version("tf-keras")) and not tf_agents_has_keras_3()
 
 
 def lasting_problem() -> str | None:
@@ -117,13 +116,8 @@ def _file(module: object) -> str:
     return (vars(module).get("__file__") or "") if issubclass(type(module), ModuleType) else ""
 
 
-def can_mix() -> bool:
-    """Whether TF-Agents has Keras 2 while `import keras` gives Keras 3."""
-    return keras_3_is_default() and not tf_agents_has_keras_3()
-
-
 def layer_guards() -> Iterator[Change]:
-    """Names the fix where a network refuses a Keras 3 layer, or would leave one untrained."""
+    """Refuses a network that would not learn: one of Keras 3, or with a Keras 3 layer."""
     import tensorflow as tf
     from tf_agents.networks.network import Network
 
@@ -131,6 +125,8 @@ def layer_guards() -> Iterator[Change]:
         return is_from_keras_3(type(value)) and isinstance(value, sys.modules["keras"].Layer)
 
     def construct(cls: type, /, *arguments: Any, **keywords: Any) -> Any:
+        if problem := lasting_problem():
+            raise RuntimeError(f"{cls.__name__}: {problem}")
         try:
             return type.__call__(cls, *arguments, **keywords)
         except TypeError as error:
@@ -140,11 +136,11 @@ def layer_guards() -> Iterator[Change]:
             raise
 
     @tf.autograph.experimental.do_not_convert
-    def warn_of_untrained(network: Any) -> None:
+    def refuse_untrained(network: Any) -> None:
         with suppress(ValueError):  # an attribute that is no nest
             for layer in network._flatten(predicate=is_new_layer):
                 if layer.trainable_weights:
-                    warnings.warn(_mixed(network.name, layer.name), UserWarning, stacklevel=4)
+                    raise TypeError(_mixed(network.name, layer.name))
 
     stock = Network.create_variables
 
@@ -152,7 +148,7 @@ def layer_guards() -> Iterator[Change]:
     def create_variables(self: Any, *arguments: Any, **keywords: Any) -> Any:
         spec = stock(self, *arguments, **keywords)
         if "keras" in sys.modules:
-            warn_of_untrained(self)
+            refuse_untrained(self)
         return spec
 
     yield replaced(type(Network), "__call__", construct)
@@ -164,5 +160,5 @@ def _mixed(network: str, layer: str) -> str:
         f"{network}: the layer {layer!r} is from Keras 3, and TF-Agents trains only Keras 2 "
         "layers. Write `from tensorflow.keras.layers import ...` for `from keras.layers import "
         "...`, and `from tensorflow import keras` for `import keras`. If TensorFlow was imported "
-        "before tfa_bridge, import and make the layers after tfa_bridge.patch()."
+        "before tfa_bridge, import and make the layers after importing TF-Agents."
     )

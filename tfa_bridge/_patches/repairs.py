@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._install import wrapt_switch
+from .._install import keras_switch, wrapt_switch
 from .._install.versions import release
-from . import late_keras, pools, reverb_alias, suites
+from . import late_keras, pools, reverb_alias, state, suites
 from .changes import Repair, changes_in
 from .imports import InstallHints, import_hook
 
@@ -15,25 +15,18 @@ def _since(distribution: str, *first: int) -> Callable[[], bool]:
     return lambda: release(distribution) >= first
 
 
-def _old_gym_on(distribution: str, *first: int) -> Callable[[], bool]:
-    return lambda: release("gym") > (0,) and release(distribution) >= first
+def _of_gym(fault: str, changes: str, module: str, *numpy: int) -> Repair:
+    is_needed = _since("numpy", *numpy)
+    return Repair(
+        fault, changes_in(f"gym_fixes.{changes}"), is_needed, "gym", after=f"gym.{module}"
+    )
 
 
-CATEGORICAL_PROJECTION = Repair(
-    "On NumPy 2.4, PPO and REINFORCE cannot be built for discrete actions.",
-    changes_in("fixes.categorical_projection"),
-    _since("numpy", 2, 4),
-)
-NORMALIZER = Repair(
-    "PPO's normaliser casts its result back to an integer leaf's dtype, which ruins the pixels and "
-    "masks of an adapted env.",
-    changes_in("fixes.normalizer"),
-)
-IDLE_LANES = Repair(
-    "Stock metrics count an episode for each idle step of a PettingZoo game. A game's env applies "
-    "this repair when a program starts to drive it.",
-    changes_in("idle_lanes.changes"),
-    option=None,
+LEARNERS = Repair(
+    "PPO and REINFORCE treat a time-out as a termination, n-step windows run on past one, and "
+    "most agents learn from the idle lanes of a game.",
+    changes_in("truncation.truncation_repairs"),
+    option="truncation",
 )
 
 REPAIRS = (
@@ -41,20 +34,33 @@ REPAIRS = (
         "If TensorFlow was imported before tfa_bridge, `tf.keras` is Keras 3.",
         lambda: [late_keras.keras_2()],
         late_keras.is_needed,
+        after=None,
     ),
     Repair(
-        "A network refuses a Keras 3 layer, or leaves it untrained, and does not say what to do.",
+        "A network leaves its Keras 3 layers untrained, or fails without saying what to do.",
         late_keras.layer_guards,
-        late_keras.can_mix,
+        keras_switch.keras_3_is_default,
     ),
     Repair(
         "The samplers fail on per-element bounds, at a dtype's limits, on int8, int16 and uint16, "
         "and under a seed in `tf.function`. On NumPy 2, no network builds on uint8 images.",
         changes_in("fixes.samplers"),
     ),
-    CATEGORICAL_PROJECTION,
-    NORMALIZER,
-    IDLE_LANES,
+    Repair(
+        "On NumPy 2.4, PPO and REINFORCE cannot be built for discrete actions.",
+        changes_in("fixes.categorical_projection"),
+        _since("numpy", 2, 4),
+    ),
+    Repair(
+        "PPO's normaliser casts its result back to an integer leaf's dtype, which ruins the pixels "
+        "and masks of an adapted env.",
+        changes_in("fixes.normalizer"),
+    ),
+    LEARNERS,
+    Repair(
+        "Metrics count an episode for each idle step of a game.",
+        changes_in("idle_lanes.changes"),
+    ),
     Repair(
         "An n-step transition has NaN in its unused fields, so "
         "`tf.debugging.enable_check_numerics()` stops DQN's first step.",
@@ -82,38 +88,41 @@ REPAIRS = (
         changes_in("fixes.protocol_checks"),
         wrapt_switch.is_too_late,
     ),
-    Repair(
-        "On NumPy 2, Gym's Acrobot cannot step.",
-        changes_in("fixes.acrobot"),
-        _old_gym_on("numpy", 2),
-        package="gym",
-    ),
-    Repair(
+    _of_gym("On NumPy 2, Gym's Acrobot cannot step.", "acrobot", "envs.classic_control", 2),
+    _of_gym(
         "On NumPy 2, Gym's Pendulum cannot draw after a step.",
-        changes_in("fixes.pendulum_frames"),
-        _old_gym_on("numpy", 2),
-        package="gym",
+        "pendulum_frames",
+        "envs.classic_control",
+        2,
     ),
-    Repair(
-        "On NumPy 1.24, Gym's `PixelObservationWrapper` refuses frames of floats, and until NumPy "
-        "2 Gym's CliffWalking cannot be made.",
-        changes_in("fixes.builtin_aliases"),
-        _old_gym_on("numpy", 1, 24),
-        package="gym",
+    _of_gym(
+        "From NumPy 1.24 until NumPy 2, Gym's CliffWalking cannot be made.",
+        "cliff_walking",
+        "envs.toy_text",
+        1,
+        24,
+    ),
+    _of_gym(
+        "On NumPy 1.24, Gym's `PixelObservationWrapper` refuses frames of floats.",
+        "pixel_observation",
+        "wrappers.pixel_observation",
+        1,
+        24,
     ),
     Repair(
         "On NumPy 1.25, Gym's envs and spaces cannot be copied or sent to another process.",
         changes_in("fixes.legacy_pickling"),
-        _old_gym_on("numpy", 1, 25),
+        lambda: release("gym") > (0,) and release("numpy") >= (1, 25),
     ),
     Repair(
         "Importing Reverb, PyBullet, ale-py or OpenCV where it is missing does not say what to do.",
         lambda: [import_hook(InstallHints(), first=False)],
-        is_early=True,
+        after=None,
     ),
     Repair(
         "AutoGraph and TensorFlow warn about TF-Agents' own code.",
         changes_in("false_alarms.changes"),
+        option="is_called",
     ),
     Repair(
         'A stock batch that is left open prints "Exception ignored" as Python exits.',
@@ -137,7 +146,7 @@ REPAIRS = (
         "Reverb has builds only for Linux with Python 3.11 or older.",
         lambda: [reverb_alias.embedded_reverb()],
         option="embedded",
-        is_early=True,
+        after=None,
     ),
     Repair(
         "`ReverbReplayBuffer` builds each batch item by item, and the observers build each window "
@@ -145,13 +154,19 @@ REPAIRS = (
         changes_in("replay_embedded.changes"),
         option="embedded",
     ),
-    Repair(
-        "PPO and REINFORCE treat a time-out as a termination, n-step windows run on past one, and "
-        "most agents learn from the idle lanes of a game.",
-        changes_in("truncation.truncation_repairs"),
-        option="truncation",
-    ),
 )
+
+
+def require_repairs(place: str) -> None:
+    """Raises a RuntimeError if TF-Agents' agents would learn wrongly in this process."""
+    if problem := late_keras.lasting_problem():
+        raise RuntimeError(f"{place}: {problem}")
+    if not state.is_wanted(LEARNERS):
+        raise RuntimeError(
+            f"{place}: expected TF-Agents' agents with their repairs, found them taken out by "
+            "unpatch() or patch(truncation=False). Without them, an agent takes a time-out for a "
+            "death. Call tfa_bridge.patch(truncation=True) first."
+        )
 
 
 def notes() -> list[str]:
@@ -164,5 +179,5 @@ def notes() -> list[str]:
     return [
         f"note: under `tfa-bridge run`, `import reverb` gives {store}",
         "note: tfa_bridge repairs these faults of this install:",
-        *(f"  - {row.fault}" for row in REPAIRS if row.option == "repairs" and row.is_needed()),
+        *(f"  - {row.fault}" for row in REPAIRS if state.is_wanted(row) and row.is_needed()),
     ]

@@ -7,7 +7,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from functools import wraps
 from types import ModuleType
 from typing import Any, TypeVar, cast
@@ -68,7 +68,7 @@ def stand_in(home: str, like: _Function, call: Callable[..., Any] | None = None)
     return cast(_Function, configured)
 
 
-def replace_suites() -> Iterator[AbstractContextManager[None]]:
+def replace_suites() -> Iterator[AbstractContextManager[object]]:
     """Makes the functions of TF-Agents' suites call the bridge's."""
     for suite, names in _REPLACED.items():
         if (module := stock_suite(suite)) is not None:
@@ -97,12 +97,9 @@ def _redirected(configurable: Any, suite: str, name: str) -> AbstractContextMana
     return replaced(cells["fn"], "cell_contents", _ours_later(suite, name))
 
 
-@contextmanager
-def _added(suite: str) -> Iterator[None]:
-    package = sys.modules[_STOCK]
-    sys.modules[f"{_STOCK}.{suite}"] = vars(package)[suite] = _ours(suite)
-    try:
-        yield
-    finally:
-        sys.modules.pop(f"{_STOCK}.{suite}", None)
-        vars(package).pop(suite, None)
+def _added(suite: str) -> ExitStack:
+    name, undo = f"{_STOCK}.{suite}", ExitStack()
+    undo.enter_context(replaced(sys.modules[_STOCK], suite, _ours(suite)))
+    sys.modules[name] = _ours(suite)
+    undo.callback(sys.modules.pop, name, None)
+    return undo

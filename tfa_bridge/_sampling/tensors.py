@@ -1,6 +1,7 @@
 """Random tensors inside bounds.
 
 Each sample comes from one random op: ops that share a seed in a graph give the same numbers.
+This imports no TF-Agents, since importing that applies the repair which imports this.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import tensorflow as tf
-from tf_agents.specs import BoundedTensorSpec
+from tensorflow.python.framework.tensor_spec import BoundedTensorSpec
 
 from .._spaces.leaf import largest_float
 from .arrays import open_ends

@@ -13,11 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._patches import late_keras
-
-with late_keras.keras_2():  # these derive classes from Keras' layers
-    from .. import _envs  # noqa: F401  # it imports TF-Agents, or says how to get it
-    from .._agents import networks  # noqa: F401
+from .. import _envs  # noqa: F401  # it imports TF-Agents, or says how to get it
 
 # isort: split
 import tensorflow as tf
@@ -31,7 +27,7 @@ from .._agents.rules import CONTROL_AGENTS
 from .._check.report.words import nearest
 from .._front import adapt, load_batch
 from .._install.quiet import without_logs
-from .._patching import patch
+from .._patches.repairs import require_repairs
 from .._sources.global_random import borrowed_globals
 from .._sources.targets import private_imports
 from .._spaces.errors import require_whole, show
@@ -120,8 +116,7 @@ def train(
         >>> len(run.evaluate(episodes=3).returns)
         3
     """
-    if problem := late_keras.lasting_problem():
-        raise RuntimeError(f"train: {problem}")
+    require_repairs("train")
     steps = read_value("steps", COUNT, steps)
     name = _read_agent(agent)
     _require_arguments(options, callback=callback, build_agent=build_agent)
@@ -138,7 +133,7 @@ def train(
     seed = require_whole("seed", seed, 0)
 
     with ExitStack() as closer:
-        for context in (private_imports(env), private_imports(eval_env), patch(truncation=True)):
+        for context in (private_imports(env), private_imports(eval_env)):
             closer.enter_context(context)
         closer.enter_context(without_logs(lambda text: _OF_OUR_OPTIMIZER in text, "absl"))
         closer.enter_context(borrowed_globals(derived_seed(seed, "globals")))
