@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import tfa_bridge
-from tfa_bridge._cli import run as runner
 from tfa_bridge import patch, unpatch
+from tfa_bridge._cli import run as runner
 
 import tensorflow as tf
 from tf_agents.agents import DqnAgent
