@@ -132,6 +132,37 @@ def test_a_full_queue_holds_items_back_and_lets_them_in_as_it_is_read(api):  # n
     writer.flush()
 
 
+@pytest.mark.parametrize(
+    "kind, arguments",
+    [
+        ("MinSize", [101]),
+        ("Queue", [0]),
+        ("Stack", [-1]),
+        ("SampleToInsertRatio", [1, 200, 5]),
+        ("SampleToInsertRatio", [1, 1, np.nan]),
+        ("SampleToInsertRatio", [np.inf, 1, np.inf]),
+        ("RateLimiter", [0, 1, 0, 5]),
+        ("RateLimiter", [1, 0, 0, 5]),
+        ("RateLimiter", [1, 1, 5, 0]),
+        ("RateLimiter", [1, 1, 0.5, 1.5]),
+        ("RateLimiter", [4, 1, 0, 3]),
+        ("RateLimiter", [1, 1, np.nan, 5]),
+        ("RateLimiter", [1, 1, np.inf, np.inf]),
+    ],
+)
+def test_a_limiter_that_would_wait_for_ever_is_refused(kind, arguments):
+    with pytest.raises(ValueError, match=r"min_size_to_sample|samples_per_insert|no room"):
+        table(size=100, limiter=getattr(reverb.rate_limiters, kind)(*arguments))
+
+
+@pytest.mark.parametrize("limits", [(1, 1, 0, 1), (0.1, 1, 0, 1), (1, 100, -np.inf, np.inf)])
+def test_the_narrowest_limiters_let_samples_through(limits):
+    stored = seeded(limiter=reverb.rate_limiters.RateLimiter(*limits))
+    for number in range(100):
+        stored.insert(item(number))
+    assert stored.sample(1)
+
+
 def test_a_ratio_makes_each_side_wait_for_the_other():
     limiter = reverb.rate_limiters.SampleToInsertRatio(2, 5, error_buffer=3)
     client = serve(table(limiter=limiter))

@@ -1,7 +1,5 @@
 """Rate limiters: the rules by which a table makes its writers and its readers wait."""
 
-from __future__ import annotations
-
 import logging
 import numbers
 import operator
@@ -16,24 +14,20 @@ class RateLimiter:
     No sample is allowed while the table has fewer than `min_size_to_sample` items.
 
     Raises:
-        ValueError: `samples_per_insert` or `min_size_to_sample` is not positive.
+        ValueError: `samples_per_insert` or `min_size_to_sample` is not positive, or the range is so
+            narrow that inserts and samples would wait for ever.
     """
 
     def __init__(
         self, samples_per_insert: float, min_size_to_sample: int, min_diff: float, max_diff: float
     ) -> None:
-        if not samples_per_insert > 0:
-            raise ValueError(
-                f"samples_per_insert must be positive, but it is {samples_per_insert}."
-            )
-        if min_size_to_sample < 1:
-            raise ValueError(f"min_size_to_sample must be 1 or more, not {min_size_to_sample}.")
         self.internal_limiter = Limiter(
             float(samples_per_insert),
             operator.index(min_size_to_sample),
             float(min_diff),
             float(max_diff),
         )
+        self.internal_limiter.check()
 
     def __repr__(self) -> str:
         return f"Rate{self.internal_limiter!r}"
@@ -70,7 +64,6 @@ class SampleToInsertRatio(RateLimiter):
             low, high = start - error_buffer, start + error_buffer
         else:
             low, high = error_buffer
-        super().__init__(samples_per_insert, min_size_to_sample, low, high)
         if high - low < (width := 2 * max(1.0, samples_per_insert)):
             raise ValueError(
                 f"error_buffer allows {low} to {high}, in which inserts and samples could both "
@@ -81,6 +74,7 @@ class SampleToInsertRatio(RateLimiter):
                 f"error_buffer starts at {low}, so sampling could never begin. It must start at or "
                 f"below samples_per_insert * min_size_to_sample, which is {start}."
             )
+        super().__init__(samples_per_insert, min_size_to_sample, low, high)
         if high < start:
             logging.getLogger("tfa_bridge").warning(
                 "error_buffer ends at %s, below samples_per_insert * min_size_to_sample (%s). Once "

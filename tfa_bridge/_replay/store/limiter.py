@@ -1,9 +1,10 @@
 """The rate limiter, which says when a table may take an insert or give a sample."""
 
-from __future__ import annotations
-
 import bisect
+import math
 from typing import NamedTuple
+
+import numpy as np
 
 
 class Limiter(NamedTuple):
@@ -16,6 +17,24 @@ class Limiter(NamedTuple):
     min_size_to_sample: int
     min_diff: float
     max_diff: float
+
+    def check(self, max_size: float = math.inf) -> None:
+        """Raises ValueError if a table of this size would wait for ever, whatever its users do."""
+        rate, least, low, high = self
+        if not 0 < rate < math.inf:
+            raise ValueError(f"samples_per_insert must be positive and finite, but it is {rate}.")
+        if not 1 <= least <= max_size:
+            raise ValueError(
+                f"min_size_to_sample is {least}, so nothing could ever be sampled. It must be at "
+                "least 1, and at most the table's max_size."
+            )
+        greatest = rate * max(least, np.floor(high / rate))  # that inserts alone can reach
+        if not (high - low >= max(1.0, rate) and greatest - 1 >= low):
+            raise ValueError(
+                f"This rate limiter keeps inserts * {rate} - samples between {low} and {high}, "
+                f"which leaves no room for an insert to add {rate} and a sample to take 1. Widen "
+                "the range, or give a Queue or a Stack a size of 1 or more."
+            )
 
     def can_insert(self, count: int, size: int, inserts: int, samples: int) -> bool:
         """Says whether a table with these totals may take `count` more items."""
