@@ -1,9 +1,10 @@
 """A checkpoint is whole or absent, and one that cannot be read is refused by name."""
 
+import io
 import json
 import pickle
 import shutil
-import sys
+import threading
 import zipfile
 from pathlib import Path
 
@@ -13,6 +14,9 @@ import pytest
 from replaying import items, numbers, serve, size, table
 
 from tfa_bridge._replay import reverb
+from tfa_bridge._replay.store import archive
+
+from support.kills import copies_at_each_change
 
 RELEASED = Path(__file__).with_name("checkpoint_format_1")
 
@@ -26,7 +30,9 @@ def saved_queue(folder, api=reverb):
     client = queue_in(folder, api)
     for number in (1, 2):
         client.insert(number, {"t": 1.0})
-    return Path(client.checkpoint())
+    path = Path(client.checkpoint())
+    client.server.stop()
+    return path
 
 
 def two_tables(folder):
@@ -80,34 +86,135 @@ def test_shared_steps_are_saved_once_and_stay_shared(tmp_path):
             for name in ("t", "stack"):
                 writer.create_item(name, min(number + 1, 4), 1.0)
     client.checkpoint()
+    client.server.stop()
     [file] = Path(two_tables(tmp_path).checkpoint()).iterdir()
     assert 500_000 < file.stat().st_size < 520_000
     assert list(tmp_path.iterdir()) == [file.parent]
 
 
 def test_a_kill_at_any_moment_leaves_the_old_checkpoint_or_the_new(tmp_path):
-    """A copy of the folder is what a kill would have left."""
-    folder = tmp_path / "live"
+    folder = tmp_path / "layers=[6*4?]"
     saved_queue(folder)
     client = queue_in(folder)
     client.insert(3, {"t": 1.0})
-    moments = {}
-
-    def copy_if_changed(frame, event, argument):
-        if event == "c_return":
-            state = tuple((each, each.stat().st_size) for each in sorted(folder.rglob("*")))
-            if state not in moments:
-                moments[state] = shutil.copytree(folder, tmp_path / str(len(moments)))
-
-    sys.setprofile(copy_if_changed)
-    try:
+    with copies_at_each_change(folder) as copies:
         client.checkpoint()
-    finally:
-        sys.setprofile(None)
-    sizes = [size(queue_in(copy)) for copy in moments.values()]
+    sizes = [size(queue_in(copy)) for copy in copies]
     assert len(sizes) > 8 and sizes == sorted(sizes) and set(sizes) == {2, 3}
-    halfway = list(moments.values())[5]
-    assert [Path(queue_in(halfway).checkpoint())] == list(halfway.iterdir())
+    for copy in copies:
+        queue_in(copy).checkpoint()
+        assert not [path for path in copy.rglob("tables.zip") if path.parent.parent != copy]
+
+
+def test_a_save_removes_only_the_checkpoint_that_it_follows(tmp_path):
+    first = saved_queue(tmp_path)
+    copies = [shutil.copytree(first, tmp_path / name) for name in ("checkpoint-900", "backup")]
+    models = [tmp_path / name / "weights" for name in ("checkpoint-500", "checkpoint-00000950")]
+    for model in models:
+        model.parent.mkdir()
+        model.touch()
+    client = queue_in(tmp_path)
+    client.insert(3, {"t": 1.0})
+    second = Path(client.checkpoint())
+    (second / "notes").touch()
+    third, fourth = Path(client.checkpoint()), Path(client.checkpoint())
+    assert not first.exists() and not third.exists()
+    assert all((path / "tables.zip").exists() for path in (*copies, second, fourth))
+    assert all(model.exists() for model in models)
+    shutil.copytree(copies[0], tmp_path / "checkpoint-9000")
+    assert size(queue_in(tmp_path)) == 3
+
+
+def test_servers_that_share_a_folder_keep_and_load_their_own_checkpoints(tmp_path):
+    checkpointer = reverb.checkpointers.DefaultCheckpointer(tmp_path)
+    clients = {name: serve(table(name=name), checkpointer=checkpointer) for name in "ab"}
+    for name, client in [*clients.items()] * 2:
+        client.insert(ord(name), {name: 1.0})
+        client.checkpoint()
+    assert len(list(tmp_path.iterdir())) == 2
+    kept = list(tmp_path.iterdir())
+    for name in "ab":  # the first two are still running
+        client = serve(table(name=name), checkpointer=checkpointer)
+        assert numbers(client, 1, name) == [ord(name)] and size(client, name) == 2
+        client.checkpoint()
+    assert all(path.exists() for path in kept)
+
+
+def test_two_servers_can_save_at_once(tmp_path, monkeypatch):
+    first, second, write = queue_in(tmp_path), queue_in(tmp_path), archive.write
+
+    def write_while_the_other_saves(file, tables):
+        monkeypatch.undo()
+        thread = threading.Thread(target=second.checkpoint)
+        thread.start()
+        thread.join()
+        write(file, tables)
+
+    monkeypatch.setattr(archive, "write", write_while_the_other_saves)
+    first.checkpoint()
+    assert len(list(tmp_path.glob("*/tables.zip"))) == len(list(tmp_path.iterdir())) == 2
+
+
+def rewrite(file, member, change):
+    with zipfile.ZipFile(file) as opened:
+        members = {name: opened.read(name) for name in opened.namelist()}
+    members[member] = change(members[member])
+    with zipfile.ZipFile(file, "w") as opened:
+        for name, data in members.items():
+            opened.writestr(name, data)
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ('"max_size": 9', '"max_size": 1'),
+        ('"max_size": 9', '"max_size": 9.5'),
+        ('"max_size": 9, ', ""),
+        ('"max_times_sampled": 1', '"max_times_sampled": null'),
+        ('"inserts": 2', '"inserts": 1'),
+        ('"samples": 0', '"samples": -1'),
+        ('"max_diff": 9.0', '"max_diff": NaN'),
+        ('"kind": "fifo"', '"kind": "os.system"'),
+        ('"signature": null', '"signature": "AAAA"'),
+        ('"<i8"', '"<i4"'),
+        ('"tables": [', '"tables": [], "rest": ['),
+    ],
+)
+def test_an_impossible_manifest_is_refused_on_opening(tmp_path, old, new):
+    file = saved_queue(tmp_path) / "tables.zip"
+    rewrite(file, "manifest.json", lambda data: data.replace(old.encode(), new.encode()))
+    with pytest.raises(RuntimeError, match=r"is damaged.*tables\.zip"):
+        queue_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "member, values",
+    [
+        ("steps", [-1, 0, 0, 0, 0, 0]),
+        ("priorities", [1.0]),
+        ("priorities", [1.0, np.nan, 1.0]),
+        ("times_sampled", [0, -1, 0]),
+        ("keys", np.array([print] * 3, object)),  # only a pickle holds these
+    ],
+)
+def test_impossible_arrays_are_refused_on_opening(tmp_path, member, values):
+    data = io.BytesIO()
+    np.save(data, values)
+    file = Path(write_two_tables(tmp_path), "tables.zip")
+    rewrite(file, f"0/{member}.npy", lambda _: data.getvalue())
+    with pytest.raises(RuntimeError, match=r"is damaged.*tables\.zip"):
+        two_tables(tmp_path)
+
+
+def test_a_path_that_holds_no_checkpoint_where_one_was_meant_is_refused(tmp_path):
+    saved = saved_queue(tmp_path / "saved")
+    for fallback in (tmp_path / "typo", saved.parent, saved / "tables.zip"):
+        with pytest.raises(RuntimeError, match=f"{fallback.name}, which holds no checkpoint"):
+            queue_in(tmp_path / "new", fallback_checkpoint_path=str(fallback))
+    for root in (saved, saved / "tables.zip"):
+        with pytest.raises(RuntimeError, match="the folder that holds the checkpoints"):
+            queue_in(root)
+    assert size(queue_in(saved.parent, fallback_checkpoint_path=str(tmp_path / "gone"))) == 2
 
 
 def test_a_changed_byte_or_a_cut_is_refused_or_harmless(tmp_path):
@@ -165,7 +272,16 @@ def test_the_checkpoints_tables_must_exist_and_its_settings_win(tmp_path, caplog
     assert "takes its max_size and limiter from the checkpoint" in caplog.text
 
 
-def test_a_folder_that_cannot_be_written_is_named(tmp_path):
-    (tmp_path / "file").touch()
-    with pytest.raises(RuntimeError, match=r"Could not write a checkpoint under .*file"):
-        queue_in(tmp_path / "file").checkpoint()
+def test_a_failed_write_names_the_checkpoint_and_keeps_the_earlier_one(tmp_path):
+    resource = pytest.importorskip("resource")
+    earlier, limits = saved_queue(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    client = queue_in(tmp_path)
+    client.insert(np.zeros(10_000), {"t": 1.0})
+    with pytest.raises(OSError, match=r"the checkpoint .*checkpoint-00000002") as caught:
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+            client.checkpoint()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert isinstance(caught.value, RuntimeError)  # as Reverb's
+    assert list(tmp_path.iterdir()) == [earlier] and size(queue_in(tmp_path)) == 2

@@ -216,7 +216,11 @@ class Client:
         return {state.name: TableInfo.from_state(state) for state in states}
 
     def checkpoint(self) -> str:
-        """Saves the server's tables with its checkpointer, and returns the checkpoint's path."""
+        """Saves the server's tables with its checkpointer, and returns the checkpoint's path.
+
+        Raises:
+            OSError: The embedded store could not write it. The error is a RuntimeError too.
+        """
         with python_errors():
             return self._backend.checkpoint()
 

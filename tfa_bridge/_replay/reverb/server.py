@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import collections
-import functools
 import logging
 import operator
 import threading
@@ -13,6 +12,7 @@ from collections.abc import Sequence
 from .. import addresses, signatures, waiting
 from ..finalizers import on_collection
 from ..store import table as stored
+from ..store.checkpoints import Checkpoints
 from ..store.embedded import Store
 from ..threads import other_threads
 from . import item_selectors, rate_limiters
@@ -48,7 +48,8 @@ class Table:
         signature: A nest of `tf.TensorSpec` that the items must match.
 
     Raises:
-        ValueError: The name is empty, `max_size` is not positive, or the signature is not specs.
+        ValueError: The name is empty, `max_size` is not positive or is too small for the rate
+            limiter ever to allow a sample, or the signature is not specs.
 
     Example:
         >>> from tfa_bridge._replay import reverb
@@ -86,6 +87,7 @@ class Table:
                 )
         for extension in extensions:
             raise left_out(f"The table extension {type(extension).__name__}")
+        rate_limiter.internal_limiter.check(max_size)
         self._signature = signature
         self.internal_table = stored.Table(
             stored.Settings(
@@ -187,7 +189,7 @@ class Server:
 
     Raises:
         ValueError: There is no table, two have one name, or the checkpoint has another table.
-        RuntimeError: The checkpoint is damaged, or is real Reverb's.
+        RuntimeError: The checkpoint is damaged, is real Reverb's, or is not where it was meant.
 
     Example:
         >>> from tfa_bridge._replay import reverb
@@ -210,19 +212,16 @@ class Server:
             raise ValueError(f"Each table needs a name of its own, but {repeated} came twice.")
         self._stopped = threading.Event()
         self._earlier_daemons = {thread for thread in threading.enumerate() if thread.daemon}
-        # The default folder is made only if a checkpoint is asked for.
-        saver = functools.cache(
-            lambda: (checkpointer or checkpointers.default_checkpointer()).internal_checkpointer()
-        )
-        with python_errors():
-            if checkpointer:
-                _restore(tables, saver().load())
-            self._store = Store(
-                [table.internal_table for table in tables],
-                lambda tables: saver().save(tables),
-            )
-            self._port = addresses.register(self._store, port and operator.index(port))
-        self._stop = on_collection(self, addresses.unregister, self._store, self._port, not port)
+        checkpoints = checkpointer.internal_checkpointer() if checkpointer else Checkpoints()
+        try:
+            with python_errors():
+                _restore(tables, checkpoints.load(names))
+                store = Store([table.internal_table for table in tables], checkpoints)
+                self._port = addresses.register(store, port and operator.index(port))
+        except Exception:
+            checkpoints.close()  # a notebook keeps the error, and with it the checkpoint's lock
+            raise
+        self._stop = on_collection(self, addresses.unregister, store, self._port, not port)
         if port:
             _log.warning(
                 "This reverb.Server is embedded, so only its own process can reach port %d. %s",

@@ -11,8 +11,6 @@ Format 1 has these members, and the zip's CRCs cover them all:
 Numbers in the records are in the byte order that the manifest's dtypes give.
 """
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import io
@@ -20,12 +18,13 @@ import itertools
 import json
 import zipfile
 from collections.abc import Iterable, Sequence
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from .. import signatures
 from ..info import HeapOptions, PrioritizedOptions, SelectorOptions
 from ..steps import Column, Spec, form_of, layout_of
 from .limiter import Limiter
@@ -91,11 +90,10 @@ def read(file: IO[bytes]) -> list[Table]:
         def get(name: str) -> npt.NDArray[np.generic]:
             data = io.BytesIO(archive.read(f"{name}.npy"))
             array: npt.NDArray[np.generic] = np.load(data, allow_pickle=False)
+            _require(array.ndim == 1 and (name.endswith("priorities") or (array >= 0).all()), name)
             return array
 
-        manifest = json.loads(archive.read("manifest.json"))
-        if (manifest["format"], manifest["version"]) != (FORMAT, VERSION):
-            raise OtherVersion(f"{manifest['format']} {manifest['version']}")
+        manifest = _manifest(archive)
         layouts = [
             layout_of(tuple(Spec(_dtype(dtype), tuple(shape)) for dtype, shape in specs))
             for specs in manifest["layouts"]
@@ -136,10 +134,26 @@ def read(file: IO[bytes]) -> list[Table]:
                 entry["max_times_sampled"],
                 signature and base64.b64decode(signature),
             )
-            _check(items, settings)
+            totals = Totals(**entry["totals"])
+            _check(items, settings, totals)
             tables.append(Table(settings))
-            tables[-1].load(Totals(**entry["totals"]), items)
+            tables[-1].load(totals, items)
         return tables
+
+
+def table_names(file: IO[bytes]) -> set[str]:
+    """Returns the names of the tables in a file, without reading their items."""
+    with zipfile.ZipFile(file) as archive:
+        return {entry["name"] for entry in _manifest(archive)["tables"]}
+
+
+def _manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
+    manifest = dict(json.loads(archive.read("manifest.json")))
+    if (manifest["format"], manifest["version"]) != (FORMAT, VERSION):
+        raise OtherVersion(f"{manifest['format']} {manifest['version']}")
+    names = [entry["name"] for entry in manifest["tables"]]
+    _require(0 < len(names) == len(set(names)), "the tables' names")
+    return manifest
 
 
 def _name(dtype: np.dtype[np.generic]) -> str:
@@ -168,8 +182,16 @@ def _selector(
     )
 
 
-def _check(items: Saved, settings: Settings) -> None:
+def _check(items: Saved, settings: Settings, totals: Totals) -> None:
+    """The zip's checksums find changed bytes. This finds values that no table could have had."""
     slots = slots_of(items.keys)
+    _require(all(type(total) is int and total >= 0 for total in totals), "the totals")
+    _require(type(settings.max_size) is type(settings.max_times_sampled) is int, "the settings")
+    _require(len(slots) <= min(totals.inserts, settings.max_size) and settings.max_size, "max_size")
+    _require({len(each) for each in items} == {len(slots)}, "the number of items")
+    settings.limiter.check(settings.max_size)
+    if settings.signature:
+        signatures.columns_of(settings.signature)
     _require(len(np.unique(slots)) == len(slots), "the keys")
     _require(slots.max(initial=0) <= settings.max_size, "the keys")
     for records, form in zip(items.records, items.forms, strict=True):
@@ -178,7 +200,7 @@ def _check(items: Saved, settings: Settings) -> None:
             _require(fits, "a step's size")
 
 
-def _require(holds: bool | np.bool_, what: str) -> None:
+def _require(holds: object, what: str) -> None:
     if not holds:
         raise ValueError(f"{what} and the rest of the file disagree")
 

@@ -1,74 +1,146 @@
-"""A folder of checkpoints, each of which is whole or absent however the program ends."""
-
-from __future__ import annotations
+"""A folder of checkpoints, which other servers and the user's own files may share."""
 
 import contextlib
+import io
 import os
 import re
-import shutil
+import sys
 import tempfile
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import IO, TypeVar
 
+from ... import _files
 from ..status import Code, StatusError
 from . import archive
 from .table import Table
 
 _FILE = "tables.zip"
-_NAME = re.compile(r"checkpoint-(\d+)")
-_UNFINISHED = ".unfinished-checkpoint-"
 _REVERBS_FILE = "tables.tfrecord"
+_NUMBERED = re.compile(r"checkpoint-(\d+)")
+_T = TypeVar("_T")
 
 
-def save(root: Path, tables: Sequence[Table]) -> str:
-    """Writes a new checkpoint under `root`, removes the earlier ones, and returns its path."""
+class WriteError(OSError, RuntimeError):
+    """A checkpoint could not be written. Reverb's own error for that is a RuntimeError."""
+
+
+class Checkpoints:
+    """One server's checkpoints under `root`, which by default is a new temporary folder.
+
+    A save removes only the checkpoint that it follows: the last that this server wrote, or the one
+    that it started from. A server locks that file, so that no other takes it as its own.
+    """
+
+    def __init__(self, root: Path | None = None, fallback: Path | None = None) -> None:
+        self._root = root
+        self._fallback = fallback
+        self._saving = threading.Lock()
+        self._own: Path | None = None
+        self._locked: IO[bytes] = io.BytesIO()
+
+    def save(self, tables: Sequence[Table]) -> str:
+        """Writes a new checkpoint, removes the one that it follows, and returns its path."""
+        with self._saving:
+            self._root = self._root or Path(tempfile.mkdtemp())
+            path, earlier = _write(self._root, tables), self._own
+            self._lock(path)
+            self._own = path
+            if earlier and earlier != path:
+                _files.remove_folder(earlier, [_FILE])
+        return str(path)
+
+    def load(self, names: Collection[str]) -> list[Table]:
+        """Returns the newest checkpoint with one of these tables, else the fallback, else none."""
+        if found := _newest_first(self._root) if self._root else []:
+            ours = (path for path in found if _read(path, archive.table_names) & set(names))
+            path = next(ours, found[0])
+            tables = _read(path, archive.read)
+            self._own = path if _has_our_name(path) and self._lock(path) else None
+            return tables
+        if self._fallback and not _is_checkpoint(self._fallback):
+            raise StatusError(
+                Code.NOT_FOUND,
+                f"fallback_checkpoint_path is {self._fallback}, which holds no checkpoint. Pass a "
+                "path that Client.checkpoint returned, or None to start with empty tables.",
+            )
+        return _read(self._fallback, archive.read) if self._fallback else []
+
+    def close(self) -> None:
+        """Leaves the newest checkpoint to the next server that starts from it."""
+        self._locked.close()
+
+    def _lock(self, path: Path) -> bool:
+        self.close()
+        with contextlib.suppress(OSError):
+            self._locked = io.FileIO(path / _FILE, "r+")  # on Windows, that alone keeps it there
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(self._locked, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return False
+
+
+def _write(root: Path, tables: Sequence[Table]) -> Path:
+    path = root / _name(max(_numbered(root).values(), default=0) + 1)
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        earlier = _checkpoints(root)
-        path = root / f"checkpoint-{max(earlier, default=0) + 1:08}"
-        for left_by_a_kill in root.glob(f"{_UNFINISHED}*"):
-            shutil.rmtree(left_by_a_kill, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=root) as scratch:
-            draft = Path(scratch, path.name)
-            draft.mkdir()
-            with open(draft / _FILE, "wb") as file:
-                archive.write(file, tables)
-                file.flush()
-                os.fsync(file.fileno())
-            _sync(draft)
-            draft.rename(path)
-            _sync(root)
-            for old in earlier.values():  # moved first, so that none is ever half removed
-                with contextlib.suppress(OSError):
-                    old.rename(Path(scratch, old.name))
+        with _files.write_folder(path, "the checkpoint") as draft, open(draft / _FILE, "wb") as out:
+            archive.write(out, tables)
     except OSError as error:
-        message = f"Could not write a checkpoint under {root}: {error}"
-        raise StatusError(Code.FAILED_PRECONDITION, message) from error
-    return str(path)
+        if os.path.exists(path):  # another server took the number meanwhile
+            return _write(root, tables)
+        raise WriteError(*error.args) from error.__cause__
+    return path
 
 
-def load_latest(root: Path, fallback: Path | None) -> list[Table]:
-    """Returns the tables of the newest checkpoint under `root`, else of `fallback`, else none."""
-    for reverbs in root.glob(f"*/{_REVERBS_FILE}"):
-        _refuse_reverbs(reverbs.parent)
-    if found := _checkpoints(root):
-        return _load(found[max(found)])
-    if fallback and any((fallback / name).exists() for name in (_FILE, _REVERBS_FILE)):
-        return _load(fallback)
-    return []
+def _name(number: int) -> str:
+    return f"checkpoint-{number:08}"
 
 
-def _checkpoints(root: Path) -> dict[int, Path]:
-    matches = ((_NAME.fullmatch(path.name), path) for path in root.glob("checkpoint-*"))
-    return {int(match[1]): path for match, path in matches if match}
+def _has_our_name(path: Path) -> bool:
+    return path.name == _name(int(path.name.rpartition("-")[2]))
 
 
-def _load(path: Path) -> list[Table]:
+def _numbered(root: Path) -> dict[Path, int]:
+    matches = ((path, _NUMBERED.fullmatch(path.name)) for path in root.glob("checkpoint-*"))
+    return {path: int(match[1]) for path, match in matches if match}
+
+
+def _is_checkpoint(path: Path) -> bool:
+    return (path / _FILE).exists() or (path / _REVERBS_FILE).exists()
+
+
+def _newest_first(root: Path) -> list[Path]:
+    """Lists the checkpoints, with those that have lost their file. A renamed copy comes last."""
+    if _is_checkpoint(root) or root.is_file():
+        raise StatusError(
+            Code.FAILED_PRECONDITION,
+            f"A checkpointer's path must be the folder that holds the checkpoints, but {root} is "
+            "a checkpoint or a file. Pass one checkpoint as fallback_checkpoint_path.",
+        )
+    if reverbs := list(root.glob(f"*/{_REVERBS_FILE}")):
+        return [reverbs[0].parent]
+    numbers = _numbered(root)
+    found = [
+        path
+        for path in numbers
+        if _is_checkpoint(path) or (_has_our_name(path) and path.is_dir() and not os.listdir(path))
+    ]
+    return sorted(found, key=lambda path: (_has_our_name(path), numbers[path]), reverse=True)
+
+
+def _read(path: Path, read: Callable[[IO[bytes]], _T]) -> _T:
     if (path / _REVERBS_FILE).exists():
-        _refuse_reverbs(path)
+        raise StatusError(
+            Code.FAILED_PRECONDITION,
+            f"The checkpoint {path} was written by real Reverb, and the embedded store cannot read "
+            "it. Open it with dm-reverb on Python 3.11, or give the checkpointer another folder.",
+        )
     try:
         with open(path / _FILE, "rb") as file:
-            return archive.read(file)
+            return read(file)
     except archive.OtherVersion as error:
         raise StatusError(
             Code.FAILED_PRECONDITION,
@@ -80,24 +152,6 @@ def _load(path: Path) -> list[Table]:
     except Exception as error:
         raise StatusError(
             Code.DATA_LOSS,
-            f"The checkpoint {path} is damaged ({type(error).__name__}: {error}). Restore it from "
-            "a copy, or move it away to start with empty tables.",
+            f"The checkpoint {path} is damaged: {path / _FILE} gave {type(error).__name__}: "
+            f"{error}. Restore it from a copy, or move it away to start with empty tables.",
         ) from error
-
-
-def _refuse_reverbs(path: Path) -> None:
-    raise StatusError(
-        Code.FAILED_PRECONDITION,
-        f"The checkpoint {path} was written by real Reverb, and the embedded store cannot read it. "
-        "Open it with dm-reverb on Python 3.11, or give the checkpointer another folder.",
-    )
-
-
-def _sync(folder: Path) -> None:
-    """Makes the folder's entries last through a power cut, on systems that can."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

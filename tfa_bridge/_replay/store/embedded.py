@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ..backend import Samples
 from ..info import TableState
 from ..status import Code, StatusError
 from ..steps import Item
+from .checkpoints import Checkpoints
 from .slots import Keys
 from .sum_tree import Floats
 from .table import Table
@@ -18,10 +18,9 @@ from .table import Table
 class Store:
     """The tables of one embedded server. It follows the Protocol `Backend`."""
 
-    def __init__(self, tables: Sequence[Table], save: Callable[[Sequence[Table]], str]) -> None:
+    def __init__(self, tables: Sequence[Table], checkpoints: Checkpoints) -> None:
         self._tables = {table.settings.name: table for table in tables}
-        self._save = save
-        self._saving = threading.Lock()
+        self._checkpoints = checkpoints
         self._closed: str | None = None
 
     def table(self, name: str) -> Table:
@@ -60,14 +59,13 @@ class Store:
 
     def checkpoint(self) -> str:
         """Saves every table, and returns the checkpoint's path."""
-        tables = list(self._open_tables().values())
-        with self._saving:
-            return self._save(tables)
+        return self._checkpoints.save(list(self._open_tables().values()))
 
     def close(self, reason: str) -> None:
         """Lets go of the tables. Later calls raise `reason`. It takes no lock."""
         self._closed = reason
         self._tables = {}
+        self._checkpoints.close()
 
     def _open_tables(self) -> dict[str, Table]:
         tables = self._tables

@@ -115,9 +115,7 @@ class Table:
             self._recover()
             slots, found = self._slots.find(keys)
             priorities = priorities[found]
-            if len(slots):  # NaN is both the least and the greatest
-                self._check_priority(priorities.min())
-                self._check_priority(priorities.max())
+            self._check_priorities(priorities)
             doomed = self._slots.find(np.array(deletes, np.uint64))[0].tolist() if deletes else ()
             self._mid_change = True
             self._slots.priorities[slots] = priorities
@@ -178,6 +176,7 @@ class Table:
 
     def load(self, totals: Totals, items: Saved) -> None:
         """Puts what `save` returned in the place of the table's own totals and items."""
+        self._check_priorities(items.priorities)
         slots = Slots()
         slots.load(items)
         self._replace(slots, totals)
@@ -188,6 +187,11 @@ class Table:
             slots.inserts, self._samples, self._unique_samples, slots.deleted_episodes = totals
             self._slots = slots
             self._recover()
+
+    def _check_priorities(self, priorities: Floats) -> None:
+        if len(priorities):  # NaN is both the least and the greatest
+            self._check_priority(priorities.min())
+            self._check_priority(priorities.max())
 
     def _check_priority(self, priority: float) -> None:
         required = self._sampler.requirement(priority) or self._remover.requirement(priority)

@@ -1,15 +1,11 @@
 """Checkpointers, which say where a server saves its tables and where it loads them from."""
 
-from __future__ import annotations
-
 import abc
 import os
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
-from ...store import checkpoints
-from ...store.table import Table
+from ...store.checkpoints import Checkpoints
 from .._left_out import left_out
 
 
@@ -17,8 +13,8 @@ class CheckpointerBase(abc.ABC):
     """The base of checkpointers. The embedded store uses `DefaultCheckpointer` and its kin."""
 
     @abc.abstractmethod
-    def internal_checkpointer(self) -> DefaultCheckpointer:
-        """Returns the checkpointer that does the work."""
+    def internal_checkpointer(self) -> Checkpoints:
+        """Returns what saves and loads for one server."""
 
 
 class DefaultCheckpointer(CheckpointerBase):
@@ -28,7 +24,7 @@ class DefaultCheckpointer(CheckpointerBase):
         path: The folder, on this machine's file system.
         group: Must be empty, as in Reverb's public builds.
         fallback_checkpoint_path: A path that `Client.checkpoint` returned. It is loaded if the
-            folder has no checkpoint.
+            folder has no checkpoint, and must then hold one.
     """
 
     def __init__(
@@ -41,21 +37,16 @@ class DefaultCheckpointer(CheckpointerBase):
         self.group = group
         self.fallback_checkpoint_path = fallback_checkpoint_path
 
-    def internal_checkpointer(self) -> DefaultCheckpointer:
-        """Returns a copy whose paths stay right if the working directory changes."""
-        fallback = self.fallback_checkpoint_path
-        return DefaultCheckpointer(_local(self.path), self.group, fallback and _local(fallback))
+    def internal_checkpointer(self) -> Checkpoints:
+        """Returns what saves and loads for one server.
 
-    def save(self, tables: Sequence[Table]) -> str:
-        """Writes a checkpoint, and returns its path."""
+        Raises:
+            ValueError: `group` is not empty.
+        """
         if self.group:
             raise ValueError(f"A checkpointer's group must be empty, but it is {self.group!r}.")
-        return checkpoints.save(Path(self.path), tables)
-
-    def load(self) -> list[Table]:
-        """Returns the tables of the checkpoint to start from, or none."""
         fallback = self.fallback_checkpoint_path
-        return checkpoints.load_latest(Path(self.path), Path(fallback) if fallback else None)
+        return Checkpoints(_local(self.path), _local(fallback) if fallback else None)
 
 
 class TempDirCheckpointer(DefaultCheckpointer):
@@ -65,7 +56,9 @@ class TempDirCheckpointer(DefaultCheckpointer):
         super().__init__(tempfile.mkdtemp())
 
 
-def _local(path: str | os.PathLike[str]) -> str:
-    if "://" in os.fspath(path):
-        raise left_out(f"A checkpoint at a URL ({path})", "a local folder")
-    return os.path.abspath(path)
+def _local(path: str | os.PathLike[str]) -> Path:
+    """Returns a path that stays right if the working directory changes."""
+    name = os.fsdecode(path).removeprefix("file://")
+    if "://" in name:
+        raise left_out(f"A checkpoint at a URL ({name})", "a local folder")
+    return Path(os.path.abspath(name))
