@@ -44,25 +44,18 @@ class SpaceError(ValueError):
     Attributes:
         fault: "shape", "structure", "dtype", "bounds" or "space".
         path: The place, such as "observation/position".
-        expected, found, fix: The parts of the message. `cure` is another name for `fix`.
+        expected, found, fix: The parts of the message.
         lane: The lane of a batch, or None.
     """
 
     lane: int | None = None
 
     def __init__(
-        self,
-        fault: FaultKind,
-        path: str,
-        expected: str,
-        found: str,
-        fix: str = "",
-        *,
-        cure: str = "",
+        self, fault: FaultKind, path: str, expected: str, found: str, fix: str = ""
     ) -> None:
-        super().__init__(fault, path, expected, found, fix or cure)
+        super().__init__(fault, path, expected, found, fix)
         self.fault, self.path, self.expected, self.found = fault, path, expected, found
-        self.fix = self.cure = fix or cure  # programs use either name
+        self.fix = fix
 
     @property
     def mismatch(self) -> str:
