@@ -118,12 +118,11 @@ def test_bad_arguments():
 
 
 @both_modes
-def test_a_lossy_cast_warns_once_and_a_wrong_shape_names_its_lane(parallel):
+def test_a_lossy_cast_and_a_wrong_shape_name_their_lane(parallel):
     with load_batch(Reporter, 2, gym_kwargs={"trouble": "lossy"}, parallel=parallel) as batch:
         batch.reset()
-        with pytest.warns(UserWarning, match="changed 300") as caught:
-            batch.step([1, 1])
-        assert len(caught) == 1
+        with pytest.raises(ValueError, match=r"lane 1, observation: .*found 300"):
+            batch.step([0, 1])
     with load_batch(Reporter, 2, gym_kwargs={"trouble": "shape"}, parallel=parallel) as batch:
         batch.reset()
         with pytest.raises(ValueError, match="lane 1, observation: expected shape"):

@@ -180,11 +180,14 @@ def test_new_workers_get_the_seeds_options_and_attributes():
 
 
 def test_a_warning_comes_once_from_all_shares_and_a_lane_keeps_its_number():
-    with load_batch(partial(Reporter, "lossy"), 4, **SHARED) as batch:
+    def make():
+        return gymnasium.wrappers.TimeLimit(Reporter(), 5)
+
+    with pytest.warns(BridgeWarning, match="above the limit of 5") as caught:
+        batch = load_batch(make, 4, max_episode_steps=9, **SHARED)
+    with batch:
+        assert [warning.category for warning in caught].count(BridgeWarning) == 1
         batch.reset()
-        with pytest.warns(BridgeWarning, match="changed 300") as caught:
-            batch.step([1] * 4)
-        assert len(caught) == 1
         batch.set_attr("trouble", "shape")
         with pytest.raises(ValueError, match="lane 3, observation: expected shape"):
             batch.step([0, 0, 0, 1])

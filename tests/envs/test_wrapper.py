@@ -173,26 +173,6 @@ def test_a_wrong_observation_names_its_leaf(observation, message):
         env.reset()
 
 
-@pytest.mark.parametrize(
-    ("dtype", "value", "result"),
-    [
-        (np.uint8, 0.4, 0),
-        (np.uint8, 300, 44),
-        (np.uint8, np.int8(-1), 255),
-        (np.float32, 1e39, np.inf),
-    ],
-)
-@pytest.mark.parametrize("size", [1, 5000])
-def test_a_lossy_cast_goes_through_with_one_warning(dtype, value, result, size):
-    space = spaces.Dict(a=spaces.Box(0, 255, (size,), dtype))
-    env = wrap_env(Scripted(space, observation={"a": [value] * size}))
-    with pytest.warns(UserWarning) as caught:
-        steps = [env.step(0) for _ in range(3)]
-    assert len(caught) == 1
-    assert f"observation/a: the cast to {np.dtype(dtype)} changed {value}" in str(caught[0].message)
-    assert steps[-1].observation["a"][0] == result
-
-
 @pytest.mark.parametrize("reward", [2, 2.0, np.float32(2), np.uint8(2), [2], np.array([[2.0]])])
 def test_rewards_of_size_one_become_scalars(reward):
     assert_same(started(Scripted(reward=reward)).step(0).reward, np.array(2, np.float32))
@@ -211,11 +191,6 @@ def test_rewards_of_size_one_become_scalars(reward):
 def test_a_bad_reward_is_an_error(reward, message):
     with pytest.raises(ValueError, match=f"reward: .*{message}"):
         started(Scripted(reward=reward)).step(0)
-
-
-def test_an_infinite_reward_warns():
-    with pytest.warns(UserWarning, match=r"reward: 1e\+40 is infinite"):
-        started(Scripted(reward=1e40)).step(0)
 
 
 @pytest.mark.parametrize("flag", [{"agent": False}, "False", np.array([True, False]), 0.5])
@@ -270,11 +245,6 @@ def test_forms_of_a_discrete_action_that_are_accepted(action):
 def test_forms_of_a_discrete_action_that_are_refused(action, message):
     with pytest.raises(ValueError, match=message):
         started(Scripted()).step(action)
-
-
-def test_a_discrete_action_out_of_range_warns():
-    with pytest.warns(UserWarning, match=r"action: expected a value in \[0, 2\], found -1"):
-        started(Scripted()).step(-1)
 
 
 def test_a_seed_is_for_the_next_reset_only():

@@ -42,10 +42,10 @@ def test_step_says_to_reset_and_reset_recovers(make):
         assert env.reset().is_first() and env.step([0] if env.batched else 0).is_mid()
 
 
-def test_a_time_step_that_adapt_cannot_encode_is_not_skipped():
+def test_a_time_step_that_cannot_be_encoded_is_not_skipped():
     env = adapt(wrap_env(Scripted(spaces.Discrete(2), observation=lambda env: env.t)), "dqn")
     env.reset(), env.step(0)
-    with pytest.raises(ValueError, match="one-hot"):
+    with pytest.raises(ValueError, match="found 2"):
         env.step(0)
     with pytest.raises(RuntimeError, match="reset"):
         env.step(0)

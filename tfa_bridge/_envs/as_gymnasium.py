@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -47,7 +48,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         self.action_space = _space_of(actions, is_action=True)
         # A codec's `decode` gives a checked copy, in the form that its space contains.
         self._observation_codec = describe(self.observation_space, "observation", SpaceOptions())
-        self._action_codec = NestCodec("action", actions)
+        self._action_codec = NestCodec("action", nest.map_leaves(_as_action, actions))
         self._reward_codec = None
         if not isinstance(rewards, Leaf) or rewards.shape:
             self.reward_space = _space_of(rewards, is_action=False)
@@ -118,6 +119,12 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
     def _info(self) -> dict[str, Any]:
         info: dict[str, Any] = try_deepcopy(dict(info_of(self.py_env)))
         return info
+
+
+def _as_action(leaf: Leaf) -> Leaf:
+    """Makes the leaf a category if its space is a Discrete or a MultiDiscrete."""
+    is_box = isinstance(_leaf_space(leaf, is_action=True), spaces.Box)
+    return leaf if is_box else replace(leaf, kind="category")
 
 
 def _space_of(structure: Any, *, is_action: bool) -> spaces.Space[Any]:

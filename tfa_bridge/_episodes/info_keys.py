@@ -11,7 +11,7 @@ import numpy as np
 
 from .._sources.results import FIRST, TRUNCATED
 from .._spaces import nest
-from .._spaces.arrays import ArrayCodec
+from .._spaces.arrays import ArrayCodec, array_codec
 from .._spaces.casting import as_numbers
 from .._spaces.codec import Codec
 from .._spaces.describe import describe
@@ -49,10 +49,10 @@ class InfoObserver:
             if space is not None:
                 self._codecs[key] = describe(space, path, options.spaces)
             elif key == MASK_KEY and mask is not None and len(mask.sizes) == 1:
-                self._codecs[key] = ArrayCodec(Leaf.of(path, mask.sizes, np.int32, 0, 1, "flag"))
+                self._codecs[key] = array_codec(Leaf.of(path, mask.sizes, np.int32, 0, 1, "flag"))
             else:
                 sample = (first_info() or {}) if sample is None else sample
-                self._codecs[key] = ArrayCodec(self._infer_leaf(key, path, sample))
+                self._codecs[key] = array_codec(self._infer_leaf(key, path, sample))
         self.structure = OrderedDict({OBSERVATION_KEY: observations.structure})
         self.structure.update((key, codec.structure) for key, codec in self._codecs.items())
 

@@ -28,17 +28,18 @@ from .._sources.results import (
     read_reset,
     read_step,
 )
+from .._spaces.casting import EXACT_IN_FLOAT32
 from .._spaces.codec import Codec
 from .._spaces.errors import warn, whole_seed
 from .._spaces.masks import MASK_KEY
-from .._spaces.rewards import FLOAT32_MAX
 from .codecs import Codecs
 from .info_keys import with_mask
 from .options import EnvOptions
 from .time_limit import TimeOutRelay, limit_of, outcome_of
 
-_LEAST = -FLOAT32_MAX
-_PLAIN_REWARDS = frozenset({float, int, np.float64, np.int64, np.int32})
+# A reward of these types and sizes needs no closer look.
+_LEAST, _MOST = -float(EXACT_IN_FLOAT32), float(EXACT_IN_FLOAT32)
+_PLAIN_REWARDS = frozenset({float, int, np.float64, np.float32, np.int64, np.int32})
 
 
 class EnvRunner:
@@ -212,8 +213,8 @@ class Lane(RawLane):
             outcome, reward, observation = self.read_result(result)  # type: ignore[misc]  # or it raises
             if outcome != MID and (key := final_key(self.info)) and any(result[FLAGS]):
                 observation = self._final_observation(observation, key)
-        if not (type(reward) in self._plain_rewards and reward >= _LEAST and reward <= FLOAT32_MAX):
-            reward = self._encode_reward(reward)
+        if not (type(reward) in self._plain_rewards and reward >= _LEAST and reward <= _MOST):
+            reward = self.codecs.rewards.encode(reward)
         if self._observer is None:  # a call less than `_encode`
             return outcome, reward, self._observations.encode(observation)
         return outcome, reward, self._encode(observation, self.info, outcome)
@@ -255,11 +256,6 @@ class Lane(RawLane):
     def _no_reward(self) -> Any:
         return 0.0 if self.codecs.rewards.is_scalar else self.codecs.rewards.zero()
 
-    def _encode_reward(self, reward: Any) -> Any:
-        if type(reward) is np.float32 and self._plain_rewards and abs(float(reward)) <= FLOAT32_MAX:
-            return reward
-        return self.codecs.rewards.encode(reward)
-
     def _steps_left(self) -> int:
         return self.limit - self.steps
 
@@ -282,7 +278,7 @@ class TimeStepLane(Lane):
             return FIRST, self._no_reward(), self._first(*result)
         outcome, reward, observation = self.read_result(result)  # type: ignore[misc]  # or it raises
         observation = self._encode(observation, self.info, outcome)
-        return outcome, self._encode_reward(reward), observation
+        return outcome, self.codecs.rewards.encode(reward), observation
 
 
 def accept_final(info: Any, key: str, codec: Codec, obstacle: str | None, name: str) -> bool:

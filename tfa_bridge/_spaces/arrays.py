@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from itertools import cycle
 from numbers import Number
+from operator import contains
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from .casting import as_numbers, cast
+from .casting import as_numbers, cast, exact_cast
 from .codec import Codec, Visitor, batch_shape_error
-from .errors import SpaceError, at_index, first_index, first_of, show, warn
+from .errors import SpaceError, first_index, show
 from .leaf import Leaf
+
+_ACTION_FIX = "Give actions that match action_spec(); tfa_bridge.adapt fits an agent to it."
+_VALUE_FIX = "Give a value of the space, or declare a space that holds this one."
+_FEW = 64  # up to this many indices, Python's comparisons beat NumPy's
 
 
 class ArrayCodec(Codec):
@@ -25,7 +31,6 @@ class ArrayCodec(Codec):
         self._space_dtype = leaf.dtype if space_dtype is None else np.dtype(space_dtype)
         self._numeric = leaf.is_numeric
         self._keep_dtype = keep_dtype
-        self._warned = False
 
     def encode(self, value: Any) -> ndarray:
         if type(value) is ndarray and value.dtype == self._dtype and value.shape == self._shape:
@@ -34,12 +39,9 @@ class ArrayCodec(Codec):
 
     def encode_batch(self, batch: Any, size: int) -> ndarray:
         shape = (size, *self._shape)
-        if type(batch) is ndarray:
-            if batch.dtype == self._dtype and batch.shape == shape:
-                return batch.copy()
-            if batch.dtype.kind == "O" and batch.ndim == 1 and self._numeric:
-                batch = list(batch)
-        return self._to_spec(batch, shape)
+        if type(batch) is ndarray and batch.dtype == self._dtype and batch.shape == shape:
+            return batch.copy()
+        return self._to_spec(_without_objects(batch), shape)
 
     def decode(self, arrays: Any) -> Any:
         array = self._as_array(arrays)
@@ -75,28 +77,13 @@ class ArrayCodec(Codec):
         array = self._as_array(value)
         if array.shape != shape:
             raise shape_error(self.leaf, shape, array.shape)
-        if self._keep_dtype:
-            return array.copy()
-        result, changed = cast(array, self._dtype)
-        if changed is not None and not self._warned:
-            self._warned = True
-            index = first_index(changed)
-            warn(
-                f"{self.path}: the cast to {self._dtype} changed {array[index]!s}"
-                f"{at_index(index)} into {result[index]!s}. Declare a dtype that holds the env's "
-                "values. Later changes to this leaf are not reported.",
-                topic=("cast", self.path),
-            )
-        return result
+        return self._cast(array, array.dtype if self._keep_dtype else self._dtype, _VALUE_FIX)
 
     def _to_space(self, array: ndarray) -> ndarray:
-        result, changed = cast(array, self._space_dtype)
-        if changed is not None:
-            whole = "a whole number" if self._space_dtype.kind in "iub" else "a number"
-            expected = f"{whole} that fits {self._space_dtype}"
-            fix = "Give actions that match action_spec(); tfa_bridge.adapt fits an agent to it."
-            raise SpaceError("dtype", self.path, expected, first_of(array, changed), fix)
-        return result
+        return self._cast(array, self._space_dtype, _ACTION_FIX)
+
+    def _cast(self, array: ndarray, dtype: np.dtype[Any], fix: str) -> ndarray:
+        return array.copy() if array.dtype is dtype else exact_cast(array, dtype, self.path, fix)
 
     def _action_shape_error(self, found: tuple[int, ...]) -> SpaceError:
         fix = "Give an action of the shape in action_spec()."
@@ -122,14 +109,47 @@ class NarrowedBoxCodec(ArrayCodec):
         return np.where(in_spec, np.clip(result, *self._space_bounds), result)
 
 
-class DiscreteCodec(ArrayCodec):
+class IndexCodec(ArrayCodec):
+    """The codec of an array of indices or flags. One outside its bounds stands for nothing."""
+
+    def __init__(self, leaf: Leaf, space_dtype: Any = None, *, keep_dtype: bool = False) -> None:
+        super().__init__(leaf, space_dtype, keep_dtype=keep_dtype)
+        bounds = zip(leaf.low.flat[:_FEW].tolist(), leaf.high.flat[:_FEW].tolist(), strict=True)
+        self._ranges = [range(int(low), int(high) + 1) for low, high in bounds]
+        self._are_flags = leaf.kind == "flag"
+        # A space's bounds may lie past its own dtype, and then an index in them may still not fit.
+        self._bounds_fit = cast(np.asarray(leaf.high), self._space_dtype)[1] is None
+
+    def encode(self, value: Any) -> ndarray:
+        return self._to_spec(value, self._shape)
+
+    def encode_batch(self, batch: Any, size: int) -> ndarray:
+        return self._to_spec(_without_objects(batch), (size, *self._shape))
+
+    def _cast(self, array: ndarray, dtype: np.dtype[Any], fix: str) -> ndarray:
+        if self._bounds_fit and self._is_surely_inside(array):
+            return array.astype(dtype, order="C")
+        result = exact_cast(array, dtype, self.path, fix)
+        self.leaf.require_inside(array, fix)
+        return result
+
+    def _is_surely_inside(self, array: ndarray) -> bool:
+        if array.dtype.kind not in "iub":
+            return False
+        if self._are_flags and array.itemsize == 1:
+            return not array.tobytes().translate(None, b"\0\1")
+        if array.size > _FEW:
+            return self.leaf.outside(array) is None
+        return all(map(contains, cycle(self._ranges), array.ravel().tolist()))
+
+
+class DiscreteCodec(IndexCodec):
     """The codec of a Discrete space. It decodes to hashable scalars, which envs use as keys."""
 
     def __init__(self, leaf: Leaf, space_dtype: Any = None, *, keep_dtype: bool = False) -> None:
         super().__init__(leaf, space_dtype, keep_dtype=keep_dtype)
         self._low, self._high = int(leaf.low), int(leaf.high)
         self._takes_int = self._space_dtype == np.int64
-        self._warned_of_range = False
 
     def encode(self, value: Any) -> ndarray:
         if type(value) in _INTEGERS and self._low <= value <= self._high and not self._keep_dtype:
@@ -147,18 +167,19 @@ class DiscreteCodec(ArrayCodec):
         return self._scalars(self.decode_batch(arrays, size))
 
     def _scalars(self, array: ndarray) -> list[Any]:
-        values: list[Any] = array.tolist()
-        if values and not self._warned_of_range:
-            for value in (min(values), max(values)):
-                if not self._low <= value <= self._high:
-                    self._warned_of_range = True
-                    warn(
-                        f"{self.path}: expected a value in [{self._low}, {self._high}], found "
-                        f"{value}; the env gets it as it is. tfa_bridge.adapt keeps an agent "
-                        "inside the space."
-                    )
-                    break
-        return values if self._takes_int else list(array)
+        return array.tolist() if self._takes_int else list(array)  # type: ignore[no-any-return]
+
+
+def array_codec(leaf: Leaf, space_dtype: Any = None, *, keep_dtype: bool = False) -> ArrayCodec:
+    """Builds the codec that a leaf's kind asks for."""
+    kind = ArrayCodec if leaf.kind == "number" else IndexCodec
+    return kind(leaf, space_dtype, keep_dtype=keep_dtype)
+
+
+def _without_objects(batch: Any) -> Any:
+    """Gives a list for an array that holds each lane's value as an object."""
+    is_boxed = type(batch) is ndarray and batch.dtype.kind == "O" and batch.ndim == 1
+    return list(batch) if is_boxed else batch
 
 
 _NUMPY_INTEGERS = frozenset({np.int64, np.int32})

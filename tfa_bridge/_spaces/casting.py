@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from functools import cache
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from .errors import SpaceError, show
+from .errors import SpaceError, at_index, first_index, show
 from .leaf import largest_float, native
 
+EXACT_IN_FLOAT32 = 2**24  # a float32 holds every integer up to this size
 # Up to these sizes, the shortcuts below beat NumPy's fixed cost per call.
 _FEW = 32
 _SOME = 4096
+_FIX = "Give values that this dtype holds, or declare a dtype that holds them."
 _PLAIN = frozenset({float, int, bool, np.float32, np.float64, np.int64, np.ndarray})
 
 
@@ -41,7 +43,7 @@ def as_numbers(value: object, path: str) -> np.ndarray:
         odd = [item for item in array.flat if not isinstance(item, (Real, np.bool_))]
         if not odd:
             try:
-                return _from_objects(array)
+                return _from_objects(array, path)
             except OverflowError:
                 found = "an integer too large for any dtype"
                 raise SpaceError("dtype", path, "numbers", found, "Scale it down.") from None
@@ -63,7 +65,7 @@ def _is_past_exact(array: np.ndarray) -> np.ndarray:
     return np.asarray(np.abs(array.astype(np.float64)) >= 2**53)
 
 
-def _from_objects(array: np.ndarray) -> np.ndarray:
+def _from_objects(array: np.ndarray, path: str) -> np.ndarray:
     result = np.array(array.tolist())
     if result.dtype.kind in "iub":
         return result
@@ -72,13 +74,18 @@ def _from_objects(array: np.ndarray) -> np.ndarray:
         whole = [int(item) for item in array.flat]
         if min(whole) >= -(2**63) and max(whole) < 2 ** (63 if min(whole) < 0 else 64):
             return np.array(whole, np.int64 if min(whole) < 0 else np.uint64).reshape(array.shape)
+    for item in array.flat:
+        if isinstance(item, Integral) and int(item) != float(item):
+            found = f"{item}, which would become {float(item):.0f}"
+            fix = "Scale it down. To have it rounded, give a float."
+            raise SpaceError("dtype", path, "numbers that one dtype holds", found, fix)
     return floats
 
 
 def cast(array: np.ndarray, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
     """Copies an array into `dtype`, and marks the elements that the cast changed (None if none).
 
-    Rounding to a float changes only an integer past 2**53; overflowing the float changes any value.
+    Rounding a float to a narrower one is no change. Rounding an integer is, and so is an overflow.
     """
     source = array.dtype
     if source == dtype:
@@ -93,18 +100,39 @@ def cast(array: np.ndarray, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
         result = array.astype(dtype, order="C")
         if result.tolist() == array.tolist():
             return result, None
+    elif source.kind in "iu" and dtype.char in "fd" and _largest(array) <= EXACT_IN_FLOAT32:
+        return array.astype(dtype, order="C"), None
     with np.errstate(all="ignore"):
         result = array.astype(dtype, order="C")
         changed = np.isinf(result) & np.isfinite(array) if to_float else result != array
-    if to_float and source.kind in "iu" and (large := _is_past_exact(array)).any():
-        changed |= large & (result.astype(object) != array.astype(object))
+        if not to_float and source.kind == "f" and dtype.itemsize == 8:
+            changed |= array.astype(np.float64) >= float(np.iinfo(dtype).max)  # it may saturate
+        if to_float and source.kind in "iu":
+            # A float at the end of the integer's range cannot be cast back, and may saturate.
+            is_past = result.astype(np.float64) >= float(np.iinfo(source).max + 1)
+            changed |= is_past | (result.astype(source) != array)
     return result, changed if changed.any() else None
+
+
+def exact_cast(array: np.ndarray, dtype: np.dtype[Any], path: str, fix: str = _FIX) -> np.ndarray:
+    """Copies an array into `dtype`, and raises a SpaceError if that would change a value."""
+    result, changed = cast(array, dtype)
+    if changed is not None:
+        index = first_index(changed)
+        expected = f"{'a whole number' if dtype.kind in 'iub' else 'a number'} that fits {dtype}"
+        found = f"{array[index]!s}{at_index(index)}, which would become {result[index].item()}"
+        raise SpaceError("dtype", path, expected, found, fix)
+    return result
+
+
+def _largest(integers: np.ndarray) -> int:
+    return max(-int(integers.min()), int(integers.max()))
 
 
 @cache
 def _is_safe(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
-    if source.kind in "iu" and target.char in "fd":
-        return source.itemsize < 8
+    if source.kind in "iu" and target.kind in "fV":  # NumPy takes int64 to float64 for safe
+        return target.kind == "f" and source.itemsize < target.itemsize
     return np.can_cast(source, target)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import nest
-from .arrays import ArrayCodec
+from .arrays import ArrayCodec, array_codec
 from .codec import Codec, Visitor
 from .leaf import Leaf, child_path
 
@@ -112,7 +112,7 @@ class TupleCodec(Codec):
 def codec_of_leaves(structure: Any, path: str) -> Codec:
     """Builds a codec for a nest of specs, in the dicts and tuples that spaces use."""
     if isinstance(structure, Leaf):
-        return ArrayCodec(structure)
+        return array_codec(structure)
     if isinstance(structure, Mapping):
         parts = {key: codec_of_leaves(structure[key], child_path(path, key)) for key in structure}
         return DictCodec(path, parts)
@@ -131,7 +131,7 @@ class NestCodec(Codec):
 
     def __init__(self, path: str, structure: Any) -> None:
         self.path, self.structure = path, structure
-        self._parts = [ArrayCodec(leaf) for leaf in nest.leaves(structure)]
+        self._parts = [array_codec(leaf) for leaf in nest.leaves(structure)]
 
     def encode(self, value: Any) -> Any:
         return nest.pack(self.structure, [part.encode(item) for part, item in self._match(value)])

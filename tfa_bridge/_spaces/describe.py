@@ -11,10 +11,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from . import nest
-from .arrays import ArrayCodec, DiscreteCodec, NarrowedBoxCodec
+from .arrays import ArrayCodec, DiscreteCodec, IndexCodec, NarrowedBoxCodec, array_codec
 from .codec import Codec
 from .containers import DictCodec, NestCodec, SpecLeaves, TupleCodec
 from .custom import CONVERSIONS, CustomCodec
@@ -53,7 +54,7 @@ def describe(space: Any, path: str, options: SpaceOptions) -> Codec:
     """Builds the codec of a space. `path` names the space in errors and specs."""
     if isinstance(space, SpecLeaves):
         is_array = isinstance(space.leaves, Leaf)
-        return ArrayCodec(space.leaves) if is_array else NestCodec(path, space.leaves)
+        return array_codec(space.leaves) if is_array else NestCodec(path, space.leaves)
     for cls in type(space).__mro__:
         if cls in CONVERSIONS:
             stand_in = CONVERSIONS[cls].as_space(space)
@@ -103,6 +104,9 @@ def _holds(dtype: np.dtype[Any], low: Any, high: Any) -> bool:
     if dtype.kind == "b":
         return False  # a BoundedArraySpec cannot be bool
     least, most = widest_bounds(dtype)
+    if dtype.kind in "fV":  # past this, it skips integers
+        most = 2 ** (ml_dtypes.finfo(dtype).nmant + 1)
+        least = -most
     return not np.size(low) or (least <= int(np.min(low)) and int(np.max(high)) <= most)
 
 
@@ -135,13 +139,13 @@ def _multi_discrete(space: Any, path: str, options: SpaceOptions) -> Codec:
     start = np.asarray(getattr(space, "start", 0)).astype(object)
     bounds = start, start + np.asarray(space.nvec).astype(object) - 1
     leaf = _integer_leaf(space, path, options, bounds, np.int32, "category")
-    return ArrayCodec(leaf, getattr(space, "dtype", np.int64), keep_dtype=options.keep_dtype)
+    return IndexCodec(leaf, getattr(space, "dtype", np.int64), keep_dtype=options.keep_dtype)
 
 
 def _multi_binary(space: Any, path: str, options: SpaceOptions) -> Codec:
     bounds = 0, np.ones(space.n, np.int8)
     leaf = _integer_leaf(space, path, options, bounds, np.int32, "flag")
-    return ArrayCodec(leaf, getattr(space, "dtype", np.int8), keep_dtype=options.keep_dtype)
+    return IndexCodec(leaf, getattr(space, "dtype", np.int8), keep_dtype=options.keep_dtype)
 
 
 def _box(space: Any, path: str, options: SpaceOptions) -> Codec:
@@ -159,7 +163,7 @@ def _box(space: Any, path: str, options: SpaceOptions) -> Codec:
     leaf = Leaf.of(path, space.shape, dtype, *_bounds_as(dtype, low, high, path), kind)
     if own.kind == dtype.kind == "f" and dtype.itemsize < own.itemsize:
         return NarrowedBoxCodec(leaf, low.astype(own), high.astype(own), keep_dtype=keep_dtype)
-    return ArrayCodec(leaf, own, keep_dtype=keep_dtype)
+    return array_codec(leaf, own, keep_dtype=keep_dtype)
 
 
 def _box_bounds(space: Any, path: str) -> tuple[np.ndarray, np.ndarray]:
@@ -294,6 +298,12 @@ class Description(NamedTuple):
     mask_form: object = None
 
 
+def with_guessed_kind(leaf: Leaf) -> Leaf:
+    """Takes the leaf of a spec for a category if it is one bounded integer, as a Discrete is."""
+    is_index = leaf.bounded and leaf.is_discrete and not leaf.shape
+    return replace(leaf, kind="category") if is_index else leaf
+
+
 def describe_observation(env: Any) -> Description:
     """Describes a TF-Agents env's observation, with the kinds that its spaces gave the leaves."""
     known = getattr(env, "_description", None)
@@ -305,8 +315,7 @@ def describe_observation(env: Any) -> Description:
         other = named.get(getattr(spec, "name", None))
         if other is not None and signature([other])[0][1:] == signature([leaf])[0][1:]:
             return replace(leaf, kind=other.kind)
-        is_index = leaf.bounded and leaf.is_discrete and not leaf.shape
-        return replace(leaf, kind="category") if is_index else leaf
+        return with_guessed_kind(leaf)
 
     specs = env.observation_spec()
     structure = nest.describe_specs(specs, "observation")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 
 from .errors import SpaceError, at_index, first_index
@@ -90,7 +91,7 @@ class Leaf:
 
     def outside(self, array: np.ndarray) -> np.ndarray | None:
         """Marks the elements that are out of bounds or NaN, or gives None if there are none."""
-        may_be_fraction = array.dtype.kind == "f" and self.is_discrete
+        may_be_fraction = array.dtype.kind == "f" and (self.is_discrete or self.kind != "number")
         if array.size <= _FEW and not may_be_fraction:
             for value, (low, high) in zip(array.ravel().tolist(), self._few_bounds, strict=False):
                 if not low <= value <= high:
@@ -138,10 +139,6 @@ def widest_bounds(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 def largest_float(dtype: np.dtype[Any]) -> float:
     """Gives the greatest finite value of a float dtype."""
-    if dtype.kind == "f":
-        return float(np.finfo(dtype).max)
-    import ml_dtypes  # comes with TensorFlow, the only source of such dtypes
-
     return float(ml_dtypes.finfo(dtype).max)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import nest
-from .arrays import ArrayCodec
+from .arrays import IndexCodec
 from .casting import as_numbers
 from .codec import Codec, Visitor
 from .errors import SpaceError, show
@@ -34,16 +34,14 @@ def require_modest_size(path: str, limit: int, item_size: int) -> None:
         raise SpaceError("space", path, expected, f"{limit:,}", fix)
 
 
-class _Count(ArrayCodec):
+class _Count(IndexCodec):
     """The codec of a scalar from 0 to `most`, such as a length."""
 
     def __init__(self, path: str, most: int, *, category: bool = False) -> None:
         super().__init__(Leaf.of(path, (), np.int32, 0, most, "category" if category else "number"))
 
     def read(self, value: Any) -> int:
-        count = self.decode(value)
-        self.leaf.require_inside(count, "Stay inside the spec.")
-        return int(count)
+        return int(self.decode(value))
 
 
 class _Rows:
@@ -146,7 +144,7 @@ class GraphCodec(Codec):
         self._edges = None if edge is None else _Rows(edge, most_edges, path, "edges")
         if self._edges is not None:
             link = Leaf.of(child_path(path, "edge_links"), (2,), np.int32, 0, most_nodes - 1)
-            self._links = _Rows(ArrayCodec(link), most_edges, path, "edges")
+            self._links = _Rows(IndexCodec(link), most_edges, path, "edges")
             self._num_edges = _Count(child_path(path, "num_edges"), most_edges)
             # Tells `edges=None` from an empty array: a Graph holds both.
             self._has_edges = _Count(child_path(path, "has_edges"), 1)
@@ -246,7 +244,7 @@ class OneOfCodec(Codec):
         if not isinstance(value, (tuple, list)) or len(value) != 2:
             fix = "Say which option the value belongs to."
             raise SpaceError("structure", self.path, "a pair (index, value)", show(value), fix)
-        return self._index.read(value[0])
+        return int(self._index.encode(value[0]))
 
     def _walk_one(self, value: Any, visitor: Visitor) -> None:
         index = self._chosen(value)
@@ -261,7 +259,7 @@ class _PaddedString(Codec):
     def __init__(self, leaf: Leaf) -> None:
         self.path = leaf.path
         self.structure = leaf
-        self._array = ArrayCodec(leaf)
+        self._array = IndexCodec(leaf)
 
     def _require_string(self, value: Any) -> None:
         if not isinstance(value, str):
@@ -276,9 +274,7 @@ class _PaddedString(Codec):
         return array
 
     def _codes(self, arrays: Any) -> list[int]:
-        array = self._array.decode(arrays)
-        self.structure.require_inside(array, "Stay inside action_spec().")
-        codes: list[int] = array.tolist()
+        codes = [int(code) for code in self._array.decode(arrays).tolist()]
         return codes[: codes.index(0)] if 0 in codes else codes
 
 

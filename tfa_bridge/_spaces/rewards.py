@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from . import nest
-from .casting import as_numbers, cast
+from .casting import as_numbers, exact_cast
 from .describe import SpaceOptions, describe
-from .errors import SpaceError, at_index, first_index, warn
+from .errors import SpaceError, first_of
 from .leaf import Leaf
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -22,7 +22,6 @@ class Rewards:
 
     def __init__(self, reward_space: Any = None) -> None:
         self.is_scalar = reward_space is None
-        self._warned = False
         self.structure: Any = Leaf.unbounded("reward", (), _FLOAT32)
         if reward_space is not None:
             # Unbounded, since the zero reward of a FIRST step may lie outside the space.
@@ -52,33 +51,23 @@ class Rewards:
         )
 
     def _encode_leaf(self, leaf: Leaf, value: Any, outer: tuple[int, ...], ignored: Any) -> Any:
-        if (
-            type(value) is np.ndarray
-            and value.dtype is _FLOAT32
-            and value.shape == outer + leaf.shape
-        ):
-            array, result = value, value.copy()
-        else:
-            array = reward_array(leaf, value, outer)
-            result, _ = cast(array, _FLOAT32)
+        array = reward_array(leaf, value, outer)
         if ignored is not None:
-            result[ignored] = 0
-        if np.vdot(result, result) < np.inf:  # the quickest proof that all are finite
+            array = array.copy()
+            array[ignored] = 0
+        result = as_float32(array, leaf.path)
+        # The product is the quickest proof that all are finite.
+        if np.vdot(result, result) < np.inf or (finite := np.isfinite(result)).all():
             return result
-        finite = np.isfinite(result)
-        if not finite.all():
-            if np.isnan(result).any():
-                found = f"NaN{at_index(first_index(np.isnan(result)))}"
-                fix = "Look for a 0/0 or the log of a negative number; check_env can replay it."
-                raise SpaceError("bounds", leaf.path, "a number", found, fix)
-            if not self._warned:
-                self._warned = True
-                warn(
-                    f"{leaf.path}: {array[first_index(~finite)]!s} is infinite as a float32, "
-                    "which makes losses NaN. Return a finite reward.",
-                    topic=("infinite", leaf.path),
-                )
-        return result
+        fix = "Look for a division by 0, or the log of a number up to 0; check_env can replay it."
+        found = first_of(result, ~finite).replace("nan", "NaN")
+        raise SpaceError("bounds", leaf.path, "a finite number", found, fix)
+
+
+def as_float32(array: np.ndarray, path: str) -> np.ndarray:
+    """Copies a reward to float32, and raises a SpaceError if that would change it."""
+    fix = "Scale the reward down. To have a large integer rounded, return float(reward)."
+    return exact_cast(array, _FLOAT32, path, fix)
 
 
 def reward_array(leaf: Leaf, value: Any, outer: tuple[int, ...]) -> np.ndarray:

@@ -22,7 +22,7 @@ from ..._spaces.describe import SpaceOptions, signature
 from ..._spaces.errors import SpaceError, first_of, show
 from ..._spaces.leaf import Leaf
 from ..._spaces.masks import MASK_KEY, Allowed, Mask, find_mask
-from ..._spaces.rewards import FLOAT32_MAX, reward_array
+from ..._spaces.rewards import FLOAT32_MAX, as_float32, reward_array
 from ..faults import Fault, from_error
 from ..report.words import Severity
 from ..reproducers import ReplayTemplate, literal
@@ -114,7 +114,7 @@ class Subject(ABC):
         """Lists what is wrong with a reward's structure, shape and values."""
         structure, faults = self.reward_structure, list[Fault]()
         is_plain = isinstance(structure, Leaf) and not structure.shape and not outer
-        if is_plain and isinstance(reward, (float, int)) and -FLOAT32_MAX <= reward <= FLOAT32_MAX:
+        if is_plain and isinstance(reward, float) and -FLOAT32_MAX <= reward <= FLOAT32_MAX:
             return faults
         try:
             parts = nest.flatten(structure, reward, "reward")
@@ -129,6 +129,8 @@ class Subject(ABC):
                 if not (fits := np.abs(array.astype(np.float64)) <= FLOAT32_MAX).all():
                     message = f"expected a finite float32, found {first_of(array, ~fits)}"
                     faults.append(Fault("reward-invalid/not-finite", leaf.path, message))
+                else:
+                    as_float32(array, leaf.path)
         except SpaceError as error:
             faults.append(from_error("reward-invalid", error))
         return faults

@@ -12,7 +12,7 @@ import numpy as np
 from ..._spaces import nest
 from ..._spaces.casting import as_numbers
 from ..._spaces.containers import SpecLeaves
-from ..._spaces.describe import describe_observation
+from ..._spaces.describe import describe_observation, with_guessed_kind
 from ..._spaces.errors import SpaceError, show
 from ..._spaces.leaf import Leaf
 from .. import Abilities, UnfitEnvError
@@ -62,10 +62,11 @@ class PyEnvironmentSource(SingleSource):
     def space(self, name: str) -> SpecLeaves | None:
         if name == "observation":
             return SpecLeaves(describe_observation(self.env).observation)
-        specs = self.env.action_spec() if name == "action" else self._spec(name)
-        leaves = nest.describe_specs(specs, name)
-        is_one_number = name == "reward" and isinstance(leaves, Leaf) and not leaves.shape
-        return None if is_one_number else SpecLeaves(leaves)
+        if name == "action":
+            leaves = nest.describe_specs(self.env.action_spec(), name)
+            return SpecLeaves(nest.map_leaves(with_guessed_kind, leaves))
+        leaves = nest.describe_specs(self._spec(name), name)
+        return None if isinstance(leaves, Leaf) and not leaves.shape else SpecLeaves(leaves)
 
     @property
     def has_ended(self) -> bool:
