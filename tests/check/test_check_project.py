@@ -289,7 +289,7 @@ def test_a_temporary_file_that_cannot_be_deleted_costs_no_report(monkeypatch, ca
     unlink = os.unlink
 
     def held_open(path, **keywords):  # as Windows answers while another process has the file
-        if os.path.basename(path) == "output":
+        if os.path.basename(path).startswith("tfa_bridge_"):
             raise PermissionError(13, "The process cannot access the file", path)
         unlink(path, **keywords)
 

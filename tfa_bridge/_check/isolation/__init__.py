@@ -5,20 +5,17 @@ from __future__ import annotations
 import os
 import pickle
 import re
-import signal
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from traceback import FrameSummary
 from typing import IO, Any, Literal
 
-from ..._batches.channel import STACK_SIGNAL, describe_exit
+from ..._processes import Child
 from ..._sources.targets import LoadError
 from ..._sources.tracebacks import brief, choose_frame
 from ..faults import Fault, hang
@@ -27,21 +24,12 @@ from ..report.words import SEVERITIES
 from ..reproducers import ReplayTemplate
 from ..rules.table import ADVICE, CODES
 from ..running.context import Entry
-from ..settings import Settings
-from .child import CANNOT_WRITE, Call
+from ..running.driver import MOST_RECORDED
+from ..settings import IMPORT_SECONDS, Settings
+from .child import Call, Job, main, remove_output
 
 _GRACE_SECONDS = 2.0  # the child's own watchdog gives the better report, so it goes first
-_POLL_SECONDS = 0.02
-# The current folder comes off the path until the bridge has loaded: a user's file could shadow
-# one of the modules that it needs.
-_CHILD = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
-    "from tfa_bridge._check.isolation.child import main; main()"
-)
-
-
-class Cancelled(Exception):
-    """The command was told to stop."""
+_POLL_SECONDS = 0.1
 
 
 class _Lost(Exception):
@@ -83,151 +71,95 @@ def match_in_child(pattern: str, settings: Settings) -> list[str]:
 
 @contextmanager
 def _started(
-    job: Literal["check", "match", "run"], target: str, settings: Settings, cancel: threading.Event
-) -> Iterator[_ChildProcess]:
+    job: Job, target: str, settings: Settings, cancel: threading.Event
+) -> Iterator[_Follower]:
     if cancel.is_set():
-        raise Cancelled
+        raise CancelledError
     with ExitStack() as stack:
-        # On Windows, a file cannot be deleted while a process of the env's still holds it.
-        name = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="tfa_bridge_", ignore_cleanup_errors=True)
-        )
-        folder = Path(name)
-        output = stack.enter_context((folder / "output").open("wb"))
-
-        def start(*arguments: str, stdin: int) -> subprocess.Popen[bytes]:
-            process = subprocess.Popen(
-                [sys.executable, *arguments],
-                stdin=stdin,
-                stdout=output,
-                stderr=output,
-                bufsize=0,
-                start_new_session=True,
-            )
-            stack.enter_context(process)
-            stack.callback(_kill, process)
-            return process
-
-        script = str(Path(__file__).with_name("janitor.py"))
-        janitor = start("-I", "-S", script, name, stdin=subprocess.PIPE)
-        (folder / "order").write_bytes(pickle.dumps((job, target, settings)))
-        for log in ("calls", "events", "stacks"):
-            (folder / log).touch()
-        child = start("-c", _CHILD, str(Path(__file__).parents[3]), name, stdin=subprocess.DEVNULL)
-        assert janitor.stdin is not None
-        janitor.stdin.write(b"%d\n" % child.pid)
-        events = stack.enter_context((folder / "events").open("rb"))
-        yield _ChildProcess(target, settings, folder, child, events, cancel)
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError, AttributeError):
-        os.killpg(process.pid, signal.SIGKILL)  # with any workers that the env started
-    process.kill()
-
-
-def _records(file: IO[bytes]) -> Iterator[Any]:
-    while True:
-        start = file.tell()
-        try:
-            yield pickle.load(file)
-        except Exception:  # the end, or a record that is still being written
-            file.seek(start)
-            return
+        descriptor, name = tempfile.mkstemp(prefix="tfa_bridge_")
+        stack.callback(remove_output, name)
+        output = stack.enter_context(open(descriptor, "rb"))
+        child = Child(main)
+        stack.callback(child.kill)
+        child.channel.send(pickle.dumps((job, target, settings, name)))
+        child.channel.set_timeout(_POLL_SECONDS)
+        yield _Follower(target, settings, child, output, cancel)
 
 
 @dataclass
-class _ChildProcess:
-    """Follows the files that the child writes, and reports in its place if it dies or hangs."""
+class _Follower:
+    """Follows what the child sends, and reports in its place if it dies or hangs."""
 
     _target: str
     _settings: Settings
-    _folder: Path
-    _child: subprocess.Popen[bytes]
-    _events: IO[bytes]
+    _child: Child
+    _output: IO[bytes]
     _cancel: threading.Event
     findings: list[Finding] = field(default_factory=list)
     lost_by: Literal["crash", "hang", None] = None
     _template: ReplayTemplate | None = None
+    _actions: list[bytes] = field(default_factory=list)  # since the latest reset
 
     def follow(self, progress: Callable[[float], None] = lambda share: None) -> Any:
         """Waits for the child's result. Raises _Lost if it dies or hangs first."""
-        last_change, last_stamp = time.monotonic(), None
+        self._call = Call("import", self._settings.allowance(IMPORT_SECONDS), None, b"")
+        while True:
+            match self._receive():
+                case "call", fields:
+                    self._call = call = Call(*fields)
+                    if call.name != "step":
+                        self._actions.clear()
+                    elif len(self._actions) < MOST_RECORDED:
+                        self._actions.append(call.action)
+                case "progress", share:
+                    progress(share)
+                case "finding", finding:
+                    self.findings.append(finding)
+                case "template", template:
+                    self._template = template
+                case "unloadable", reason:
+                    raise LoadError(reason)
+                case _, result:
+                    return result
+
+    def _receive(self) -> Any:
+        start, allowed = time.monotonic(), self._settings.allowance(self._call.seconds or 0)
         while not self._cancel.is_set():
-            has_exited = self._child.poll() is not None
-            for kind, value in _records(self._events):
-                if kind == "result":
-                    return value
-                if kind == "unloadable":
-                    raise LoadError(value)
-                if kind == "progress":
-                    progress(value)
-                elif kind == "finding":
-                    self.findings.append(value)
-                else:
-                    self._template = value
-            if self._child.returncode == CANNOT_WRITE and not self._can_write():
-                raise OSError(f"cannot write in {self._folder.parent}. Free space, or set TMPDIR.")
-            if has_exited:
+            try:
+                return pickle.loads(self._child.channel.receive())
+            except TimeoutError:
+                if allowed and time.monotonic() - start > allowed + _GRACE_SECONDS:
+                    self.lost_by = "hang"
+            except (EOFError, OSError):
                 self.lost_by = "crash"
+            if self.lost_by:
                 raise _Lost
-            status = (self._folder / "calls").stat()
-            if (stamp := (status.st_size, status.st_mtime_ns)) != last_stamp:
-                last_change, last_stamp = time.monotonic(), stamp
-            elif self._is_overdue(time.monotonic() - last_change):
-                if STACK_SIGNAL is not None:
-                    self._child.send_signal(STACK_SIGNAL)
-                    time.sleep(0.2)
-                self.lost_by = "hang"
-                raise _Lost
-            time.sleep(_POLL_SECONDS)
-        raise Cancelled
-
-    def _can_write(self) -> bool:
-        try:
-            (self._folder / "probe").write_bytes(bytes(2**20))
-        except OSError:
-            return False
-        return True
-
-    def _calls(self) -> list[Call]:
-        with (self._folder / "calls").open("rb") as file:
-            return [Call(*record) for record in _records(file)]
-
-    def _is_overdue(self, silence: float) -> bool:
-        timeout = self._settings.step_timeout
-        if timeout is None or silence < timeout + _GRACE_SECONDS:
-            return False
-        calls = self._calls()
-        return bool(calls) and silence > (calls[-1].seconds or timeout) + _GRACE_SECONDS
+        raise CancelledError
 
     def loss(self) -> Entry:
-        """The fault of the call in which the child died or hung."""
-        calls = self._calls()
-        last = calls[-1] if calls else Call("import", None, None, None)
-        stacks = (self._folder / "stacks").read_text(errors="replace")
-        found = re.findall(r'File "(.*)", line (\d+) in (.*)', stacks)
-        frames = [FrameSummary(file, int(line), name) for file, line, name in reversed(found)]
-        frame = choose_frame(frames)
-        if self.lost_by == "hang":
-            fault = hang(last.name, last.seconds or 0, frame)
-        else:
-            message = f"the process died ({describe_exit(self._child.returncode)})"
-            fault = Fault("crash/process", last.name, message).at(frame)
+        """Gives the fault of the call in which the child died or hung."""
+        call, ending = self._call, self._child.ending() if self.lost_by == "crash" else ""
+        found = re.findall(r'File "(.*)", line (\d+) in (.*)', self._child.stack())
+        frame = choose_frame(
+            FrameSummary(file, int(line), name) for file, line, name in found[::-1]
+        )
+        fault = hang(call.name, call.seconds or 0, frame)
+        if ending:
+            fault = Fault("crash/process", call.name, f"the process died ({ending})").at(frame)
             fault = fault._replace(message=fault.message + self._last_words())
-        if last.name == "import":
+        if call.name == "import":
             raise LoadError(f"{self._target} cannot be imported: {fault.message}")
         entry = Entry(fault)
-        if last.place is not None:
-            seed, entry.episode, entry.step = last.place
-            actions = [call.action for call in calls if call.name == "step"]
-            if self._template is not None and len(actions) == entry.step:
-                seconds = self._settings.replay_seconds
-                entry.reproducer = self._template.in_a_process(fault, (seed, actions), (), seconds)
+        if call.place is not None:
+            seed, entry.episode, entry.step = call.place
+            if self._template is not None and len(self._actions) == entry.step:
+                with suppress(Exception):  # an action of the user's own class cannot be read here
+                    episode = seed, [*map(pickle.loads, self._actions)]
+                    seconds = self._settings.replay_seconds
+                    entry.reproducer = self._template.in_a_process(fault, episode, (), seconds)
         return entry
 
     def _last_words(self) -> str:
-        with (self._folder / "output").open("rb") as output:
-            output.seek(max(output.seek(0, os.SEEK_END) - 2000, 0))
-            lines = output.read().decode(errors="replace").strip().splitlines()
+        self._output.seek(max(self._output.seek(0, os.SEEK_END) - 2000, 0))
+        lines = self._output.read().decode(errors="replace").strip().splitlines()
         return f"; its last output was {brief(lines[-1])!r}" if lines else ""

@@ -1,7 +1,8 @@
-"""The command's child process: it checks one target, and writes down what it does as it goes."""
+"""The command's child process: it checks one target, and tells the parent of each call first."""
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import pickle
 import sys
@@ -10,64 +11,48 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from ..._batches.channel import dump_stacks_to
+from ..._processes import Channel
 from ..._sources.targets import LoadError, matching_ids
 from ..api import run_check
 from ..report import Finding
 from ..report.machine import plain
-from ..running.driver import MOST_RECORDED, Trace
+from ..running.driver import Trace
 from ..settings import IMPORT_SECONDS
 from ..watchdog import Hang, Watchdog
 
-CANNOT_WRITE = 74  # the exit status that sysexits.h gives to a failure of input or output
+Job = Literal["check", "match", "run"]
 
 
 class Call(NamedTuple):
-    """One call into the user's code, as the child writes it down beforehand."""
+    """One call into the user's code."""
 
     name: str
     seconds: float | None
     place: tuple[int, int, int] | None  # seed, episode, step
-    action: Any
+    action: bytes  # pickled, since the parent may lack its class
 
 
-class _RecordingWatchdog(Watchdog):
-    """Writes the calls since the latest reset to `calls`, and (kind, value) pairs to `events`."""
+class _TellingWatchdog(Watchdog):
+    """Sends the parent each call and each event, as (kind, value)."""
 
-    def __init__(self, timeout: float | None, folder: Path) -> None:
+    def __init__(self, timeout: float | None, channel: Channel) -> None:
         super().__init__(timeout)
-        flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
-        self._calls = os.open(folder / "calls", flags)
-        self._events = os.open(folder / "events", flags)
+        self._channel = channel
 
     def call(
         self, name: str, seconds: float | None, run: Callable[[], Any], trace: Trace | None = None
     ) -> Any:
-        if trace is None or trace.step % MOST_RECORDED == 0:
-            os.ftruncate(self._calls, 0)
-        place = trace and (trace.seed, trace.episode, trace.step)
-        try:
-            record = pickle.dumps((name, seconds, place, trace and trace.latest_action))
-        except Exception:
-            record = pickle.dumps((name, seconds, place, None))
-        _write(self._calls, record)
+        place, action = trace and (trace.seed, trace.episode, trace.step), b""
+        with suppress(Exception):
+            action = pickle.dumps(trace and trace.latest_action)
+        self.send("call", (name, seconds, place, action))
         return super().call(name, seconds, run)
 
     def send(self, kind: str, value: object) -> None:
         value = _portable(value) if isinstance(value, Finding) else value
-        _write(self._events, pickle.dumps((kind, value)))
-
-
-def _write(descriptor: int, record: bytes) -> None:
-    """Appends a record, and exits if the disk is full: an exception would pass for the env's."""
-    try:
-        while record:
-            record = record[os.write(descriptor, record) :]
-    except OSError:
-        os._exit(CANNOT_WRITE)
+        self._channel.send(pickle.dumps((kind, value)))
 
 
 def _portable(finding: Finding) -> Finding:
@@ -79,13 +64,22 @@ def _portable(finding: Finding) -> Finding:
     return replace(finding, reproducer=reproducer)
 
 
-def main() -> None:
-    """Does the job in the folder that the last argument names, and exits."""
-    folder = Path(sys.argv.pop())
-    job, target, settings = pickle.loads((folder / "order").read_bytes())
-    dump_stacks_to(folder / "stacks")
+def remove_output(name: str) -> None:
+    """Takes away the name of the file for the child's output, so that a kill leaves nothing."""
+    with suppress(OSError):  # it is gone, or Windows keeps it while a process has it open
+        os.unlink(name)
+
+
+def main(channel: Channel) -> None:
+    """Does the job that the parent sends. The parent then ends this process."""
+    job, target, settings, output = pickle.loads(channel.receive())
+    descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
+    remove_output(output)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    multiprocessing.set_start_method(None, force=True)  # the env's processes start as usual
     sys.path.insert(0, os.getcwd())
-    watchdog = _RecordingWatchdog(settings.step_timeout, folder)
+    watchdog = _TellingWatchdog(settings.step_timeout, channel)
     try:
         with watchdog:
             if job == "match":
@@ -103,6 +97,3 @@ def main() -> None:
         watchdog.send("unloadable", str(error))
     except Exception:
         watchdog.send("unloadable", f"the checker itself failed:\n{traceback.format_exc()}")
-    with suppress(Exception):
-        sys.stdout.flush()
-    os._exit(0)  # without waiting for threads that the env left behind
