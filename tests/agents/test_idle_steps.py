@@ -150,7 +150,8 @@ def test_no_loss_and_no_weight_depends_on_a_waiting_lane(kind):
 def test_a_game_without_idle_steps_gives_stocks_results(kind):
     env = game_for(kind, spans=((0, 3), (0, 3)))
     steps = play(env, agent_for(kind, env).collect_policy)
-    losses, weights = trained(kind, env, steps)
+    with patch(truncation=False):
+        losses, weights = trained(kind, env, steps)
     found = trained(kind, env, steps)
     assert found[0] == losses and (found[1] == weights).all()
 
@@ -169,7 +170,8 @@ def test_the_loss_is_stocks_on_the_steps_that_were_played(kind):
         info = agent_for(kind, env).train(batch)
         return float(info.loss - getattr(info.extra, "entropy_regularization_loss", 0))
 
-    expected = loss(played)
+    with patch(truncation=False):
+        expected = loss(played)
     assert loss(steps) == pytest.approx(expected, rel=1e-4)
 
 

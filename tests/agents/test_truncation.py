@@ -159,3 +159,21 @@ def test_train_refuses_stocks_learners(take_out):
     take_out()
     with pytest.raises(RuntimeError, match=r"train: .*Call tfa_bridge.patch\(truncation=True\)"):
         tfa_bridge.train("CartPole-v1", steps=1)
+
+
+@pytest.mark.parametrize("wrap", [common.function, tf.function])
+def test_autograph_still_converts_a_users_network_inside_a_repaired_loss(wrap):
+    class Branching(ValueNetwork):
+        def call(self, observation, step_type=None, network_state=(), training=False):
+            values, state = super().call(observation, step_type, network_state, training)
+            if tf.reduce_sum(values) > 1e9:
+                values = values * 0
+            return values, state
+
+    env = pays_one(times_out=True)
+    seen, taken = env.observation_spec(), env.action_spec()
+    actor, optimizer = ActorDistributionNetwork(seen, taken, None), tf.keras.optimizers.SGD(0.0)
+    agent = agents.ReinforceAgent(env.time_step_spec(), taken, actor, optimizer, Branching(seen))
+    experience = experience_for(agent, env)
+    eager = agent.train(experience).loss
+    assert float(wrap(agent.train)(experience).loss) == pytest.approx(float(eager), rel=1e-5)

@@ -17,6 +17,7 @@ from .._sampling import arrays, tensors
 from .._sources import snapshots
 from .changes import Replacement, replaced
 from .numpy_with import NumPyWith
+from .overlay import Function, around
 
 
 class UnnormalizedName(str):
@@ -43,10 +44,9 @@ def normalizer() -> Iterator[Replacement]:
     """Leaves an adapted env's integer leaves, such as pixels and masks, as they are."""
     from tf_agents.utils.tensor_normalizer import TensorNormalizer
 
-    stock = TensorNormalizer.normalize
-
-    @wraps(stock)
-    def normalize(self: Any, tensor: object, *arguments: Any, **keywords: Any) -> Any:
+    def normalize(
+        stock: Function, self: Any, tensor: object, *arguments: Any, **keywords: Any
+    ) -> Any:
         result = stock(self, tensor, *arguments, **keywords)
         leaves = zip(*map(tf.nest.flatten, (self._tensor_spec, tensor, result)), strict=True)
         kept = [
@@ -55,7 +55,7 @@ def normalizer() -> Iterator[Replacement]:
         ]
         return tf.nest.pack_sequence_as(result, kept)
 
-    replacement = tf.autograph.experimental.do_not_convert(normalize)
+    replacement = around(TensorNormalizer.normalize, normalize)
     yield "utils.tensor_normalizer", "TensorNormalizer.normalize", replacement
 
 

@@ -10,11 +10,10 @@ idle step. A loss masks steps and never removes them, so that its shapes stay st
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial, wraps
+from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from operator import attrgetter
-from typing import Any, TypeAlias
 
 import tensorflow as tf
 from tf_agents import agents
@@ -27,13 +26,12 @@ from tf_agents.trajectories import TimeStep, Trajectory, Transition
 from tf_agents.utils import common, composite, value_ops
 
 from .idle_lanes import is_idle
+from .overlay import Function, Overlay, around
 
-_Function: TypeAlias = Callable[..., Any]
 
-
-def truncation_repairs() -> Iterator[tuple[str, str, _Function]]:
+def truncation_repairs() -> Iterator[tuple[str, str, Function]]:
     """Yields the module under `tf_agents`, the attribute in it, and the replacement."""
-    repairs: list[tuple[str, str, _Function]] = [
+    repairs: list[tuple[str, str, Function]] = [
         ("trajectories.trajectory", "to_n_step_transition", _n_step_transition),
         ("trajectories", "to_n_step_transition", _n_step_transition),
         ("agents", "CategoricalDqnAgent._loss", _c51_loss),
@@ -46,26 +44,7 @@ def truncation_repairs() -> Iterator[tuple[str, str, _Function]]:
         ("agents", "SacAgent.alpha_loss", partial(_actor_loss, is_for_alpha=True)),
     ]
     for module, name, repair in repairs:
-        yield module, name, _around(attrgetter(name)(import_module(f"tf_agents.{module}")), repair)
-
-
-def _around(stock: _Function, repair: _Function) -> _Function:
-    """Returns `repair` with the stock function as its first argument."""
-    bound = tf.autograph.experimental.do_not_convert(partial(repair, stock))
-    return wraps(stock, updated=())(lambda *args, **kwargs: bound(*args, **kwargs))
-
-
-class _Overlay:
-    """Stands for an object in one call of a stock method, with some attributes replaced."""
-
-    def __init__(self, inner: object, **replaced: object) -> None:
-        vars(self).update(replaced, _inner=inner)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._inner, name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        setattr(self._inner, name, value)
+        yield module, name, around(attrgetter(name)(import_module(f"tf_agents.{module}")), repair)
 
 
 class _Flag(tf.__internal__.tracking.Trackable):
@@ -109,7 +88,7 @@ def _waiting_steps(steps: Trajectory) -> tf.Tensor:
 # DQN and C51
 
 
-def _n_step_transition(stock: _Function, trajectory: Trajectory, gamma: float) -> Transition:
+def _n_step_transition(stock: Function, trajectory: Trajectory, gamma: float) -> Transition:
     shape, has_step_types = trajectory.discount.shape, tf.nest.flatten(trajectory.next_step_type)
     if not has_step_types or len(shape) != 2 or shape[1] in (0, 1, 2):
         return stock(trajectory, gamma)  # there is nothing to stop, or stock refuses the shape
@@ -148,10 +127,10 @@ def _stop_at_time_out(windows: Trajectory) -> tuple[Trajectory, tf.Tensor]:
 
 
 def _c51_loss(
-    stock: _Function,
+    stock: Function,
     agent: agents.CategoricalDqnAgent,
     experience: Trajectory,
-    td_errors_loss_fn: _Function = tf.compat.v1.losses.huber_loss,
+    td_errors_loss_fn: Function = tf.compat.v1.losses.huber_loss,
     gamma: float = 1.0,
     *args: object,
     **kwargs: object,
@@ -166,7 +145,7 @@ def _c51_loss(
         discount = tf.where(is_past, tf.ones_like(experience.discount), gamma * experience.discount)
         experience, gamma = experience.replace(discount=discount), 1.0
     # Stock ignores weights. A target of zeros and constant logits make a step's loss zero instead.
-    masked = _Overlay(
+    masked = Overlay(
         agent,
         _q_network=_MaskedNetwork(network, is_kept=is_kept),
         _next_q_distribution=lambda steps: _masked(
@@ -180,7 +159,7 @@ def _c51_loss(
     return info._replace(loss=info.loss + (info.loss - penalty) * tf.math.divide_no_nan(*counts))
 
 
-class _MaskedNetwork(_Overlay):
+class _MaskedNetwork(Overlay):
     """A network whose output is zero, and has no gradient, outside `is_kept`."""
 
     def __call__(self, *args: object, **kwargs: object) -> tuple[tf.Tensor, object]:
@@ -198,7 +177,7 @@ def _masked(values: tf.Tensor, is_kept: tf.Tensor, filler: float = 0.0) -> tf.Te
 
 
 def _critic_loss(
-    stock: _Function,
+    stock: Function,
     agent: agents.TFAgent,
     time_steps: TimeStep,
     actions: object,
@@ -211,12 +190,12 @@ def _critic_loss(
         reward=_masked(next_time_steps.reward, is_kept),
         discount=_masked(next_time_steps.discount, is_kept),
     )
-    masked = _Overlay(agent, **_masked_critics(agent, is_kept))
+    masked = Overlay(agent, **_masked_critics(agent, is_kept))
     return stock(masked, time_steps, actions, nothing_to_come, *args, **kwargs)
 
 
 def _actor_loss(
-    stock: _Function,
+    stock: Function,
     agent: agents.TFAgent,
     time_steps: TimeStep,
     *args: object,
@@ -229,7 +208,7 @@ def _actor_loss(
         actions, log_probs = agent._actions_and_log_probs(*args, **kwargs)
         return actions, _masked(log_probs, is_kept, -agent._target_entropy if is_for_alpha else 0.0)
 
-    masked = _Overlay(agent, **_masked_critics(agent, is_kept), _actions_and_log_probs=sample)
+    masked = Overlay(agent, **_masked_critics(agent, is_kept), _actions_and_log_probs=sample)
     return stock(masked, time_steps, *args, **kwargs)
 
 
@@ -251,7 +230,7 @@ def _bootstrap(
     return value_ops.discounted_return(owed, onward, time_major=False)
 
 
-def _standardized(values: tf.Tensor, is_waiting: tf.Tensor, stock: _Function) -> tf.Tensor:
+def _standardized(values: tf.Tensor, is_waiting: tf.Tensor, stock: Function) -> tf.Tensor:
     """Returns advantages with mean 0 and variance 1 over the steps that are not waiting."""
     mean, variance = tf.nn.weighted_moments(values, (0, 1), tf.cast(~is_waiting, values.dtype))
     ours = _masked((values - mean) * tf.math.rsqrt(variance + 1e-8), ~is_waiting)
@@ -259,7 +238,7 @@ def _standardized(values: tf.Tensor, is_waiting: tf.Tensor, stock: _Function) ->
 
 
 def _reinforce_loss(
-    stock: _Function,
+    stock: Function,
     agent: agents.ReinforceAgent,
     experience: Trajectory,
     returns: tf.Tensor,
@@ -280,13 +259,13 @@ def _reinforce_loss(
         plain = agent._advantage_fn(returns, values)
         return _standardized(plain, is_waiting, reinforce_agent._standard_normalize)
 
-    masked = _Overlay(agent, _advantage_fn=advantages, _normalize_returns=False)
+    masked = Overlay(agent, _advantage_fn=advantages, _normalize_returns=False)
     learner = masked if agent._normalize_returns else agent
     return stock(learner, experience, returns, weights, training)
 
 
 def _ppo_return_and_advantage(
-    stock: _Function, agent: agents.PPOAgent, next_time_steps: TimeStep, value_preds: tf.Tensor
+    stock: Function, agent: agents.PPOAgent, next_time_steps: TimeStep, value_preds: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     # Both are linear in the rewards. Adding afterwards keeps values out of the reward normaliser.
     returns, advantages = stock(agent, next_time_steps, value_preds)
@@ -299,7 +278,7 @@ def _ppo_return_and_advantage(
 
 
 def _ppo_train(
-    stock: _Function, agent: agents.PPOAgent, experience: Trajectory, weights: tf.Tensor | None
+    stock: Function, agent: agents.PPOAgent, experience: Trajectory, weights: tf.Tensor | None
 ) -> LossInfo:
     # Stock masks boundary steps in its losses, but counts them in three kinds of statistics.
     steps = agent._as_trajectory(experience)
@@ -308,7 +287,7 @@ def _ppo_train(
     advantages = _standardized(
         steps.policy_info["advantage"], _waiting_steps(steps), ppo_agent._normalize_advantages
     )
-    masked = _Overlay(
+    masked = Overlay(
         agent,
         _preprocess=lambda _: steps,
         # Its fifth argument is the normalised advantages.
@@ -322,7 +301,7 @@ def _ppo_train(
 
 
 def _ppo_learner_normalizers(
-    stock: _Function, learner: PPOLearner, iterator: tf.data.Iterator
+    stock: Function, learner: PPOLearner, iterator: tf.data.Iterator
 ) -> tf.Tensor:
     return _update_from_samples(learner._agent, iterator, learner._num_samples)
 
