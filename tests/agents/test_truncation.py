@@ -177,3 +177,14 @@ def test_autograph_still_converts_a_users_network_inside_a_repaired_loss(wrap):
     experience = experience_for(agent, env)
     eager = agent.train(experience).loss
     assert float(wrap(agent.train)(experience).loss) == pytest.approx(float(eager), rel=1e-5)
+
+
+def test_gae_bootstraps_a_rollout_from_the_observation_after_its_last_step():
+    agent, _ = build("ppo gae", pays_one(times_out=True))
+    later = TimeStep(*map(tf.constant, ([[1, 1]], [[1.0, 2.0]], [[1.0, 1.0]], [[0.0, 0.0]])))
+    returns, advantages = agent.compute_return_and_advantage(later, tf.constant([[10.0, 20, 40]]))
+    last = 2 + GAMMA * 40 - 20
+    first = 1 + GAMMA * 20 - 10 + GAMMA * 0.95 * last
+    np.testing.assert_allclose(
+        [advantages[0], returns[0]], [[first, last], [first + 10, last + 20]], rtol=1e-6
+    )

@@ -23,8 +23,9 @@ def _of_gym(fault: str, changes: str, module: str, *numpy: int) -> Repair:
 
 
 LEARNERS = Repair(
-    "PPO and REINFORCE treat a time-out as a termination, n-step windows run on past one, and "
-    "most agents learn from the idle lanes of a game.",
+    "PPO and REINFORCE treat a time-out as a termination, and n-step windows run on past one. "
+    "PPO's GAE bootstraps a rollout's last step from the wrong observation. Most agents learn "
+    "from the step after a time-out, and from the idle lanes of a game.",
     changes_in("truncation.truncation_repairs"),
     option="truncation",
 )

@@ -4,8 +4,9 @@ A time-out is a LAST that keeps its discount, and the learner must bootstrap the
 starts at a LAST, so no action of the agent caused it. An idle step is a boundary step of a lane
 that waits for the other agents of a game.
 
-Each repair calls the stock code, and gives stock's results on experience with no time-out and no
-idle step. A loss masks steps and never removes them, so that its shapes stay static for XLA.
+Each repair gives stock's results on experience with no time-out and no idle step, but for GAE on a
+rollout that stops within an episode. A loss masks steps and never removes them, so that its shapes
+stay static for XLA.
 """
 
 from __future__ import annotations
@@ -37,6 +38,7 @@ def truncation_repairs() -> Iterator[tuple[str, str, Function]]:
         ("agents", "CategoricalDqnAgent._loss", _c51_loss),
         ("agents", "ReinforceAgent.total_loss", _reinforce_loss),
         ("agents", "PPOAgent.compute_return_and_advantage", _ppo_return_and_advantage),
+        ("agents", "PPOAgent.compute_advantages", _ppo_advantages),
         ("agents", "PPOAgent._train", _ppo_train),
         ("train.ppo_learner", "PPOLearner._update_normalizers", _ppo_learner_normalizers),
         *(("agents", f"{kind}Agent.critic_loss", _critic_loss) for kind in ("Sac", "Td3", "Ddpg")),
@@ -275,6 +277,23 @@ def _ppo_return_and_advantage(
         bootstrap() if agent._use_gae and not agent._use_td_lambda_return else to_advantages
     )
     return returns + to_returns, advantages + to_advantages
+
+
+def _ppo_advantages(
+    stock: Function,
+    agent: agents.PPOAgent,
+    rewards: tf.Tensor,
+    returns: tf.Tensor,
+    discounts: tf.Tensor,
+    value_preds: tf.Tensor,
+) -> tf.Tensor:
+    if not agent._use_gae:
+        return stock(agent, rewards, returns, discounts, value_preds)
+    # Stock drops the last value, and then bootstraps from the one before it.
+    values, final = value_preds[:, :-1], value_preds[:, -1]
+    return value_ops.generalized_advantage_estimation(
+        values, final, discounts, rewards, agent._lambda, time_major=False
+    )
 
 
 def _ppo_train(
