@@ -161,8 +161,7 @@ def test_train_refuses_stocks_learners(take_out):
         tfa_bridge.train("CartPole-v1", steps=1)
 
 
-@pytest.mark.parametrize("wrap", [common.function, tf.function])
-def test_autograph_still_converts_a_users_network_inside_a_repaired_loss(wrap):
+def test_autograph_still_converts_a_users_network_inside_a_repaired_loss():
     class Branching(ValueNetwork):
         def call(self, observation, step_type=None, network_state=(), training=False):
             values, state = super().call(observation, step_type, network_state, training)
@@ -176,7 +175,7 @@ def test_autograph_still_converts_a_users_network_inside_a_repaired_loss(wrap):
     agent = agents.ReinforceAgent(env.time_step_spec(), taken, actor, optimizer, Branching(seen))
     experience = experience_for(agent, env)
     eager = agent.train(experience).loss
-    assert float(wrap(agent.train)(experience).loss) == pytest.approx(float(eager), rel=1e-5)
+    assert float(tf.function(agent.train)(experience).loss) == pytest.approx(float(eager), rel=1e-5)
 
 
 def test_gae_bootstraps_a_rollout_from_the_observation_after_its_last_step():

@@ -27,6 +27,13 @@ def is_idle(discount: Any) -> Any:
     return discount.view(np.int32) == _MARK
 
 
+def idle_among(steps: Any, discount: Any) -> Any:
+    """Marks those of the marked steps that are idle. Stock takes anything for a discount."""
+    if not _is_like(discount, steps) or discount.dtype != np.float32:
+        return steps & False
+    return steps & is_idle(discount)
+
+
 def changes() -> Iterator[Replacement]:
     """Gives the one replacement that the repair makes."""
     stock = Trajectory.is_last
@@ -34,12 +41,10 @@ def changes() -> Iterator[Replacement]:
     @tf.autograph.experimental.do_not_convert
     @wraps(stock)
     def is_last(self: Trajectory) -> Any:
-        result, discount = stock(self), self.discount
-        # Stock takes anything in the other fields, but such a trajectory is not from a game.
-        is_whole = _is_like(discount, result) and _is_like(self.step_type, result)
-        if not is_whole or discount.dtype != np.float32:
+        result = stock(self)
+        if not _is_like(self.step_type, result):  # such a trajectory is not from a game
             return result
-        return result & ~(is_idle(discount) & self.is_boundary())
+        return result & ~idle_among(self.is_boundary(), self.discount)
 
     yield "trajectories.trajectory", "Trajectory.is_last", is_last
 

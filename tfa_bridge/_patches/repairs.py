@@ -62,6 +62,7 @@ REPAIRS = (
         "Metrics count an episode for each idle step of a game.",
         changes_in("idle_lanes.changes"),
     ),
+    Repair("Drivers do so too, and stop early.", changes_in("episode_drivers.changes")),
     Repair(
         "An n-step transition has NaN in its unused fields, so "
         "`tf.debugging.enable_check_numerics()` stops DQN's first step.",
