@@ -6,9 +6,12 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import gin
+
+from ._episodes.options import BatchOptions, EnvOptions, Wrappers
+from ._options import takes
 
 if TYPE_CHECKING:
     from multiprocessing.pool import ThreadPool
@@ -22,12 +25,10 @@ if TYPE_CHECKING:
     from ._envs.base import BridgeEnvironment
     from ._envs.batch import BatchEnvironment
     from ._envs.tf_env import BridgeTFEnvironment
-    from ._episodes.options import InfoKeys
     from ._spaces.describe import MaxSize
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 EnvMaker = str | Callable[..., Any]
-Wrappers = Sequence[Callable[[Any], Any]]
 
 
 def _configurable(function: _Function) -> _Function:
@@ -56,6 +57,7 @@ def _time_limit(env: PyEnvironment, duration: int) -> PyEnvironment:
 
 
 @_configurable
+@takes(EnvOptions)
 def wrap_env(
     gym_env: Any,
     discount: float = 1.0,
@@ -66,11 +68,7 @@ def wrap_env(
     spec_dtype_map: Mapping[Any, Any] | None = None,
     auto_reset: bool = True,
     render_kwargs: Mapping[str, Any] | None = None,
-    *,
-    max_size: MaxSize = None,
-    reset_options: Any = None,
-    info_keys: InfoKeys = (),
-    terminal_on_life_loss: bool = False,
+    **options: Any,
 ) -> BridgeEnvironment:
     """Makes a PyEnvironment of any Gym or Gymnasium env; a batched one of a vector env.
 
@@ -82,16 +80,7 @@ def wrap_env(
         gym_env_wrappers: Applied to `gym_env` first, in order.
         time_limit_wrapper: Called with the PyEnvironment and `max_episode_steps`.
         env_wrappers: Applied to the PyEnvironment last, in order.
-        spec_dtype_map: The spec dtype for each class of space, from either library.
         auto_reset: Whether the step after LAST resets the env.
-        render_kwargs: Passed to the env's `render`.
-        max_size: The most items in a Sequence, or (nodes, edges) in a Graph. One value for all,
-            or a dict by path, such as {"observation/items": 20}.
-        reset_options: Passed as `options` to every reset.
-        info_keys: Entries of the info to move into the observation, which becomes
-            {"observation": ..., key: ...}. Names, or a dict from name to space.
-            "action_mask" also reads the env's `action_masks()` method.
-        terminal_on_life_loss: Ends an episode at each lost life, while the game goes on.
 
     Returns:
         A `GymWrapper`, a `TimeLimit` around one, or for a vector env or a game a
@@ -111,22 +100,28 @@ def wrap_env(
         (True, 1.0)
     """
     from ._envs.assembly import apply_wrappers, assemble
-    from ._episodes.options import EnvOptions
     from ._sources.apis import require_gym_env
     from ._sources.gym_wrappers import apply_gym_wrappers
     from ._sources.layers import is_tf_agents_env
 
-    options, env = EnvOptions.of(locals()), gym_env
+    shape = EnvOptions(
+        max_episode_steps=max_episode_steps,
+        spec_dtype_map=spec_dtype_map,
+        render_kwargs=render_kwargs,
+        **options,
+    )
+    env = gym_env
     if isinstance(env, (type, str)) or is_tf_agents_env(env):
         require_gym_env(env)  # of anything else, a wrapper may yet make a Gym env
     env = apply_gym_wrappers(env, gym_env_wrappers)
     custom_limit = None if time_limit_wrapper is _time_limit else time_limit_wrapper
-    env = assemble(env, options, discount, auto_reset, custom_limit, wrapped=gym_env)
+    env = assemble(env, shape, discount, auto_reset, custom_limit, wrapped=gym_env)
     return cast("BridgeEnvironment", apply_wrappers(env, env_wrappers))
 
 
 @_configurable
 @_with_bindings_of_wrap_env
+@takes(EnvOptions)
 def load(
     environment_name: str,
     discount: float = 1.0,
@@ -136,11 +131,7 @@ def load(
     spec_dtype_map: Mapping[Any, Any] | None = None,
     gym_kwargs: Mapping[str, Any] | None = None,
     render_kwargs: Mapping[str, Any] | None = None,
-    *,
-    max_size: MaxSize = None,
-    reset_options: Any = None,
-    info_keys: InfoKeys = (),
-    terminal_on_life_loss: bool = False,
+    **options: Any,
 ) -> BridgeEnvironment:
     """Makes a registered env and wraps it, looking in Gymnasium first and then in legacy Gym.
 
@@ -163,7 +154,19 @@ def load(
         >>> env.reset().observation.shape, env.duration
         ((4,), 500)
     """
-    return load_with(wrap_env, ("gymnasium", "gym"), **locals())
+    return load_with(
+        wrap_env,
+        ("gymnasium", "gym"),
+        environment_name,
+        max_episode_steps,
+        gym_kwargs,
+        discount=discount,
+        gym_env_wrappers=gym_env_wrappers,
+        env_wrappers=env_wrappers,
+        spec_dtype_map=spec_dtype_map,
+        render_kwargs=render_kwargs,
+        **options,
+    )
 
 
 def load_with(
@@ -190,25 +193,13 @@ def load_with(
 
 
 @_configurable
+@takes(BatchOptions)
 def load_batch(
     id_or_factory: EnvMaker | Sequence[EnvMaker],
     num_envs: int | None = None,
     *,
     seed: int | Sequence[int] | None = None,
-    workers: int | Literal["auto"] | None = None,
-    parallel: bool = False,
-    step_timeout: float | None = 60.0,
-    discount: float = 1.0,
-    max_episode_steps: int | None = None,
-    gym_env_wrappers: Wrappers = (),
-    env_wrappers: Wrappers = (),
-    spec_dtype_map: Mapping[Any, Any] | None = None,
-    gym_kwargs: Mapping[str, Any] | None = None,
-    render_kwargs: Mapping[str, Any] | None = None,
-    max_size: MaxSize = None,
-    reset_options: Any = None,
-    info_keys: InfoKeys = (),
-    terminal_on_life_loss: bool = False,
+    **options: Any,
 ) -> BatchEnvironment:
     """Makes a batched PyEnvironment whose lanes each behave as `load`'s env would.
 
@@ -218,14 +209,6 @@ def load_batch(
             parallel envs, which have a lane for each agent.
         num_envs: How many envs. A list needs none.
         seed: Env i gets `seed + i`, or `seed[i]`.
-        workers: How many processes share the envs, this one included. "auto" is one a core.
-        parallel: Keeps every env out of this process: in `workers` processes, or else one each.
-        step_timeout: The seconds after which a silent worker counts as hung.
-        gym_env_wrappers: Applied in each lane.
-        env_wrappers: Applied to the whole batch.
-        gym_kwargs: Passed to the constructor or the factory.
-
-    The other arguments are those of `load`.
 
     Returns:
         A `BatchEnvironment`, inside any `env_wrappers`. Close it to end its workers.
@@ -242,17 +225,16 @@ def load_batch(
         >>> batch.step([0, 1, 0]).reward.tolist()
         [1.0, 1.0, 1.0]
     """
-    arguments = dict(locals())
-    from ._batches.opening import open_lanes, plan_envs
+    from ._batches.opening import open_lanes
     from ._envs.assembly import apply_wrappers
     from ._envs.batch import BatchEnvironment
 
-    plans = plan_envs(id_or_factory, num_envs, tuple(gym_env_wrappers), arguments)
-    lanes = open_lanes(plans, parallel, workers, step_timeout)
+    chosen = BatchOptions(**options)
+    lanes = open_lanes(id_or_factory, num_envs, chosen)
     try:
-        env = BatchEnvironment(lanes, discount)
+        env = BatchEnvironment(lanes, chosen.discount)
         env.seed(seed)
-        return cast(BatchEnvironment, apply_wrappers(env, env_wrappers))
+        return cast(BatchEnvironment, apply_wrappers(env, chosen.env_wrappers))
     except BaseException:
         lanes.close()
         raise

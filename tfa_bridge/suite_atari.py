@@ -12,8 +12,8 @@ from gymnasium.spaces import Box
 from . import suite_gym
 from ._envs.atari import FrameStack4, GameLimit, preprocessing
 from ._envs.base import BridgeEnvironment
+from ._episodes.options import Wrappers
 from ._episodes.time_limit import NO_LIMIT
-from ._front import Wrappers
 from ._patches.suites import stand_in
 from ._sources.registry import GYM_FIRST, find_recipe
 

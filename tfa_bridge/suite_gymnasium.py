@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from . import _envs, _front  # noqa: F401  # _envs imports TF-Agents, or says how to get it
 from ._envs.base import BridgeEnvironment
-from ._front import Wrappers
+from ._episodes.options import Wrappers
 from ._patches.suites import stand_in
 from ._sources.registry import GYMNASIUM_FIRST
 

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 
 from . import suite_gym
 from ._envs.base import BridgeEnvironment
-from ._front import Wrappers
+from ._episodes.options import Wrappers
 from ._install.versions import is_installed
 from ._patches.suites import stand_in
 

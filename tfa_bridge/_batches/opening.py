@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
-from .._episodes.options import EnvOptions
+from .._episodes.options import BatchOptions, EnvOptions
 from .._sources.registry import find_recipe
 from .._spaces.errors import require_whole, show
 from . import Lanes
@@ -20,26 +17,21 @@ from .plan import EnvPlan
 from .serial import SerialLanes
 
 
-def plan_envs(
-    what: object,
-    num_envs: object,
-    wrappers: Sequence[Callable[[Any], Any]],
-    arguments: Mapping[str, Any],
-) -> list[EnvPlan]:
-    """Plans each env of `what`: an id, a factory or a list. `arguments` are `load_batch`'s."""
-    options, keywords = EnvOptions.of(arguments), arguments["gym_kwargs"]
+def _plan_envs(what: object, num_envs: object, options: BatchOptions) -> list[EnvPlan]:
+    keywords, wrappers = options.gym_kwargs, options.gym_env_wrappers
+    own = partial(EnvOptions.of, vars(options))  # the batch's wrappers must not go to a worker
 
     def plan(factory: object) -> EnvPlan:
         if isinstance(factory, str):
-            limit, keep = arguments["max_episode_steps"], bool(wrappers)
+            limit, keep = options.max_episode_steps, bool(wrappers)
             recipe = find_recipe(factory, keywords, limit, keep_registered_limit=keep)
-            return EnvPlan(recipe, wrappers, replace(options, max_episode_steps=recipe.limit))
+            return EnvPlan(recipe, wrappers, own(max_episode_steps=recipe.limit))
         if not callable(factory):
             raise TypeError(
                 f"load_batch: expected an id, a class or a function, found {show(factory)}. Each "
                 "lane needs an env of its own: pass lambda: MyEnv(). A vector env goes to wrap_env."
             )
-        return EnvPlan(partial(factory, **keywords) if keywords else factory, wrappers, options)
+        return EnvPlan(partial(factory, **keywords) if keywords else factory, wrappers, own())
 
     if not isinstance(what, (list, tuple)):
         return [plan(what)] * require_whole("num_envs", num_envs)
@@ -51,23 +43,13 @@ def plan_envs(
     return [plan(factory) for factory in what]
 
 
-def open_lanes(
-    plans: Sequence[EnvPlan], parallel: bool, workers: object, timeout: float | None
-) -> Lanes:
-    """Makes the envs, in this process or shared out among workers."""
-    if workers is None:
-        count = len(plans) if parallel else 1
-    else:
-        count = (
-            usable_cores()
-            if workers == "auto"
-            else require_whole("workers", workers, other=', or "auto"')
-        )
-    count = min(count, len(plans))
+def open_lanes(what: object, num_envs: object, options: BatchOptions) -> Lanes:
+    """Makes the envs of an id, a factory or a list, in this process or among workers."""
+    plans, parallel = _plan_envs(what, num_envs, options), options.parallel
+    wanted = usable_cores() if options.workers == "auto" else options.workers
+    count = min(wanted or (len(plans) if parallel else 1), len(plans))
     if count == 1 and not parallel:
         return SerialLanes(plans)
-    if timeout is not None and not timeout > 0:
-        raise ValueError(f"step_timeout: expected seconds above 0, or None, found {timeout!r}.")
     from .processes import ProcessLanes
 
     # The first share is the smallest, since the caller has the most to do besides.
@@ -75,7 +57,7 @@ def open_lanes(
     shares = [range(*pair) for pair in pairwise(cuts)]
     # With more processes than cores, one that spins would hold up one that works.
     spins = count + parallel <= usable_cores()
-    timeout = None if timeout == math.inf else timeout
+    timeout = None if options.step_timeout == math.inf else options.step_timeout
     return ProcessLanes(plans, shares, isolated=parallel, spins=spins, timeout=timeout)
 
 

@@ -46,7 +46,7 @@ class SerialLanes(Lanes):
         self.size, self.codecs = len(self._lanes), self._lanes[0].codecs
         self.gym = [env.gym for env in self._envs]
         self.has_idle_lanes = bool(self._games)
-        warn_of_inner_limit(self._lanes[0].source, plans[0].options.max_episode_steps)
+        warn_of_inner_limit(self._lanes[0].source, plans[0].options.max_episode_steps or 0)
 
     def _add(self, env: object, wrapped: object, plan: EnvPlan) -> None:
         unit: EnvRunner

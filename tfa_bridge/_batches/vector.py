@@ -81,7 +81,7 @@ class VectorLanes(Lanes):
         if self._mode is Autoreset.SAME_STEP:
             self._finals = FinalObservations(source, self.codecs, not self._resets_lanes)
         self.set_reset_options(options.reset_options)
-        warn_of_inner_limit(source, options.max_episode_steps)
+        warn_of_inner_limit(source, options.max_episode_steps or 0)
         self.codecs.observe_info(options, self._first_info)
 
     def _first_info(self) -> Any:

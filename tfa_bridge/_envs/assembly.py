@@ -33,7 +33,7 @@ def assemble(
 ) -> Any:
     """Builds the PyEnvironment for an env. `wrapped` is the env under the `gym_env_wrappers`."""
     source = open_source(gym_env)
-    limit, kind = options.max_episode_steps, source.abilities.kind
+    limit, kind = options.max_episode_steps or 0, source.abilities.kind
     custom_limit = limit and time_limit_wrapper is not wrappers.TimeLimit and time_limit_wrapper
     if kind != "single":
         if not auto_reset or custom_limit:
