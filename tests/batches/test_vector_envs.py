@@ -16,6 +16,7 @@ from tf_agents.environments import utils
 
 from support import values, vectors
 from support.envs import Episodic, Scripted
+from support.oracle import Game
 from support.values import assert_same
 
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
@@ -106,6 +107,14 @@ def test_a_hidden_step_that_ends_the_episode_leaves_no_reset_pending():
     assert clock == [0, 1, 2] * 3
 
 
+@pytest.mark.slow
+def test_a_reset_that_was_left_pending_before_the_wrap_is_cleared():
+    source = vectors.in_processes(NEXT, False)(factories([[(2, False)]]))
+    source.reset(), source.step([0]), source.step([0])
+    with wrap_env(source) as batch:
+        assert [batch.step([0]).observation["core"][0, 1] for _ in range(3)] == [0, 1, 2]
+
+
 def test_the_mode_is_not_read_from_metadata_that_the_class_shares():
     makers = factories(SCRIPTS)
     first = vectors.sync(SAME)(makers)
@@ -140,8 +149,67 @@ class OldStyle(gym.Env):
         return observation, reward, terminated or truncated, {"TimeLimit.truncated": truncated}
 
 
-def old_gym(makers):
-    return gym.vector.SyncVectorEnv([partial(OldStyle, make) for make in makers])
+def old_gym(makers, kind=gym.vector.SyncVectorEnv, **options):
+    return kind([partial(OldStyle, make) for make in makers], **options)
+
+
+class Baselines(vectors.WithEnvs):
+    """It tells of neither the final observation nor the time-out."""
+
+    def step_wait(self):
+        return *super().step_wait()[:3], [{} for _ in self.envs]
+
+
+@pytest.mark.parametrize("source", [old_gym, vectors.WithEnvs, Baselines, vectors.sync(SAME)])
+@settings(max_examples=10)
+@given(lane_scripts=scripts, limit=st.integers(0, 4))
+def test_lanes_in_this_process_take_no_hidden_step(source, lane_scripts, limit):
+    makers = factories([[*script, (1, True)] for script in lane_scripts])
+    batch = wrap_env(source(makers), max_episode_steps=limit)
+    assert_lanes_equal_singles(batch, makers, max_episode_steps=limit)
+
+
+def in_old_workers(shared_memory):
+    kind = partial(gym.vector.AsyncVectorEnv, shared_memory=shared_memory, context="fork")
+    return pytest.param(partial(old_gym, kind=kind), marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("source", [vectors.WithEnvMethod, *map(in_old_workers, (True, False))])
+@pytest.mark.parametrize("limit", [0, 3])
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_lane_that_can_be_reset_alone_keeps_its_first_step(source, limit):
+    makers = factories([[(2, False)], [(3, True)], [(6, False)]])
+    with wrap_env(source(makers), max_episode_steps=limit) as batch:
+        assert_lanes_equal_singles(batch, makers, max_episode_steps=limit)
+
+
+def test_a_seed_and_options_reach_envs_past_a_vec_env_that_takes_neither():
+    source = vectors.WithEnvs([partial(Game, 2, False, "info")] * 2)
+    batch = wrap_env(source, reset_options={"level": 5}, info_keys="action_mask")
+    steps = [batch.step([action] * 2) for action in (0, 1, 2) * 2]
+    assert [x.observation["observation"]["core"][1, ::2].tolist() for x in steps] == [
+        [t, 5] for t in (0, 1, 2) * 2
+    ]
+    batch = wrap_env(vectors.WithEnvs([partial(gymnasium.make, "CartPole-v1")] * 2))
+    batch.seed(3)
+    assert_same(batch.reset().observation[1], gymnasium.make("CartPole-v1").reset(seed=4)[0])
+
+
+def test_a_loss_is_refused_and_the_option_that_accepts_it_is_named():
+    with pytest.raises(ValueError, match=r"lose its first step.*late_start=True"):
+        wrap_env(vectors.HandMadeVecEnv(factories(SCRIPTS)))
+    batch = wrap_env(vectors.WithEnvMethod(factories(SCRIPTS), keeps_final=False))
+    with pytest.raises(ValueError, match=r"final observation: its info has no.*late_start=True"):
+        validate_py_environment(batch)
+    with pytest.raises(ValueError, match="seed: WithEnvMethod cannot be seeded"):
+        batch.seed(0)
+
+
+def test_envs_that_a_vec_env_only_keeps_are_not_taken_for_its_lanes():
+    source = vectors.HandMadeVecEnv(factories(SCRIPTS))
+    source.envs = [make() for make in factories(SCRIPTS)]
+    with pytest.raises(ValueError, match=r"envs\[0\].step did not end"):
+        validate_py_environment(wrap_env(source))
 
 
 @pytest.mark.parametrize(
@@ -154,15 +222,11 @@ def old_gym(makers):
 )
 @settings(max_examples=20)
 @given(lane_scripts=scripts)
-def test_every_transition_is_real_where_a_lane_cannot_be_reset_alone(
-    source, has_final, lane_scripts
-):
+def test_every_transition_is_real_after_a_late_start(source, has_final, lane_scripts):
     lane_scripts = [[*script, (1, False)] for script in lane_scripts]
-    with pytest.warns(UserWarning, match="first step of every later episode is lost") as caught:
-        batch = wrap_env(source(factories(lane_scripts)))
-        actions = np.random.default_rng(0).integers(3, size=(40, len(lane_scripts)))
-        steps = [batch.reset(), *map(batch.step, actions)]
-    assert len([w for w in caught if w.category is not DeprecationWarning]) == 1
+    batch = wrap_env(source(factories(lane_scripts)), late_start=True)
+    actions = np.random.default_rng(0).integers(3, size=(40, len(lane_scripts)))
+    steps = [batch.reset(), *map(batch.step, actions)]
     for lane, script in enumerate(lane_scripts):
         for old, action, new in zip(steps, actions[:, lane], steps[1:], strict=False):
             old, new = row(old, lane), row(new, lane)
@@ -184,8 +248,7 @@ def test_every_transition_is_real_where_a_lane_cannot_be_reset_alone(
 def test_a_vec_env_with_two_dimensional_observations_and_nested_actions():
     action = spaces.Dict(a=spaces.Discrete(2), b=spaces.Box(0, 1, (2,)))
     source = vectors.HandMadeVecEnv([partial(Scripted, spaces.Box(0, 1, (3, 2)), action)] * 3)
-    with pytest.warns(UserWarning, match="is lost"):
-        batch = wrap_env(source)
+    batch = wrap_env(source, late_start=True)
     validate_py_environment(batch)
     assert batch.observation_spec().shape == (3, 2)
     assert all(action.contains(taken) for taken in source.lanes[2].actions)
@@ -216,7 +279,6 @@ def test_a_native_vector_env():
             {"max_episode_steps": 5},
             "cannot reset one lane",
         ),
-        (lambda: old_gym(factories(SCRIPTS)), {"max_episode_steps": 5}, "cannot reset one lane"),
         (
             lambda: vectors.HandMadeVecEnv(factories(SCRIPTS)),
             {"max_episode_steps": 5},
@@ -249,16 +311,16 @@ def test_a_source_that_belies_its_mode_is_an_error(source, message):
         validate_py_environment(wrap_env(source()))
 
 
-def test_a_mode_that_is_not_declared_is_never_guessed_in_silence():
+def test_a_mode_that_is_not_declared_is_never_guessed():
     source = vectors.Clocks(NEXT)
     source.metadata = {}
-    with pytest.warns(UserWarning, match="NEXT_STEP is assumed"):
-        validate_py_environment(wrap_env(source))
+    with pytest.raises(ValueError, match=r"declares no autoreset mode.*Set metadata"):
+        wrap_env(source)
     source = vectors.HandMadeVecEnv(factories(SCRIPTS))
     source.single_observation_space = source.observation_space
     source.single_action_space = source.action_space
-    with pytest.warns(UserWarning, match="first step of every later episode is lost"):
-        validate_py_environment(wrap_env(source))
+    with pytest.raises(ValueError, match="lose its first step"):
+        wrap_env(source)
 
 
 @pytest.mark.slow
@@ -319,12 +381,16 @@ class TestEnvPool:
             assert batch.get_info()["elapsed_step"].tolist() == steps.tolist()
             assert (np.abs(time_step.observation[time_step.is_first()]) <= 0.05).all()
 
-    def test_what_it_cannot_do_is_said(self, make):
+    def test_an_asynchronous_pool_is_refused(self, make):
         with pytest.raises(ValueError, match="asynchronous"):
             wrap_env(make("CartPole-v1", num_envs=4, batch_size=2))
-        batch = wrap_env(make("CartPole-v1", num_envs=2))
-        with pytest.warns(UserWarning, match="EnvPool takes its seed when it is made"):
-            validate_py_environment(batch, seed=0)
+
+    def test_a_seed_gives_the_episodes_of_a_pool_that_was_made_with_it(self, make):
+        expected = make("CartPole-v1", num_envs=2, seed=7).reset()[0]
+        with wrap_env(make("CartPole-v1", num_envs=2)) as batch:
+            for seed, rows in ((7, [0, 1]), ([8, 7], [1, 0]), (7, [0, 1])):
+                batch.seed(seed)
+                assert_same(batch.reset().observation, expected[rows])
 
 
 @pytest.mark.slow

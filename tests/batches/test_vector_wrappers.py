@@ -9,14 +9,13 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import vector as wrappers
 
-from tfa_bridge import BridgeWarning, wrap_env
+from tfa_bridge import wrap_env
 
 from support import vectors
 from support.envs import Scripted
 from support.oracle import Game
 
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
-LOSES_A_STEP = "first step of every later episode is lost"
 
 
 def lanes(mode, *lengths):
@@ -46,8 +45,9 @@ class Counting(VectorWrapper):
 )
 def test_a_wrapper_with_state_sees_what_it_would_alone(wrapper, seen):
     alone, bridged = (wrapper(lanes(SAME, 3, 10)) for _ in range(2))
-    with pytest.warns(BridgeWarning, match=f"under {wrapper.__name__}.*{LOSES_A_STEP}"):
-        run(wrap_env(bridged), 40)
+    with pytest.raises(ValueError, match=f"under {wrapper.__name__}.*lose its first step"):
+        wrap_env(bridged)
+    run(wrap_env(bridged, late_start=True), 40)
     run(alone, 40)
     assert seen(bridged) == seen(alone)
 
@@ -59,7 +59,7 @@ def test_what_needs_a_partial_reset_is_refused_with_the_wrappers_name(mode, limi
 
 
 @pytest.mark.parametrize("minds_the_final", [False, True])
-def test_a_wrapper_that_overlooks_the_final_observation_is_named(minds_the_final):
+def test_a_wrapper_that_overlooks_the_final_observation_is_not_believed(minds_the_final):
     class Doubling(VectorWrapper):
         def step(self, actions):
             observations, *rest, infos = self.env.step(actions)
@@ -67,10 +67,12 @@ def test_a_wrapper_that_overlooks_the_final_observation_is_named(minds_the_final
                 infos["final_obs"][0] *= 2
             return 2 * observations, *rest, infos
 
-    with pytest.warns(BridgeWarning) as caught:
-        run(wrap_env(Doubling(lanes(SAME, 2))), 6)
-    named = [w for w in caught if "Doubling: it, or a wrapper under it" in str(w.message)]
-    assert len(named) == (not minds_the_final)
+    make = partial(Scripted, spaces.Box(0, 9, (1,)), length=9, truncated=lambda env: env.t == 2)
+    make = partial(make, observation=lambda env: np.float32([env.t + 1]))
+    last = run(wrap_env(Doubling(vectors.sync(SAME)([make])), late_start=True), 2)[-1]
+    assert (last.observation.item(), last.discount.item()) == (
+        (6, 1) if minds_the_final else (4, 0)
+    )
 
 
 def test_wrappers_without_state_stay_exact():
@@ -79,7 +81,7 @@ def test_wrappers_without_state_stay_exact():
     assert [step.step_type[1] for step in steps] == [1, 1, 2, 0, 1] and steps[0].reward[0] == 0.5
 
 
-def test_a_native_env_is_asked_whether_it_takes_a_reset_mask():
+def test_a_native_env_is_tested_for_whether_it_takes_a_reset_mask():
     class Copying(vectors.Clocks):
         def reset(self, *, seed=None, options=None):
             return super().reset(options=dict(options or {}))
@@ -114,9 +116,9 @@ def test_hidden_steps_and_resets_in_workers_get_legal_actions_and_true_options(m
 
 
 @pytest.mark.slow
-def test_a_final_observation_that_a_worker_spoils_is_named():
+def test_a_final_observation_that_a_worker_spoils_is_refused():
     source = vectors.in_processes(SAME, True)([partial(Game, 2, False, "info")])
-    with wrap_env(source) as env, pytest.warns(BridgeWarning, match="reuses its buffer"):
+    with wrap_env(source) as env, pytest.raises(ValueError, match="reuses its buffer"):
         play_game(env, 2)
 
 
@@ -137,7 +139,7 @@ def test_a_hidden_step_obeys_a_mask_of_several_parts(place):
         return env
 
     source = SyncVectorEnv([make], autoreset_mode=SAME)
-    env = wrap_env(source)
+    env = wrap_env(source, late_start=True)  # which holds no lane still
     for action in ([0, 0], [1, 2], [0, 0], [1, 2], [9, np.nan]):
         env.step([action])
     assert np.array(source.envs[0].actions).tolist() == [[1, 2]] * 4
@@ -155,18 +157,15 @@ def test_reset_infos_are_read_under_a_vec_env_wrapper():
             return getattr(self.venv, name)
 
     source = Wrapper(KeepsResetInfos([partial(Scripted, length=1, info=lambda _: {"level": 1})]))
-    with pytest.warns(BridgeWarning, match=LOSES_A_STEP):
-        env = wrap_env(source, info_keys="level")
+    env = wrap_env(source, info_keys="level", late_start=True)
     assert [env.step([0]).observation["level"][0] for _ in range(3)] == [7, 1, 7]
 
 
-def test_every_seed_of_a_list_counts_on_a_native_env():
-    def first(seeds):
-        env = wrap_env(gymnasium.make_vec("CartPole-v1", 2))
-        env.seed(seeds)
-        return env.reset().observation.tolist()
-
-    assert first([7, 3]) == first([7, 3]) != first([7, 4])
+def test_a_list_of_seeds_is_refused_by_a_native_env_that_takes_one():
+    env = wrap_env(gymnasium.make_vec("CartPole-v1", 2))
+    env.seed([7, 3])
+    with pytest.raises(ValueError, match="takes one seed, not a list"):
+        env.reset()
 
 
 def test_ale_gets_a_seed_for_each_lane():
@@ -177,6 +176,6 @@ def test_ale_gets_a_seed_for_each_lane():
     assert frames[0] == frames[2] != frames[1]
 
 
-def test_options_that_automatic_resets_would_drop_are_named():
-    with pytest.warns(BridgeWarning, match=r"reset_options: .*only reset\(\) passes them"):
+def test_options_that_automatic_resets_would_drop_are_refused():
+    with pytest.raises(ValueError, match=r"reset_options: .*would get none"):
         wrap_env(gymnasium.make_vec("CartPole-v1", 2), reset_options={"low": 0})

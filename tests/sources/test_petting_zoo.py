@@ -104,14 +104,14 @@ def test_a_game_that_forgets_to_empty_its_agents_still_starts_again():
     assert [env.step([0, 0]).observation[0, 0] for _ in range(6)] == [0, 1, 2] * 2
 
 
-def test_a_reward_for_an_agent_that_has_left_is_named():
+def test_a_reward_for_an_agent_that_has_left_is_refused():
     class Generous(Relay):
         def step(self, actions):
             observations, rewards, *rest = super().step(actions)
             return observations, {**rewards, "runner_1": 5.0}, *rest
 
     env = wrap_env(Generous())
-    with pytest.warns(UserWarning, match="paid 'runner_1' on a step in which it did not play"):
+    with pytest.raises(ValueError, match=r"paid 5.0 to 'runner_1' on a step in which that agent"):
         [env.step([0] * 3) for _ in range(4)]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tfa_bridge import BridgeWarning, check_env, wrap_env
+from tfa_bridge import check_env, wrap_env
 
 from support.values import assert_same
 
@@ -40,8 +40,9 @@ class FourValues:
 @pytest.mark.parametrize("options", [{}, {"games": 2}, {"games": 2, "num_cpus": 2}], ids=str)
 def test_the_seed_the_final_observation_and_the_time_out_come_through(outer, options):
     source, bare = vector(**options), spread.parallel_env(max_cycles=3)
-    with pytest.warns(BridgeWarning, match="first step of every later episode is lost"):
-        env = wrap_env(outer(source))
+    with pytest.raises(ValueError, match="lose its first step"):
+        wrap_env(outer(source))
+    env = wrap_env(outer(source), late_start=True)
     env.seed(7)
     assert_same(env.reset().observation[:3], np.stack([*bare.reset(seed=7)[0].values()]))
     for _ in range(3):

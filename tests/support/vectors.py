@@ -57,6 +57,20 @@ class HandMadeVecEnv:
         return observations, self.buf_rews, self.buf_dones, infos
 
 
+class WithEnvMethod(HandMadeVecEnv):
+    """As Stable-Baselines3's SubprocVecEnv, whose lanes are out of reach but for this method."""
+
+    def env_method(self, name, *arguments, indices=None, **keywords):
+        indices = range(self.num_envs) if indices is None else indices
+        return [getattr(self.lanes[i], name)(*arguments, **keywords) for i in indices]
+
+
+class WithEnvs(HandMadeVecEnv):
+    """As a DummyVecEnv, which steps the envs in its `envs`."""
+
+    lanes = property(lambda self: self.envs, lambda self, envs: setattr(self, "envs", envs))
+
+
 class Clocks(gymnasium.vector.VectorEnv):
     """A native vector env: lane i ends every i + 2 steps. It may declare a mode that it lacks."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._episodes.codecs import Codecs
 from .._sources.apis.petting_zoo import agent_masks
-from .._sources.layers import has_attribute, has_mask_method, mask_by_method
+from .._sources.layers import has_attribute, has_mask_method, mask_by_method, set_attribute
 from .._spaces import nest
 from .._spaces.errors import show, whole_seed
 
@@ -49,6 +49,14 @@ class Lanes(Protocol):
 
     def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
         """Calls `visitor(env, *arguments[i])` for each env, in the process that has it."""
+
+    def set_attr(self, name: str, values: Sequence[object]) -> None:
+        """Gives each env its own value of an attribute."""
+        self.visit(set_attribute, [(name, value) for value in values])
+
+    def set_everywhere(self, name: str, value: object) -> None:
+        """Does what assigning to an attribute of the batch asks for."""
+        self.set_attr(name, [value] * self.env_count)
 
     def has_mask_method(self) -> bool:
         return any(self.visit(has_mask_method, [()] * self.env_count))

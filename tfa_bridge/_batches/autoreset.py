@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._episodes.codecs import Codecs
-from .._episodes.lane import accept_final, missed, wrapper_skipping
-from .._sources.apis.vector import VectorSource, are_equal
-from .._sources.layers import innermost, layers
+from .._episodes.codecs import Codecs, replace_ignored
+from .._sources import UnfitEnvError
+from .._sources.apis.vector import NO_LANE_RESET, VectorSource, are_equal
+from .._sources.layers import innermost
 from .._sources.results import (
     TERMINATED,
     final_info,
@@ -25,7 +25,7 @@ from .._sources.results import (
 from .._spaces import nest
 from .._spaces.arrays import ArrayCodec
 from .._spaces.describe import SpaceOptions
-from .._spaces.errors import SpaceError, warn
+from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, find_mask
 
@@ -85,16 +85,9 @@ def _clear_pending_resets(source: VectorSource, spaces: SpaceOptions, options: o
     the other lanes, where it is least likely to end one.
     """
     bare = type(source)(innermost(source.env))
-    codecs, size = Codecs(bare, spaces), bare.outer[0]
-    fillers = nest.map_leaves(lambda leaf: leaf.filler((size,)), codecs.actions.structure)
+    codecs = Codecs(bare, spaces)
     for _ in range(_MOST_ROUNDS):
-        raw, infos = bare.reset(None, options)
-        observations = codecs.observations.encode_batch(raw, size)
-        masks = {
-            lane: shown_mask(observations, lane, lane_info(infos, lane, size))
-            for lane in range(size)
-        }
-        bare.step(decode_for(bare, codecs, make_legal(bare, codecs, fillers, masks)))
+        _step_anyhow(bare, codecs, *bare.reset(None, options))
         if not source.has_pending_resets():
             return
     raise RuntimeError(
@@ -103,26 +96,58 @@ def _clear_pending_resets(source: VectorSource, spaces: SpaceOptions, options: o
     )
 
 
-LOST_FINAL = (
-    "the final observation is lost: LAST repeats the observation before it, and has discount 0 "
-    "even after a time-out"
-)
+def _step_anyhow(source: VectorSource, codecs: Codecs, raw: Any, infos: Any, near: int = 0) -> Any:
+    """Steps every lane, from what it last showed, with a legal action that is `near` a number."""
+    size, structure = source.size, codecs.actions.structure
+    observations = codecs.observations.encode_batch(raw, size)
+    masks = {i: shown_mask(observations, i, lane_info(infos, i, size)) for i in range(size)}
+    actions = nest.map_leaves(lambda leaf: np.full((size, *leaf.shape), near), structure)
+    actions = replace_ignored(structure, actions, np.ones(size, bool), keep=True)
+    return source.step(decode_for(source, codecs, make_legal(source, codecs, actions, masks)))
+
+
+def lane_reset_obstacle(source: VectorSource, spaces: SpaceOptions) -> str | None:
+    """Says why one lane cannot be reset alone, or gives None if it can."""
+    if (obstacle := source.lane_reset_obstacle()) or not source.abilities.may_ignore_reset_mask:
+        return obstacle
+    bare = type(source)(innermost(source.env))
+    return None if _obeys_reset_mask(bare, Codecs(bare, spaces)) else NO_LANE_RESET
+
+
+def _obeys_reset_mask(source: VectorSource, codecs: Codecs) -> bool:
+    """Tests, since no env declares it, that a reset of lane 0 leaves the others where they are."""
+
+    def others(raw: Any) -> list[np.ndarray]:
+        return [x[1:] for x in nest.leaves(codecs.observations.encode_batch(raw, source.size))]
+
+    result = source.reset(None, None)
+    starts = moved = others(result[0])
+    for count in range(_MOST_ROUNDS):
+        result = _step_anyhow(source, codecs, result[0], result[-1], count % 4)
+        if not are_equal(starts, moved := others(result[0])):
+            break
+    if source.size > 1 and are_equal(starts, moved):
+        return False  # nothing would show a reset
+    try:
+        raw = source.reset_lanes(np.arange(source.size) == 0, None)[0]
+    except Exception:  # it knows no such option
+        return False
+    return codecs.observations.batch_size(raw) == 1 or are_equal(moved, others(raw))
 
 
 class FinalObservations:
     """Under SAME_STEP, puts each final observation in place of the next episode's first."""
 
-    def __init__(self, source: VectorSource, codecs: Codecs, has_warned_of_loss: bool) -> None:
-        self._source = source
+    def __init__(self, source: VectorSource, codecs: Codecs, may_lose: bool) -> None:
+        self._source, self._may_lose = source, may_lose
         self._codec = codecs.observations
         self._has_py_envs = codecs.gives_discount  # whose time steps hold their final observations
-        self._has_warned_of_loss = has_warned_of_loss
         self._previous: list[np.ndarray] = []
-        self._leaves: list[Leaf] = nest.leaves(self._codec.structure)
+        leaves: list[Leaf] = nest.leaves(self._codec.structure)
         # What a reset could write over: each array, or a whole dict of numbers.
-        self._suspects = [[i] for i, leaf in enumerate(self._leaves) if leaf.shape]
+        self._suspects = [[i] for i, leaf in enumerate(leaves) if leaf.shape]
         if not self._suspects and not isinstance(self._codec.structure, Leaf):
-            self._suspects = [list(range(len(self._leaves)))]
+            self._suspects = [list(range(len(leaves)))]
         if not source.abilities.may_overwrite_final_observation:
             self._suspects = []
 
@@ -134,59 +159,48 @@ class FinalObservations:
         """Writes the final observations of `lanes` into `observations`."""
         arrays = nest.leaves(observations)
         for lane in np.flatnonzero(lanes).tolist():
-            final = self._final_of(lane, lane_info(infos, lane, len(lanes)))
-            if final is None:
+            try:
+                values = self._read(lane_info(infos, lane, len(lanes)), arrays, lane)
+            except SpaceError as error:
+                raise error.in_lane(lane) from None
+            except UnfitEnvError:
+                if not self._may_lose:
+                    raise
                 values = [array[lane] for array in self._previous]
                 outcomes[lane] = TERMINATED  # so that nothing is learnt from the stand-in
-                if not self._has_warned_of_loss:
-                    self._has_warned_of_loss = True
-                    warn(f"{self._source.name}: its info has no final_obs, so {LOST_FINAL}.")
-            else:
-                try:
-                    values = nest.leaves(self._codec.encode(final))
-                except SpaceError as error:
-                    raise error.in_lane(lane) from None
-                self._warn_if_overwritten(values, arrays, lane)
             for array, value in zip(arrays, values, strict=True):
                 array[lane] = value
 
-    def _final_of(self, lane: int, info: Any) -> Any:
-        """Gives a lane's final observation, which is a level deeper if its env reset itself."""
+    def _read(self, info: Any, firsts: list[Any], lane: int) -> list[Any]:
+        """Gives the leaves of a lane's final observation, or raises if it is lost."""
         final, own = final_observation(info), final_info(info)
-        if own is info or self._has_py_envs or (key := final_key(own)) is None:
-            return final
-        if final is not None and are_equal(final, own[key]):
-            return final
-        obstacle, name = self._obstacle(lane, key), f"an env in {self._source.name}"
-        return own[key] if accept_final(own, key, self._codec, obstacle, name) else final
-
-    def _obstacle(self, lane: int, key: str) -> str | None:
-        """Says why the final observation that a lane's own env gave may be in the wrong form."""
-        source = self._source
-        if not source.has_lane_envs:
-            return "may have missed a wrapper, which only lanes in this process would show"
-        for wrapper in map(type, layers(source.env)[:-1]):
-            if hasattr(wrapper, "observations") or not wrapper.__module__.startswith("gymnasium."):
-                return f"has not been through {wrapper.__name__}"
-        return missed(wrapper_skipping(source.base.envs[lane], key))
-
-    def _warn_if_overwritten(self, finals: list[Any], firsts: list[Any], lane: int) -> None:
-        """Warns if a final observation seems to have been written over by the reset.
-
-        An array is no longer suspected once it has differed from the next episode's first.
-        """
+        if final is None:
+            raise self._lost("its info has no final_obs or terminal_observation. Put it there")
+        if self._source.skips_finals:
+            wrapper = type(self._source.env).__name__
+            raise self._lost(
+                f"{wrapper}, or a wrapper under it, changes the observations but not the final one "
+                "in the info. Change that too"
+            )
+        if not self._has_py_envs and (key := final_key(own)) and not are_equal(final, own[key]):
+            raise self._lost("the lane's env resets itself inside step. Take that reset out")
+        values = nest.leaves(self._codec.encode(final))
 
         def equals(batch: list[Any], places: list[int]) -> bool:
-            return all(np.array_equal(finals[i], batch[i][lane]) for i in places)
+            return all(np.array_equal(values[i], batch[i][lane]) for i in places)
 
+        # An array is no longer suspected once it has differed from the next episode's first.
         self._suspects = [places for places in self._suspects if equals(firsts, places)]
-        if overwritten := [
-            places for places in self._suspects if not equals(self._previous, places)
-        ]:
-            self._suspects = []
-            warn(
-                f"{self._leaves[overwritten[0][0]].path}: the final observation from "
-                f"{self._source.name} equals the next episode's first. If the env reuses its "
-                "buffer, the reset has written over it and LAST is wrong: return a copy from "
-                "step, or use NEXT_STEP or tfa_bridge.load_batch."
+        if not all(equals(self._previous, places) for places in self._suspects):
+            raise self._lost(
+                "it equals the next episode's first, as when the env reuses its buffer and the "
+                "reset writes over it. Return a copy from step"
             )
+        return values
+
+    def _lost(self, cause: str) -> UnfitEnvError:
+        return UnfitEnvError(
+            f"{self._source.name} lost an episode's final observation: {cause}",
+            "Or use tfa_bridge.load_batch. With late_start=True, LAST repeats the observation "
+            "before it, with discount 0.",
+        )

@@ -16,7 +16,6 @@ import cloudpickle
 import numpy as np
 
 from .._processes import require_descriptors
-from .._sources.layers import set_attribute
 from .._sources.registry import Recipe
 from .._sources.rendering import stack_frames
 from .._sources.results import TRUNCATED, merge_infos
@@ -174,8 +173,8 @@ class ProcessLanes(Lanes):
         if not (self._is_closed or self._end.still_active()):
             self._start()
             self.set_reset_options(self.reset_options)
-            for arguments in list(self._attributes.values()):
-                self.visit(set_attribute, arguments)
+            for name, values in self._attributes.items():
+                super().set_attr(name, values)
             self.seed(self._seeds)
             if self._was_interrupted:
                 self._was_interrupted = False
@@ -223,10 +222,11 @@ class ProcessLanes(Lanes):
         return stack_frames(self._gather("frames", lambda _: (mode,)))
 
     def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
-        results = self._gather("visit", lambda envs: (visitor, arguments[envs.start : envs.stop]))
-        if visitor is set_attribute:
-            self._attributes[arguments[0][0]] = arguments
-        return results
+        return self._gather("visit", lambda envs: (visitor, arguments[envs.start : envs.stop]))
+
+    def set_attr(self, name: str, values: Sequence[object]) -> None:
+        super().set_attr(name, values)
+        self._attributes[name] = values
 
     def _gather(self, command: str, arguments: Arguments) -> list[Any]:
         return [item for share in self._ask(command, arguments, self._timeout) for item in share]

@@ -1,16 +1,16 @@
 """A vector env's episode ends, turned into TF-Agents' order of time steps.
 
 TF-Agents wants LAST with the true final observation, and then one call that ignores the action
-and gives FIRST. Only NEXT_STEP holds a lane still for that call. Elsewhere the lane takes a hidden
-step with the others and is then reset again; or, if it cannot be reset alone, the observation
-after the hidden step is its FIRST.
+and gives FIRST. NEXT_STEP does just that, and `holding` makes SAME_STEP do so where it can.
+Elsewhere the lane takes a hidden step with the others and is then reset again. If it cannot be
+reset alone, the observation after the hidden step is its FIRST, which needs `late_start`.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,9 @@ from .._episodes.codecs import Codecs, replace_ignored
 from .._episodes.info_keys import with_mask
 from .._episodes.options import EnvOptions
 from .._episodes.time_limit import NO_LIMIT, limit_of, outcome_of, warn_of_inner_limit
-from .._sources import Autoreset
+from .._sources import Autoreset, UnfitEnvError
 from .._sources.apis.vector import VectorSource
-from .._sources.layers import has_attribute
+from .._sources.layers import has_attribute, set_attribute
 from .._sources.results import (
     FIRST,
     MID,
@@ -42,16 +42,24 @@ from .._spaces.errors import SpaceError, warn
 from .._spaces.masks import MASK_KEY
 from . import Batch, Lanes, Visitor
 from .autoreset import (
-    LOST_FINAL,
     PENDING_FIX,
     FinalObservations,
     decode_for,
+    lane_reset_obstacle,
     make_legal,
     reset_all,
     shown_mask,
 )
+from .holding import HeldLanes
 
 _USE_LOAD_BATCH = "Use tfa_bridge.load_batch, which does it in each lane."
+
+
+def late_start_reason(source: VectorSource) -> str | None:
+    """Says why a vector env can be wrapped only with `late_start`, or gives None."""
+    if source.abilities.autoreset is not Autoreset.SAME_STEP or source.can_hold_lanes():
+        return None
+    return lane_reset_obstacle(source, EnvOptions().spaces)
 
 
 class VectorLanes(Lanes):
@@ -71,21 +79,25 @@ class VectorLanes(Lanes):
         self._ended_indices = np.zeros(0, np.intp)
         self._timed_out = np.zeros(self.size, bool)  # ended by our limit, unknown to the source
         self._masks: dict[int, Any] = {}  # for the hidden steps that come next
-        self._resets_lanes = self._plan_resets()
-        if source.abilities.is_mode_guessed:
-            warn(
-                f"{source.name}: it does not say how it resets its lanes, so NEXT_STEP is assumed. "
-                "Set metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode."
+        self._held = self._finals = None
+        if self._mode is Autoreset.SAME_STEP and source.can_hold_lanes() and not options.late_start:
+            self._held, self._mode = (
+                HeldLanes(source, self.codecs),
+                Autoreset.NEXT_STEP,
             )
-        self._finals = None
-        if self._mode is Autoreset.SAME_STEP:
-            self._finals = FinalObservations(source, self.codecs, not self._resets_lanes)
+        elif self._mode is Autoreset.SAME_STEP:
+            self._finals = FinalObservations(source, self.codecs, options.late_start)
+        self._resets_lanes = self._plan_resets()
         self.set_reset_options(options.reset_options)
         warn_of_inner_limit(source, options.max_episode_steps or 0)
         self.codecs.observe_info(options, self._first_info)
 
     def _first_info(self) -> Any:
         return self._with_masks([lane_info(self._reset_all(None)[1], 0, self.size)], [FIRST])[0]
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        return lane_reset_obstacle(self._source, self._options.spaces)
 
     def _plan_resets(self) -> bool:
         """Decides whether we reset single lanes ourselves. Raises if we must but cannot."""
@@ -94,26 +106,35 @@ class VectorLanes(Lanes):
             raise ValueError(
                 f"terminal_on_life_loss: {name} resets its lanes itself. {_USE_LOAD_BATCH}"
             )
-        if self._mode is Autoreset.NEXT_STEP and not has_limit:
+        if self._source.abilities.is_mode_guessed:
+            raise UnfitEnvError(
+                f"{name} declares no autoreset mode, and a wrong guess would shift its episodes",
+                "Set metadata['autoreset_mode'] to its gymnasium.vector.AutoresetMode: NEXT_STEP "
+                "if it resets a lane on the call after the episode's end, SAME_STEP if within the "
+                "call that ends it, or DISABLED if only when asked.",
+            )
+        if self._held or (self._mode is Autoreset.NEXT_STEP and not has_limit):
             return False
-        if (obstacle := self._source.lane_reset_obstacle()) is None:
+        if (obstacle := self._obstacle) is None:
             return True
         if has_limit:
-            raise ValueError(
+            raise UnfitEnvError(
                 f"max_episode_steps: {name} {obstacle}, so a time limit could not start a new "
-                f"episode there. Put the limit inside the env. Or: {_USE_LOAD_BATCH}"
+                "episode there",
+                f"Put the limit inside the env. Or: {_USE_LOAD_BATCH}",
             )
         if self._mode is Autoreset.DISABLED:
-            raise ValueError(
-                f"{name} {obstacle}, and in DISABLED mode nothing else would start its episodes. "
-                "Make it with autoreset_mode=NEXT_STEP, or wrap each lane instead."
+            raise UnfitEnvError(
+                f"{name} {obstacle}, and in DISABLED mode nothing else would start its episodes",
+                "Make it with autoreset_mode=NEXT_STEP, or wrap each lane instead.",
             )
-        warn(
-            f"{name}: it resets a lane within the step that ends it, and {obstacle}, so the first "
-            "step of every later episode is lost: FIRST is the observation after it. If its info "
-            f"has no terminal_observation or final_obs, {LOST_FINAL}. "
-            "tfa_bridge.load_batch loses nothing."
-        )
+        if not self._options.late_start:
+            raise UnfitEnvError(
+                f"{name} resets a lane within the step that ends it, and {obstacle}, so every "
+                "later episode would lose its first step and that step's reward",
+                "tfa_bridge.load_batch of the single env loses nothing. To accept the loss, and "
+                "that of any final observation that the info lacks, pass late_start=True.",
+            )
         return False
 
     def reset(self) -> Batch:
@@ -126,7 +147,12 @@ class VectorLanes(Lanes):
         return outcomes, self.codecs.rewards.zero((self.size,)), observations, None
 
     def _reset_all(self, seeds: list[int] | None) -> tuple[Any, Any]:
-        return reset_all(self._source, self.codecs, self._options.spaces, seeds, self.reset_options)
+        source, codecs = self._source, self.codecs
+        if self._held is None:
+            return reset_all(source, codecs, self._options.spaces, seeds, self.reset_options)
+        result, own_infos = self._held.reset(seeds)
+        raw, infos = read_reset(result, codecs.observations, source.outer)
+        return raw, own_infos if infos is None else infos
 
     def decode(self, actions: Any) -> Any:
         source, codecs, ended = self._source, self.codecs, self._ended
@@ -146,10 +172,13 @@ class VectorLanes(Lanes):
         (actions, given), starting, source = decoded, self._ended, self._source
         if self._masks:
             actions = decode_for(source, self.codecs, self._with_hidden_steps(given))
-        step = read_step(source.step(actions), RAISING, source.outer)
+        firsts = None if starting is None else self._ended_indices
+        if self._held is None:
+            step = read_step(source.step(actions), RAISING, source.outer)
+        else:
+            step = self._held.step(actions, firsts)
         raw, rewards, terminated, truncated, self._infos = step  # type: ignore[misc]  # or it raises
         observations = self.codecs.observations.encode_batch(raw, self.size)
-        firsts = None if starting is None else self._ended_indices
         rewards = self.codecs.rewards.encode(rewards, source.outer, firsts)
         if self._limit != NO_LIMIT:
             self._steps = (
@@ -166,7 +195,7 @@ class VectorLanes(Lanes):
         ended = outcomes >= TRUNCATED
         self._ended_indices = ended.nonzero()[0]  # as indices, which are the faster
         self._ended = ended if len(self._ended_indices) else None
-        if self._ended is not None:
+        if self._ended is not None and self._held is None:
             self._end_episodes(observations, outcomes, ended, terminated, truncated)
         discounts = self._own_discounts(outcomes) if self.codecs.gives_discount else None
         return outcomes, rewards, self._finish(observations, outcomes), discounts
@@ -222,13 +251,19 @@ class VectorLanes(Lanes):
     def _reset_lanes(self, lanes: np.ndarray) -> tuple[Any, np.ndarray, dict[int, Any]]:
         """Resets the marked lanes. Gives the observations, those lanes' rows, and their infos."""
         codec, ids = self.codecs.observations, np.flatnonzero(lanes)
+        if self._source.resets_one_by_one:
+            results = (self._source.reset_lane(lane, self.reset_options) for lane in ids.tolist())
+            pairs = (read_reset(result, codec) for result in results)
+            fresh, infos = zip(*((codec.encode(x), info or {}) for x, info in pairs), strict=True)
+            by_lane = dict(zip(ids.tolist(), infos, strict=True))
+            return nest.stack(codec.structure, fresh), np.arange(len(ids)), by_lane
         raw, infos = read_reset(
             self._source.reset_lanes(lanes, self.reset_options), codec, ids.shape
         )
         count = codec.batch_size(raw)
         rows = ids if count == self.size else np.arange(len(ids))
-        pairs = zip(ids.tolist(), rows.tolist(), strict=True)
-        by_lane = {lane: lane_info(infos, row, count) for lane, row in pairs}
+        places = zip(ids.tolist(), rows.tolist(), strict=True)
+        by_lane = {lane: lane_info(infos, row, count) for lane, row in places}
         return codec.encode_batch(raw, count), rows, by_lane
 
     def _require_reset_happened(self, ended_again: np.ndarray) -> None:
@@ -243,7 +278,7 @@ class VectorLanes(Lanes):
             )
 
     def _require_others_unmoved(self, old: np.ndarray, new: np.ndarray, lanes: np.ndarray) -> None:
-        is_comparable = self._source.is_bare and self._finals is None and len(new) == self.size
+        is_comparable = self._source.is_bare and len(new) == self.size
         if is_comparable and old[~lanes].tobytes() != new[~lanes].tobytes():
             raise ValueError(
                 f"{self._source.name}: expected reset(options={{'reset_mask': mask}}) to leave "
@@ -298,21 +333,30 @@ class VectorLanes(Lanes):
         return lane_info(self._source.reset_infos(), lane, self.size) or stand_in
 
     def seed(self, seeds: list[int] | None) -> None:
+        source = self._source
+        if seeds is not None and not source.abilities.takes_seed:
+            problem = f"seed: {type(self.gym).__name__} cannot be seeded"
+            if not self._options.late_start:
+                raise UnfitEnvError(problem, "Give its reset a seed argument, or pass no seed.")
+            warn(f"{problem}, so its episodes may not repeat.")
+            seeds = None
         if seeds is not None:
-            self._source.require_seeds(seeds)
+            source.require_seeds(seeds)
         self._seeds = seeds
 
     def set_reset_options(self, options: object) -> None:
         self._source.require_options(options)
-        self.reset_options = options
-        if options is not None and not self._resets_lanes:
-            if (obstacle := self._source.lane_reset_obstacle()) is None:
-                self._resets_lanes = True
-            else:
-                warn(
-                    f"reset_options: {self._source.name} {obstacle}, so only reset() passes them, "
-                    f"and the episodes that it starts by itself get none. {_USE_LOAD_BATCH}"
+        if self._held is not None:
+            self._held.set_options(options)
+        elif options is not None:
+            if self._obstacle is not None:
+                raise UnfitEnvError(
+                    f"reset_options: {self._source.name} {self._obstacle}, so the episodes that it "
+                    "starts by itself would get none",
+                    _USE_LOAD_BATCH,
                 )
+            self._resets_lanes = True
+        self.reset_options = options
 
     def get_info(self) -> Any:
         if not self._reset_infos:
@@ -333,7 +377,22 @@ class VectorLanes(Lanes):
     def code_to_set(self, name: str) -> str | None:
         return f"env.gym.unwrapped.{name} = value" if has_attribute(self.gym, name) else None
 
+    def set_attr(self, name: str, values: Sequence[object]) -> None:
+        if self._source.has_lane_envs:
+            super().set_attr(name, values)
+        else:
+            self._source.set_attr(name, values)
+
+    def set_everywhere(self, name: str, value: object) -> None:
+        if has_attribute(self.gym, name):  # the vector env's own, or a wrapper's
+            set_attribute(self.gym, name, value)
+        else:
+            super().set_everywhere(name, value)
+
     def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:
+        if self._source.has_lane_envs:
+            pairs = zip(self._source.base.envs, arguments, strict=True)
+            return [visitor(env, *own) for env, own in pairs]
         raise NotImplementedError(
             f"{self._source.name} gives no access to single lanes. Reach the vector env itself as "
             "`env.gym`, or use tfa_bridge.load_batch."

@@ -46,7 +46,9 @@ def assemble(
             lanes = SerialLanes([EnvPlan(lambda: gym_env, (), options)])
             return BatchEnvironment(lanes, discount, gym_env)
         batch = BatchEnvironment(VectorLanes(source, options), discount)
-        for name in ("call", "get_attr", "set_attr"):  # its own keep their own arguments
+        # Its own keep their own arguments. Gym's `set_attr` has ours, but stops at a wrapper.
+        is_ours = source.abilities.api == "vector" and (source.has_lane_envs or source.is_async)
+        for name in ("call", "get_attr") if is_ours else ("call", "get_attr", "set_attr"):
             if (own := find_attribute(gym_env, name, None)) is not None:
                 setattr(batch, name, own)
         return batch

@@ -9,10 +9,7 @@ import numpy as np
 from tf_agents.trajectories.time_step import TimeStep
 
 from .._batches import Lanes
-from .._sources.layers import (
-    call_attribute,
-    set_attribute,
-)
+from .._sources.layers import call_attribute
 from .._sources.rendering import stack_frames
 from .._sources.results import merge_infos
 from .._spaces import nest
@@ -71,7 +68,7 @@ class BatchEnvironment(BridgeEnvironment):
                 f"set_attr: expected one value, or a list of {lanes.env_count}, found "
                 f"{show(values)}. To give every env one list, pass [value] * {lanes.env_count}."
             )
-        lanes.visit(set_attribute, [(name, value) for value in each])
+        lanes.set_attr(name, each)
 
     def _code_to_set(self, name: str) -> str | None:
         return self._stepper.lanes.code_to_set(name)

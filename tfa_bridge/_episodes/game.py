@@ -17,7 +17,6 @@ from .._sources.layers import mask_method
 from .._sources.results import IDLE, MID
 from .._spaces import nest
 from .._spaces.describe import SpaceOptions
-from .._spaces.errors import warn
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY
 from .codecs import Codecs, differing_path
@@ -34,7 +33,6 @@ class Game(EnvRunner):
 
     def __init__(self, source: PettingZooSource, options: EnvOptions) -> None:
         super().__init__(source, options)
-        self._has_warned = False
         require_equal_agents(source, options.spaces)
         if options.info_keys:  # their spaces may have to be read from a first info
             self.reset()
@@ -55,15 +53,6 @@ class Game(EnvRunner):
         else:
             self.source.act(actions)
             self.steps += 1
-
-    def warn_of_lost_reward(self, agent: object) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            warn(
-                f"reward: {self.source.name} paid {agent!r} on a step in which it did not play, "
-                "and such rewards are left out. Pay an agent by the step on which it leaves.",
-                topic="reward for an idle lane",
-            )
 
 
 class AgentLane(Lane):
@@ -92,8 +81,14 @@ class AgentLane(Lane):
 
     def start(self, _: object = None) -> tuple[int, Any, Any]:
         """Gives FIRST if the agent is playing, and otherwise an idle step."""
-        if self._game.steps and np.any(self.source.game.results[1].get(self.source.agent, 0)):
-            self._game.warn_of_lost_reward(self.source.agent)
+        game, agent = self.source.game, self.source.agent
+        if self._game.steps and np.any(reward := game.results[1].get(agent, 0)):
+            raise UnfitEnvError(
+                f"reward: {game.name} paid {reward} to {agent!r} on a step in which that agent did "
+                "not play, and no episode of its lane could count it",
+                "Pay an agent between its first action and the step on which it leaves. To pay it "
+                "later, keep it in `agents` until the game ends, and ignore its actions.",
+            )
         if self._game.is_over or self.source.agent not in self.source.game.playing:
             self.resume({"done": True, "info": {}})
             self._shown = self._shown if self._game.steps else self._blank

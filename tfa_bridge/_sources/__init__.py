@@ -53,6 +53,7 @@ class Abilities:
     restarts_itself: bool = False  # a single env that decides what the step after LAST does
     autoreset: Autoreset = Autoreset.DISABLED
     is_mode_guessed: bool = False
+    may_ignore_reset_mask: bool = False  # and so reset every lane where one is meant
     promises_final_observation: bool = True  # under SAME_STEP, in the info
     may_overwrite_final_observation: bool = False  # its reset may write over that observation
     keeps_resets_pending: bool = False  # under NEXT_STEP, even across a reset

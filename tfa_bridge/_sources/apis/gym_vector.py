@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .. import Abilities, Autoreset, reset_code
-from ..layers import has_old_gym_api, inherits, innermost
+from ..._spaces import nest
+from .. import Abilities, Autoreset, options_keyword, reset_code
+from ..layers import has_old_gym_api, inherits, innermost, takes
 from ..rendering import stack_frames
 from .gymnasium_vector import GymnasiumVectorSource, declared_mode
 from .vector import VectorSource
@@ -21,12 +22,17 @@ class GymVectorSource(VectorSource):
         lanes = getattr(getattr(env, "action_space", None), "spaces", None)
         self.abilities = Abilities(
             "vector",
+            takes_seed=takes(env, "reset", "seed") or callable(getattr(env, "seed", None)),
+            takes_options=takes(env, "reset", "options"),
             autoreset=Autoreset.SAME_STEP,
             may_overwrite_final_observation=not self.has_lane_envs,
             takes_action_list=lanes == (env.single_action_space,) * self.size,
         )
         # gym 0.23's lanes may be envs whose reset takes no seed; 0.26's `seed` only raises.
         self._seeds_by_method = has_old_gym_api(type(self.base))
+        self.resets_one_by_one = any(
+            inherits(self.base, library, "AsyncVectorEnv") for library in ("gym", "gymnasium")
+        )
 
     @staticmethod
     def accepts(env: object) -> bool:
@@ -42,6 +48,17 @@ class GymVectorSource(VectorSource):
     def seeded_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
         reset = self.seed_and_reset if self._seeds_by_method else super().seeded_reset
         return reset(seed, keywords)
+
+    def reset_lane(self, lane: int, options: object) -> Any:
+        # Its `call` refuses "reset", so the order goes down the lane's pipe, as its own do.
+        pipe = self.base.parent_pipes[lane]
+        pipe.send(("reset", options_keyword(options)))
+        result, has_succeeded = pipe.recv()
+        self.base._raise_if_errors([has_succeeded or i != lane for i in range(self.size)])
+        if not self.base.shared_memory:
+            return result
+        observation = nest.map_leaves(lambda array: array[lane], self.base.observations)
+        return observation, result[1] if result else {}
 
     def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
         if inherits(self.base, "gym", "AsyncVectorEnv"):

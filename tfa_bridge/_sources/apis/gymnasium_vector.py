@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,9 +13,9 @@ import numpy as np
 
 from ..._spaces.errors import SpaceError, show, warn
 from .. import Abilities, Autoreset
-from ..layers import inherits, layers
+from ..layers import inherits, takes
 from ..results import FLAGS
-from .vector import NoOptions, VectorSource
+from .vector import NoOptions, VectorSource, are_equal
 
 _MASK_OPTION = "reset_mask"
 # Gymnasium's wrappers whose results follow from one call alone. A subclass may add state.
@@ -36,21 +36,24 @@ class GymnasiumVectorSource(VectorSource):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._is_async = inherits(self.base, "gymnasium", "AsyncVectorEnv")
-        self._is_native = not (self._is_async or inherits(self.base, "gymnasium", "SyncVectorEnv"))
-        self._reads_mask: bool | None = None if self._is_native else True
+        self.is_async = inherits(self.base, "gymnasium", "AsyncVectorEnv")
+        self._is_native = not (self.is_async or inherits(self.base, "gymnasium", "SyncVectorEnv"))
+        self._attributes: dict[str, Sequence[object]] = {}  # for new workers
         declared = declared_mode(env, self.base)
         mode = Autoreset.NEXT_STEP if declared is None else _read_mode(declared)
         self.abilities = Abilities(
             "vector",
             autoreset=mode,
+            takes_seed=takes(env, "reset", "seed") or callable(getattr(env, "seed", None)),
+            takes_options=takes(env, "reset", "options"),
+            may_ignore_reset_mask=self._is_native and mode is not Autoreset.DISABLED,
             is_mode_guessed=declared is None,
             may_overwrite_final_observation=not self.has_lane_envs,
-            keeps_resets_pending=self._is_async
+            keeps_resets_pending=self.is_async
             and mode is Autoreset.NEXT_STEP
             and not self.base.shared_memory,
         )
-        self._is_plain = not self._is_async and mode is not Autoreset.SAME_STEP
+        self._is_plain = not self.is_async and mode is not Autoreset.SAME_STEP
 
     @staticmethod
     def accepts(env: object) -> bool:
@@ -67,7 +70,7 @@ class GymnasiumVectorSource(VectorSource):
             for each in (seed, np.array(seed)):
                 with suppress(Exception):
                     return self.env.reset(seed=each, **keywords)
-            seed = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1)
+            raise ValueError(f"seed: {self.name} takes one seed, not a list. Pass one number.")
         return super().seeded_reset(seed, keywords)
 
     def step(self, action: Any) -> Any:
@@ -79,11 +82,23 @@ class GymnasiumVectorSource(VectorSource):
         return result
 
     def has_pending_resets(self) -> bool:
-        return self._is_async and not self._has_failed and _HAS_PENDING_RESETS.get(self.base, False)
+        if not self.abilities.keeps_resets_pending or self._has_failed:
+            return False
+        from gymnasium.vector.utils import create_empty_array
+
+        # One that has run before it came to us may have any.
+        blank = create_empty_array(self.base.single_observation_space, self.size, np.zeros)
+        return _HAS_PENDING_RESETS.get(self.base, not are_equal(self.base.observations, blank))
+
+    def set_attr(self, name: str, values: Sequence[object]) -> None:
+        if not self.is_async:
+            super().set_attr(name, values)
+        self._call(self.base.set_attr, name, values)
+        self._attributes[name] = values
 
     def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
         """Calls a method, and remembers if that leaves an AsyncVectorEnv's workers unusable."""
-        if not self._is_async:
+        if not self.is_async:
             return method(*arguments)
         _HAS_FAILED.add(self.base)
         result = method(*arguments)
@@ -92,7 +107,7 @@ class GymnasiumVectorSource(VectorSource):
 
     @property
     def _has_failed(self) -> bool:
-        return self._is_async and self.base in _HAS_FAILED
+        return self.is_async and self.base in _HAS_FAILED
 
     def _restart_workers(self) -> None:
         """Builds an AsyncVectorEnv anew, in place, after a call has failed.
@@ -110,21 +125,18 @@ class GymnasiumVectorSource(VectorSource):
         vars(kind)["__init__"](self.base, **{name: getattr(self.base, name) for name in names})
         _HAS_FAILED.discard(self.base)
         _HAS_PENDING_RESETS[self.base] = False
-        warn(f"{self.name}: the failure ended its workers, so its envs have been made anew.")
+        for name, values in self._attributes.items():
+            self.base.set_attr(name, values)
+        warn(
+            f"{self.name}: the failure ended its workers, so its envs have been made anew, with "
+            "only the attributes that were set through the batch."
+        )
+
+    def _may_keep_state(self, wrapper: Any) -> bool:
+        return not _is_stateless(wrapper)
 
     def lane_reset_obstacle(self) -> str | None:
-        *wrappers, base = layers(self.env)
-        held = getattr(base, "__dict__", {}).values()
-        if any(inherits(value, "gymnasium", "VectorEnv") for value in held):
-            wrappers.append(base)  # a wrapper in all but name
-        for wrapper in wrappers:
-            if not _is_stateless(wrapper):
-                name = type(wrapper).__name__
-                return f"cannot reset one lane alone under {name}, which may keep state"
-        if self._reads_mask is None:
-            is_promised = self.abilities.autoreset is Autoreset.DISABLED
-            self._reads_mask = is_promised or _reads_mask(self.base, self.size)
-        return None if self._reads_mask else super().lane_reset_obstacle()
+        return self.wrapper_obstacle()
 
     def reset_lanes(self, lanes: np.ndarray, options: Any) -> Any:
         options = NoOptions() if options is None else dict(options)
@@ -133,13 +145,13 @@ class GymnasiumVectorSource(VectorSource):
             return self._call(lambda: self.env.reset(options=options))
 
     def has_mask_method(self) -> bool:
-        if self._is_async and not (self._has_failed or self.base.closed):
+        if self.is_async and not (self._has_failed or self.base.closed):
             return all(self.base.call("has_wrapper_attr", "action_masks"))
         return super().has_mask_method()
 
     def lane_masks(self) -> Any:
         # Calling a method that the lanes lack would end their workers.
-        if self._is_async and self.has_mask_method():
+        if self.is_async and self.has_mask_method():
             return self._call(self.base.call, "action_masks")
         return super().lane_masks()
 
@@ -181,30 +193,3 @@ def _is_stateless(wrapper: Any) -> bool:
         for part, home in parts
         if part is not None
     )
-
-
-def _reads_mask(env: Any, size: int) -> bool:
-    """Tests whether a native vector env's `reset` looks up the "reset_mask" option.
-
-    No env declares this, and one that ignores the mask resets every lane. The option's key is a
-    string that raises when it is compared, which ends the reset as soon as the env looks it up.
-    """
-
-    class WasRead(BaseException):
-        """The env has looked the option up."""
-
-    class Name(str):
-        __hash__ = str.__hash__
-
-        def __eq__(self, other: object) -> bool:
-            if type(other) is str and other == _MASK_OPTION:
-                raise WasRead
-            return self is other
-
-    try:
-        env.reset(options={Name(_MASK_OPTION): np.ones(size, bool)})
-    except WasRead:
-        return True
-    except Exception:
-        pass
-    return False

@@ -19,6 +19,7 @@ class SuperSuitSource(VecEnvSource):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._reset_infos: Any = None
+        self._has_seed_method = True  # in effect: it takes one number
         self.abilities = replace(
             self.abilities, takes_seed=True, takes_options=True, takes_action_list=False
         )

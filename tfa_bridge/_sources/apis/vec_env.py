@@ -8,19 +8,20 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from .. import Abilities, Autoreset, rendering
+from .. import Abilities, Autoreset, UnfitEnvError, options_keyword, rendering, reset_code
 from ..layers import layers, takes
 from .vector import VectorSource, is_consecutive
 
 
 class VecEnvSource(VectorSource):
-    """A VecEnv, whose `reset` takes no seed and whose `step` gives four values."""
+    """A VecEnv, whose `step` gives four values and resets the lanes that end."""
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
+        self._has_seed_method = callable(getattr(env, "seed", None))
         self.abilities = Abilities(
             "vec_env",
-            takes_seed=callable(getattr(env, "seed", None)),
+            takes_seed=self._has_seed_method or takes(env, "reset", "seed", named=True),
             takes_options=hasattr(env, "set_options") or takes(env, "reset", "options"),
             autoreset=Autoreset.SAME_STEP,
             promises_final_observation=False,
@@ -34,7 +35,7 @@ class VecEnvSource(VectorSource):
         return all(hasattr(env, n) for n in names) and not hasattr(env, "single_observation_space")
 
     def require_seeds(self, seeds: list[int]) -> None:
-        if not is_consecutive(seeds):
+        if self._has_seed_method and not is_consecutive(seeds):
             raise ValueError(f"seed: {self.name} takes one seed, not a list. Pass one number.")
 
     def reset(self, seed: list[int] | None, options: object) -> Any:
@@ -44,7 +45,26 @@ class VecEnvSource(VectorSource):
         return super().reset(seed, options)
 
     def seeded_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
-        return self.seed_and_reset(seed, keywords)
+        reset = self.seed_and_reset if self._has_seed_method else super().seeded_reset
+        return reset(seed, keywords)
+
+    @cached_property
+    def resets_one_by_one(self) -> bool:  # type: ignore[override]  # it costs a call, so it waits
+        if not takes(self.env, "env_method", "indices", named=True):
+            return False
+        with suppress(NotImplementedError):
+            return isinstance(self.env.env_method("reset", indices=[]), (list, tuple))
+        return False
+
+    def reset_lane(self, lane: int, options: object) -> Any:
+        results = self.env.env_method("reset", indices=[lane], **options_keyword(options))
+        if len(results) != 1:
+            raise UnfitEnvError(
+                f"{self.name}.env_method: expected one result for indices=[{lane}], found "
+                f"{len(results)}",
+                "Call the method in those lanes alone.",
+            )
+        return results[0]
 
     def reset_infos(self) -> Any:
         # Each wrapper has a list of its own that is never filled, so the innermost one counts.
@@ -71,6 +91,7 @@ class VecEnvSource(VectorSource):
         return rendering.render(self.env, mode, keywords)
 
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
-        reset = ["env.seed({seed})"] * self.abilities.takes_seed
-        reset += [f"env.set_options({options})"] * bool(options) + ["result = env.reset()"]
+        reset = ["env.seed({seed})"] * self._has_seed_method
+        reset += [f"env.set_options({options})"] * bool(options)
+        reset += [reset_code(self.abilities.takes_seed and not self._has_seed_method, None)]
         return reset, ["env.step_async(action)", "result = env.step_wait()"]

@@ -11,14 +11,28 @@ from typing import Any
 import numpy as np
 
 from ..._spaces import nest
-from ..._spaces.errors import warn
 from .. import Autoreset, Source, UnfitEnvError, options_keyword, rendering
-from ..layers import find_attribute, inner_time_limits, innermost, mask_by_method, shadowed, takes
+from ..layers import (
+    find_attribute,
+    inherits,
+    inner_time_limits,
+    innermost,
+    layers,
+    mask_by_method,
+    shadowed,
+    takes,
+)
 from ..results import FLAGS, final_observation, lane_info
+
+NO_LANE_RESET = "cannot reset one lane alone"
 
 
 class VectorSource(Source):
     """A source with lanes. A subclass sets `abilities`, and overrides what its API changes."""
+
+    is_async = False  # it is Gymnasium's AsyncVectorEnv
+    resets_one_by_one = False  # by `reset_lane`, and not by `reset_lanes`
+    skips_finals = False  # a wrapper was seen to change all observations but the final ones
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -28,7 +42,9 @@ class VectorSource(Source):
         self.size = int(env.num_envs if hasattr(env, "num_envs") else len(env))
         self.outer = (self.size,)
         lanes = getattr(self.base, "__dict__", {}).get("envs")
-        self.has_lane_envs = isinstance(lanes, (list, tuple))  # they run in this process
+        # They run in this process, one for each lane.
+        self.has_lane_envs = isinstance(lanes, (list, tuple)) and len(lanes) == self.size
+        self.guards: Sequence[LaneGuard] = [LaneGuard()] * self.size
         if getattr(self.base, "is_async", False) or (
             hasattr(self.base, "recv") and getattr(self.base, "batch_size", self.size) != self.size
         ):
@@ -56,10 +72,7 @@ class VectorSource(Source):
 
     def seed_and_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
         """Resets with a seed in the old way, through the env's `seed` method."""
-        if callable(getattr(self.env, "seed", None)):
-            self.env.seed(seed)
-        else:
-            warn(f"seed: {self.name} cannot be seeded. Give it a seed(n) method.")
+        self.env.seed(seed)
         return self.env.reset(**keywords)
 
     def step(self, action: Any) -> Any:
@@ -81,31 +94,60 @@ class VectorSource(Source):
         return self.env.step_wait()
 
     def _look_for_skipped_finals(self, inner: tuple[Any, list[Any]], result: Any) -> None:
-        """Warns if a wrapper changes the observations, but not the final ones in the info."""
+        """Notes whether a wrapper changes the observations, but not the final ones in the info."""
         observations, finals = inner
         if not finals or are_equal(observations, result[0]):
             return
         self._may_skip_finals = False
-        if are_equal(finals, _final_observations(result)):
-            warn(
-                f"{type(self.env).__name__}: it, or a wrapper under it, changes the observations "
-                "but not the final observation in the info, so LAST shows a value that was not "
-                "transformed. Transform that too, or wrap each lane instead."
-            )
+        self.skips_finals = are_equal(finals, _final_observations(result))
 
     def guarded_lanes(self) -> AbstractContextManager[None]:
-        """Puts a `_GuardedLane` around each of the lanes' envs, for the block."""
+        """Sends the calls to each lane's env through its guard, for the block."""
         if not self.has_lane_envs:
             return nullcontext()
-        return shadowed(self.base, "envs", [_GuardedLane(lane) for lane in self.base.envs])
+        return shadowed(self.base, "envs", [*map(_GuardedLane, self.base.envs, self.guards)])
+
+    def can_hold_lanes(self) -> bool:
+        """Tells whether the lanes' envs are at hand, with nothing above that keeps state."""
+        if not self.has_lane_envs or self.wrapper_obstacle():
+            return False
+        lane = self.base.envs[0]
+        space = getattr(self.base, "single_observation_space", None)
+        space = self.base.observation_space if space is None else space
+        # Another shape shows that the vector env does more than to stack, such as keep frames.
+        is_alike = getattr(lane, "observation_space", space).shape == space.shape
+        return is_alike and hasattr(lane, "step") and hasattr(lane, "reset")
+
+    def wrapper_obstacle(self) -> str | None:
+        """Names a wrapper that a reset of one lane might lead astray, or gives None."""
+        *wrappers, base = layers(self.env)
+        held = getattr(base, "__dict__", {}).values()
+        if any(inherits(x, "gymnasium", "VectorEnv") or hasattr(x, "step_wait") for x in held):
+            wrappers.append(base)  # a wrapper in all but name
+        names = (type(wrapper).__name__ for wrapper in wrappers if self._may_keep_state(wrapper))
+        return next((f"{NO_LANE_RESET} under {name}, which may keep state" for name in names), None)
+
+    def _may_keep_state(self, wrapper: Any) -> bool:
+        return True
 
     def lane_reset_obstacle(self) -> str | None:
         """Says why one lane cannot be reset alone, or gives None if it can."""
-        return "cannot reset one lane alone"
+        return self.wrapper_obstacle() or (None if self.resets_one_by_one else NO_LANE_RESET)
 
     def reset_lanes(self, lanes: np.ndarray, options: Any) -> Any:
         """Resets the marked lanes. The result has a row for every lane, or only for those."""
         raise NotImplementedError
+
+    def reset_lane(self, lane: int, options: object) -> Any:
+        """Resets one lane, and gives what its own env returned."""
+        raise NotImplementedError
+
+    def set_attr(self, name: str, values: Sequence[object]) -> None:
+        """Sets an attribute of each lane's env, in another process."""
+        raise AttributeError(
+            f"{name}: the bridge cannot reach the envs inside {self.name} to set it. Set it "
+            "where they are made, or use tfa_bridge.load_batch."
+        )
 
     def require_seeds(self, seeds: list[int]) -> None:
         """Raises if `reset` could not use these seeds."""
@@ -165,11 +207,34 @@ def are_equal(first: object, second: object) -> bool:
     return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
 
-class _GuardedLane:
-    """A proxy for a lane's env during one call, which works round two faults of vector envs."""
+class LaneGuard:
+    """Makes a vector env's calls to a lane's env, and works round two faults of vector envs."""
 
-    def __init__(self, env: Any) -> None:
-        vars(self)["_lane"] = env
+    def step(self, env: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Steps the env, and copies an episode's last observation and info.
+
+        The vector env keeps the final observation without a copy, and then resets the lane.
+        """
+        result = env.step(*arguments, **keywords)
+        if not any(result[FLAGS]):
+            return result
+        info = result[-1]
+        if isinstance(info, dict):
+            info = {k: copy.copy(v) if hasattr(v, "__array__") else v for k, v in info.items()}
+        return copy.deepcopy(result[0]), *result[1:-1], info
+
+    def reset(self, env: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Resets the env, with None for options that held nothing but the "reset_mask"."""
+        if isinstance(keywords.get("options"), NoOptions):
+            keywords["options"] = None
+        return env.reset(*arguments, **keywords)
+
+
+class _GuardedLane:
+    """A proxy for a lane's env during one call."""
+
+    def __init__(self, env: Any, guard: LaneGuard) -> None:
+        vars(self).update(_lane=env, _guard=guard)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._lane, name)
@@ -178,23 +243,10 @@ class _GuardedLane:
         setattr(self._lane, name, value)
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
-        """Steps the env, and copies an episode's last observation and info.
-
-        The vector env keeps the final observation without a copy, and then resets the lane.
-        """
-        result = self._lane.step(*arguments, **keywords)
-        if not any(result[FLAGS]):
-            return result
-        info = result[-1]
-        if isinstance(info, dict):
-            info = {k: copy.copy(v) if hasattr(v, "__array__") else v for k, v in info.items()}
-        return copy.deepcopy(result[0]), *result[1:-1], info
+        return self._guard.step(self._lane, *arguments, **keywords)
 
     def reset(self, *arguments: Any, **keywords: Any) -> Any:
-        """Resets the env, with None for options that held nothing but the "reset_mask"."""
-        if isinstance(keywords.get("options"), NoOptions):
-            keywords["options"] = None
-        return self._lane.reset(*arguments, **keywords)
+        return self._guard.reset(self._lane, *arguments, **keywords)
 
 
 class NoOptions(dict[str, Any]):
