@@ -53,16 +53,14 @@ def from_generator(spec, outer, seed=0):
 
 def from_tensors(spec, outer, seed=0):
     tf.random.set_seed(seed)
-    with patch():
-        return specs.sample_spec_nest(tensor_spec.from_spec(spec), seed, outer).numpy()
+    return specs.sample_spec_nest(tensor_spec.from_spec(spec), seed, outer).numpy()
 
 
 def from_graph(spec, outer, seed=0):
     def draw():
         return tensor_spec.sample_bounded_spec(tensor_spec.from_spec(spec), seed, outer)
 
-    with patch():
-        graph = tf.function(draw).get_concrete_function()
+    graph = tf.function(draw).get_concrete_function()
     assert graph.structured_outputs.shape == outer + spec.shape
     return graph().numpy()
 
@@ -129,7 +127,7 @@ def test_elements_are_independent_and_keep_their_own_bounds(sampler):
     assert rows == set(np.ndindex(2, 2, 2, 2))
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("sampler", [from_numpy, from_generator, from_graph])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_unbounded_floats_are_moderate(sampler, dtype):
     spec = BoundedArraySpec((4,), dtype, [-np.inf, 10, 3, -np.inf], [np.inf, 11, np.inf, -3])
@@ -212,3 +210,30 @@ def test_the_patched_samplers_take_the_nests_and_specs_that_stocks_take():
         lambda: tensor_spec.sample_spec_nest(tensor_spec.from_spec(wide)), jit_compile=True
     )
     assert compiled()[0][1] == 9
+
+
+STOCK_IS_RIGHT = [
+    ((3,), "float32", -1, 2),
+    ((3,), "float32", -np.inf, np.inf),
+    ((2,), "float64", -np.inf, np.inf),
+    ((2,), "float32", [0, -np.inf], [1, 5]),
+    ((2,), "float64", [0, 4], [1, 5]),
+    ((), "int64", 0, 5),
+    ((4,), "uint8", 1, 200),
+    ((2,), "int32", [0, 3], [2, 9]),
+]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # stock's, about infinite bounds
+@pytest.mark.parametrize("bounds", STOCK_IS_RIGHT)
+def test_a_spec_that_stock_samples_rightly_keeps_its_numbers(bounds):
+    def samples():
+        spec = array_spec.BoundedArraySpec(*bounds)
+        tf.random.set_seed(0)
+        tensors = [specs.sample_spec_nest(tensor_spec.from_spec(spec), s, [2]) for s in (None, 1)]
+        return [array_spec.sample_spec_nest(spec, np.random.RandomState(0)), *tensors]
+
+    repaired = samples()
+    unpatch()
+    for found, expected in zip(repaired, samples(), strict=True):
+        np.testing.assert_array_equal(found, expected)

@@ -13,7 +13,6 @@ import wrapt
 
 import tensorflow as tf
 
-from .._sampling import arrays, tensors
 from .._sources import snapshots
 from .changes import Replacement, replaced
 from .numpy_with import NumPyWith
@@ -26,18 +25,6 @@ class UnnormalizedName(str):
     It equals the plain name. The name is the one part of a spec that TF-Agents hands on as it is
     when it converts, batches or stacks the spec, so the repair reaches no other env's leaves.
     """
-
-
-def samplers() -> Iterator[Replacement]:
-    """Puts the bridge's samplers in place of TF-Agents'."""
-    from tf_agents.specs import tensor_spec
-
-    sample_nest = tensors.with_elementwise_limits(tensor_spec.sample_spec_nest)
-    yield "specs.array_spec", "sample_bounded_spec", arrays.sample_bounded_spec
-    yield "specs.array_spec", "sample_spec_nest", arrays.sample_spec_nest
-    yield "specs.tensor_spec", "sample_bounded_spec", tensors.sample_bounded_spec
-    yield "specs.tensor_spec", "sample_spec_nest", sample_nest
-    yield "specs", "sample_spec_nest", sample_nest
 
 
 def normalizer() -> Iterator[Replacement]:

@@ -45,7 +45,7 @@ REPAIRS = (
     Repair(
         "The samplers fail on per-element bounds, at a dtype's limits, on int8, int16 and uint16, "
         "and under a seed in `tf.function`. On NumPy 2, no network builds on uint8 images.",
-        changes_in("fixes.samplers"),
+        changes_in("samplers.changes"),
     ),
     Repair(
         "On NumPy 2.4, PPO and REINFORCE cannot be built for discrete actions.",

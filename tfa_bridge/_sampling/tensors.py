@@ -64,9 +64,6 @@ def _floats(shape: Any, dtype: Any, low: np.ndarray, high: np.ndarray, seed: Any
     limit = largest_float(numpy_dtype)
     low, high = (np.clip(bound.astype(np.float64), -limit, limit) for bound in (low, high))
     no_low, no_high = open_ends(numpy_dtype, low, high)
-    if not low.ndim and dtype.size >= 4 and max(-low, high) < limit / 8:
-        values = tf.random.uniform(shape, float(low), float(high), dtype, seed)
-        return tf.clip_by_value(values, float(low), float(high))
     share = tf.random.uniform(shape, 2**-53, 1, tf.float64, seed)
     values = (1 - share) * low + share * high
     if np.any(no_low | no_high):
