@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 from test_truncation import build, experience_for, pays_one, steps_of
 
-from tfa_bridge import adapt, patch, to_tf_env, wrap_env
+from tfa_bridge import adapt, load_batch, patch, to_tf_env, wrap_env
 
 import tensorflow as tf
 from tf_agents import agents
@@ -259,3 +259,12 @@ def test_the_repairs_train_on_two_replicas():
             print(round(float(strategy.reduce("sum", losses, None) / alone.train(batch).loss), 3))
     """
     assert run_code(code, cwd=Path(__file__).parent).split() == ["1.0"] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", CONTROL)
+def test_a_critic_does_not_learn_from_the_step_after_a_time_out(kind):
+    env = to_tf_env(adapt(load_batch("Pendulum-v1", 2, max_episode_steps=3), kind))
+    steps = play(env, agent_for(kind, env).collect_policy)
+    paid = steps.replace(reward=tf.where(steps.is_boundary(), 100.0, steps.reward))
+    assert trained(kind, env, paid)[0] == trained(kind, env, steps)[0]

@@ -187,7 +187,9 @@ def _critic_loss(
     *args: object,
     **kwargs: object,
 ) -> tf.Tensor:
-    is_kept = _kept_steps(agent, time_steps.is_last(), is_idle(next_time_steps.discount))
+    # The step after a time-out would spoil the final observation's value, which is bootstrapped.
+    signs = _time_outs(next_time_steps) | is_idle(next_time_steps.discount)
+    is_kept = _kept_steps(agent, time_steps.is_last(), signs)
     nothing_to_come = next_time_steps._replace(
         reward=_masked(next_time_steps.reward, is_kept),
         discount=_masked(next_time_steps.discount, is_kept),
