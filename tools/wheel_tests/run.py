@@ -1,9 +1,9 @@
-"""Runs the tests that ship in the tf-agents wheel under `patch(suites=True)`.
+"""Runs the tests that ship in the tf-agents wheel, with the bridge's repairs in force.
 
-    python tools/wheel_tests/run.py [--all-options] [--jobs N] [--results FILE] [PART ...]
+    python tools/wheel_tests/run.py [--stock | --all-options] [--jobs N] [--results FILE] [PART ...]
 
-A PART keeps the modules whose names contain it. `--truncation`, `--fast`, `--no-fast` and
-`--replay` are `patch`'s options, and `--all-options` turns on every one. The exit status is 1 if a
+A PART keeps the modules whose names contain it. `--stock` takes the repairs out, and
+`--all-options` adds the suites, the embedded store and `--fast`. The exit status is 1 if a
 test fails that known_failures.txt does not explain. The whole run takes about ten minutes on two
 cores. Two of the modules need portpicker.
 """
@@ -26,7 +26,7 @@ from pathlib import Path
 import tfa_bridge
 
 KNOWN = Path(__file__).with_name("known_failures.txt")
-ALL_OPTIONS = {"truncation": True, "fast": True, "replay": "embedded"}
+ALL_OPTIONS = {"suites": True, "fast": True, "replay": "embedded"}
 
 
 def test_modules(parts):
@@ -101,14 +101,14 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=int, default=1200, help="the most for one module")
     parser.add_argument("--results", default=os.devnull, help="gets each traceback, as JSON lines")
-    parser.add_argument("--truncation", action="store_true")
-    parser.add_argument("--fast", action=argparse.BooleanOptionalAction)
-    parser.add_argument("--replay", choices=["auto", "embedded"], default="auto")
+    parser.add_argument("--stock", action="store_true")
     parser.add_argument("--all-options", action="store_true")
     arguments = parser.parse_args()
     reasons = known_reasons()
-    options = {name: getattr(arguments, name) for name in ALL_OPTIONS}
-    tfa_bridge.patch(suites=True, **(ALL_OPTIONS if arguments.all_options else options))
+    if arguments.stock:
+        tfa_bridge.unpatch()
+    elif arguments.all_options:
+        tfa_bridge.patch(**ALL_OPTIONS)
     ran = failed = unexplained = 0
     with open(arguments.results, "w", buffering=1) as file:
         for result in results(test_modules(arguments.parts), arguments.jobs, arguments.seconds):
