@@ -268,3 +268,15 @@ def test_a_critic_does_not_learn_from_the_step_after_a_time_out(kind):
     steps = play(env, agent_for(kind, env).collect_policy)
     paid = steps.replace(reward=tf.where(steps.is_boundary(), 100.0, steps.reward))
     assert trained(kind, env, paid)[0] == trained(kind, env, steps)[0]
+
+
+def test_behavioural_cloning_refuses_idle_steps_and_takes_the_others():
+    env = game_for("dqn")
+    specs = env.time_step_spec(), env.action_spec()
+    network = QNetwork(env.observation_spec(), env.action_spec(), **SMALL)
+    agent = agents.BehavioralCloningAgent(*specs, network, tf.keras.optimizers.SGD(0.1))
+    steps = play(env, agent.collect_policy)
+    rows = tf.nest.map_structure(lambda x: x[tf.ones_like(steps.is_boundary())], steps)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"idle steps.*is_boundary"):
+        agent.train(rows)
+    assert agent.train(tf.nest.map_structure(lambda x: x[~rows.is_boundary()], rows)).loss > 0

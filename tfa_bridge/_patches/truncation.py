@@ -26,7 +26,7 @@ from tf_agents.train.ppo_learner import PPOLearner
 from tf_agents.trajectories import TimeStep, Trajectory, Transition
 from tf_agents.utils import common, composite, value_ops
 
-from .idle_lanes import is_idle
+from .idle_lanes import idle_among, is_idle
 from .overlay import Function, Overlay, around
 
 
@@ -44,6 +44,10 @@ def truncation_repairs() -> Iterator[tuple[str, str, Function]]:
         *(("agents", f"{kind}Agent.critic_loss", _critic_loss) for kind in ("Sac", "Td3", "Ddpg")),
         *(("agents", f"{kind}Agent.actor_loss", _actor_loss) for kind in ("Sac", "Td3", "Ddpg")),
         ("agents", "SacAgent.alpha_loss", partial(_actor_loss, is_for_alpha=True)),
+        *(
+            ("agents", f"{kind}Agent._train", _without_idle_steps)
+            for kind in ("CqlSac", "BehavioralCloning")
+        ),
     ]
     for module, name, repair in repairs:
         yield module, name, around(attrgetter(name)(import_module(f"tf_agents.{module}")), repair)
@@ -85,6 +89,23 @@ def _time_outs(steps: Trajectory | TimeStep) -> tf.Tensor:
 def _waiting_steps(steps: Trajectory) -> tf.Tensor:
     """Returns the boundary steps if the experience has an idle step, and otherwise none."""
     return steps.is_boundary() & tf.reduce_any(is_idle(steps.discount))
+
+
+def _without_idle_steps(
+    stock: Function, agent: agents.TFAgent, experience: object, *args: object, **kwargs: object
+) -> LossInfo:
+    """Refuses idle steps, for the agents that learn from data that the user has prepared."""
+    steps = experience.next_time_step if isinstance(experience, Transition) else experience
+    if isinstance(steps, (Trajectory, TimeStep)) and tf.is_tensor(steps.discount):
+        is_idle_step = idle_among(tf.ones_like(steps.discount, tf.bool), steps.discount)
+        if isinstance(steps, Trajectory) and agent.train_sequence_length == 2:
+            is_idle_step = is_idle_step[:, :1]  # the second row only gives the next observation
+        text = (
+            f"{type(agent).__name__}: expected steps that were played, found idle steps of a game. "
+            "Keep only the steps for which `trajectory.is_boundary()` is false."
+        )
+        tf.debugging.Assert(~tf.reduce_any(is_idle_step), [text])
+    return stock(agent, experience, *args, **kwargs)
 
 
 # DQN and C51
