@@ -66,7 +66,8 @@ def test_each_step_has_its_own_mask_and_so_has_a_time_out(make):
     [Turning(terminates=True), SyncVectorEnv([Turning], autoreset_mode=AutoresetMode.SAME_STEP)],
 )
 def test_last_allows_everything_where_the_env_has_no_mask_for_it(env):
-    assert masks(wrap_env(env, **KEYS)) == [[1, 0, 0], [0, 1, 0], [1, 1, 1], [1, 0, 0]]
+    env = wrap_env(env, late_start=True, **KEYS)  # so that a vector env resets within the step
+    assert masks(env) == [[1, 0, 0], [0, 1, 0], [1, 1, 1], [1, 0, 0]]
 
 
 def test_several_parts_end_to_end():

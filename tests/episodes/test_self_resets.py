@@ -92,10 +92,6 @@ def test_old_gyms_own_wrapper():
     assert finals[0] == finals[1]
 
 
-class Own(gymnasium.vector.VectorWrapper):
-    """Nothing says what a wrapper of the user's does to observations."""
-
-
 def same_step(make, kind=SyncVectorEnv):
     return kind([make], autoreset_mode="SameStep")
 
@@ -112,15 +108,13 @@ def test_a_lane_that_resets_before_its_vector_env_does(key):
     ("make", "cause"),
     [
         (lambda: same_step(lambda: doubled(Restless())), "not been through TransformObservation"),
-        (lambda: Own(same_step(Restless)), "not been through Own"),
         pytest.param(
-            lambda: same_step(Restless, AsyncVectorEnv), "may have missed", marks=pytest.mark.slow
+            lambda: same_step(Restless, AsyncVectorEnv), "resets itself", marks=pytest.mark.slow
         ),
     ],
 )
-@pytest.mark.filterwarnings("ignore:observation. the final observation from AsyncVectorEnv")
-def test_such_a_lane_is_warned_of_where_its_final_observation_cannot_be_used(make, cause):
-    with wrap_env(make()) as env, pytest.warns(BridgeWarning, match=cause):
+def test_such_a_lane_is_refused_where_its_final_observation_cannot_be_used(make, cause):
+    with wrap_env(make()) as env, pytest.raises(ValueError, match=cause):
         shown(env)
 
 

@@ -35,7 +35,9 @@ def check_with_tf(context: Context) -> None:
     with without_warnings(), np.errstate(invalid="ignore"):  # stock casts inf to int
         try:
             if not context.subject.is_native:
-                options = replace(context.target.options, max_size=context.settings.max_size)
+                options = replace(
+                    context.target.options, max_size=context.settings.max_size, late_start=True
+                )
                 env = assemble(env, options)
             with suppress(NotImplementedError, AttributeError):
                 env.seed(seed)
