@@ -8,11 +8,10 @@ import time
 import traceback
 from functools import partial
 
-import dm_env
 import gym
 import gymnasium
 import numpy as np
-import pettingzoo
+import pytest
 
 import tfa_bridge
 
@@ -277,8 +276,10 @@ def build(api, folder, **slots):
         source = re.sub(r"\$(\w+)", lambda match: slots.get(match[1], "pass"), source)
     file = folder / f"env_{len(list(folder.iterdir()))}.py"
     file.write_text(source)
-    modules = copy, dm_env, gym, gymnasium, pettingzoo, sys, tfa_bridge, threading, time, traceback
+    modules = copy, gym, gymnasium, sys, tfa_bridge, threading, time, traceback
     names = {module.__name__: module for module in modules}
+    if api in ("dm_env", "pettingzoo"):
+        names[api] = pytest.importorskip(api)
     names.update(np=np, ts=ts, partial=partial, PyEnvironment=PyEnvironment, wrappers=wrappers)
     names.update(_helpers(api), __name__="advised_env")
     exec(compile(source, file, "exec"), names)
@@ -286,7 +287,9 @@ def build(api, folder, **slots):
 
 
 def _helpers(api):
-    spec = {"py_environment": BoundedArraySpec, "dm_env": dm_env.specs.BoundedArray}.get(api)
+    spec = BoundedArraySpec if api == "py_environment" else None
+    if api == "dm_env":
+        spec = pytest.importorskip("dm_env.specs").BoundedArray
     spaces = (gym if api == "gym" else gymnasium).spaces
 
     def box(shape, dtype=np.float32, low=-99, high=99):
