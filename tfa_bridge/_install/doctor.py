@@ -6,7 +6,11 @@ import platform
 import subprocess
 import sys
 from collections.abc import Iterable
+from importlib import metadata
 from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from .keras_switch import keras_problem
 from .loading import INSTALL_HINTS
@@ -15,7 +19,7 @@ from .versions import installed_version, is_installed, release
 _SHOWN = (
     *("tfa-bridge", "tf-agents", "tensorflow", "keras", "tf-keras", "tensorflow-probability"),
     *("numpy", "gymnasium", "gym", "pygame", "pygame-ce", "typing-extensions", "wrapt"),
-    *("ipython", "dm-reverb"),
+    *("protobuf", "setuptools", "ipython", "dm-reverb"),
 )
 _IMPORT_SECONDS = 180
 
@@ -35,7 +39,7 @@ def diagnose(notes: Iterable[str] = ()) -> tuple[str, bool]:
     if is_installed("tf_agents") and (failure := _import_failure()):
         fix = (
             "Apply the fixes above"
-            if any(conflict.is_fatal for conflict in conflicts)
+            if any(conflict.is_fatal for conflict in conflicts) or outside_bounds()
             else "Install tfa_bridge into a new virtualenv, as its README says"
         )
         conflicts.append(
@@ -62,10 +66,6 @@ def known_conflicts() -> list[Conflict]:
         'This TensorFlow was built for NumPy 1. Run: pip install "numpy<2"': (
             (0,) < tensorflow < (2, 18) and release("numpy") >= (2,)
         ),
-        "tensorflow-probability is too old for this TensorFlow. "
-        'Run: pip install "tensorflow-probability>=0.25"': (
-            tensorflow >= (2, 18) and (0,) < release("tensorflow-probability") < (0, 25)
-        ),
         "tensorflow-probability is too new for this TensorFlow. "
         f'Run: pip install "tensorflow-probability~={probability}"': (
             (0,) < tensorflow < (2, 18) and release("tensorflow-probability") >= (0, 25)
@@ -78,13 +78,32 @@ def known_conflicts() -> list[Conflict]:
             (0,) < release("typing-extensions") < (4, 6) and release("ipython") >= (8, 23)
         ),
     }
+    outside = outside_bounds()
+    found = ", ".join(f"{name} {installed_version(name)}" for name in outside)
+    wanted = " ".join(f'"{name}{bounds}"' for name, bounds in outside.items())
     notes = {
+        f"tfa_bridge was not tested with {found}, which is outside its bounds. "
+        f"Run: pip install {wanted}": outside,
         "pygame and pygame-ce overwrite each other's files. If rendering fails, run: "
         "pip uninstall -y pygame pygame-ce && pip install pygame-ce": (
             installed_version("pygame") and installed_version("pygame-ce")
         ),
     }
     return [Conflict(text in problems, text) for text, holds in (problems | notes).items() if holds]
+
+
+def outside_bounds() -> dict[str, SpecifierSet]:
+    """Returns the bridge's bounds for each dependency whose installed version is outside them."""
+    bounds: dict[str, SpecifierSet] = {}
+    texts = metadata.requires("tfa-bridge") if installed_version("tfa-bridge") else None
+    for each in map(Requirement, texts or ()):
+        if each.marker is None or each.marker.evaluate({"extra": ""}):
+            bounds[each.name] = each.specifier & bounds.get(each.name, "")
+    return {
+        name: allowed
+        for name, allowed in bounds.items()
+        if (version := installed_version(name)) and not allowed.contains(version, prereleases=True)
+    }
 
 
 def _import_failure() -> str | None:
