@@ -12,19 +12,23 @@ import numpy as np
 
 from . import nest
 from .casting import as_numbers
-from .errors import SpaceError, show, warn
+from .errors import SpaceError, first_of, show
 from .leaf import Leaf, child_path
 
 MASK_KEY = "action_mask"
+METHOD_PATH = "action_masks()"
+_ENTRIES_FIX = "Give one entry for each action: 1 where it is allowed, 0 where it is not."
 
 Form = Literal["parts", "joint"]
 Allowed = list[np.ndarray]  # booleans for each part, or one array for all combinations
+FoundMask = tuple[str, Any]  # its path, and its value
 
 
 class Mask:
     """Reads the masks of one action. A part is one element of the action, in `tf.nest`'s order.
 
     A mask has an entry for each value of each part ("parts"), or for each combination ("joint").
+    One that can be read in two ways is an error, unless the env declares its form.
     """
 
     def __init__(self, actions: Any, form: object = None, sizes: list[int] | None = None) -> None:
@@ -36,8 +40,6 @@ class Mask:
         self.form = form
         self._actions = actions
         self._leaves: list[Leaf] = nest.leaves(actions)
-        self._has_warned = False
-        self.on_ambiguity: Callable[[SpaceError], object] = _warn
         if sizes is not None:
             self.sizes = sizes
 
@@ -60,8 +62,16 @@ class Mask:
         actions = self._actions
         if not is_nested(mask):
             return as_numbers(mask, path)
+        if not isinstance(mask, Mapping) and self._is_rows(mask):
+            rows = np.stack([as_numbers(row, path) for row in mask])
+            # Only a tuple is Gymnasium's way to give a mask for each part.
+            if self.sizes == [2, 2] and self.form is None and isinstance(mask, list):
+                raise _two_forms(path, "two lists of two", self.sizes)
+            if self.sizes != [2, 2] or self.form == "joint":
+                self._require_one_order(path, has_axes=True)
+                return rows if self.sizes == [2, 2] else rows.ravel()
         is_in_step = isinstance(actions, (tuple, list)) and len(actions) == len(mask)
-        if isinstance(mask, Mapping) or (is_in_step and not self._is_rows(mask)):
+        if isinstance(mask, Mapping) or is_in_step:
             return np.concatenate(self._by_key(actions, mask, path), axis=-1)
         pieces = _pieces(mask, path)
         flat, ends = np.concatenate(pieces, axis=-1), set(accumulate(p.shape[-1] for p in pieces))
@@ -71,7 +81,7 @@ class Mask:
         )
         if in_order:
             if as_declared:
-                self._warn_of_order(path)
+                self._require_one_order(path)
             return flat
         if as_declared:
             cuts = np.cumsum([sum(leaf.counts()) for leaf in self._declared])[:-1]
@@ -79,14 +89,18 @@ class Mask:
             return np.concatenate([by_leaf[leaf] for leaf in self._leaves], axis=-1)
         widths = [piece.shape[-1] for piece in pieces]
         if widths == self.sizes[-1:] * math.prod(self.sizes[:-1]):  # the rows of a joint mask
+            self._require_one_order(path, has_axes=True)
             return flat
         fix = "Give one mask for each part of the action, in the action's own dict or tuple."
         raise SpaceError("shape", path, f"masks of sizes {self.sizes}", f"sizes {widths}", fix)
 
     def _is_rows(self, mask: Any) -> bool:
-        """Whether a tuple of two masks for two parts is really a joint mask's two rows."""
-        is_pair = len(self.sizes) == len(mask) == self.sizes[0] == 2 and self.sizes[1] != 2
-        return is_pair and all(nest.is_sequence(row) and len(row) == self.sizes[1] for row in mask)
+        """Whether two masks for two parts have the sizes of a joint mask's two rows."""
+        is_pair = len(self.sizes) == len(mask) == self.sizes[0] == 2
+        return is_pair and all(
+            nest.is_sequence(row) and not is_nested(row) and np.shape(row) == (self.sizes[1],)
+            for row in mask
+        )
 
     def _by_key(self, actions: Any, mask: Any, path: str) -> list[np.ndarray]:
         if isinstance(actions, Mapping):
@@ -100,7 +114,6 @@ class Mask:
         arrays = []
         for key in keys:
             part, place = Mask(actions[key], self.form), child_path(path, key)
-            part.on_ambiguity = lambda error: self._warn_once(error.path, error.found, error.fix)
             shape = (sum(part.sizes),)
             array = np.ones(shape, np.int8) if mask[key] is None else part.flatten(mask[key], place)
             if array.shape[-1:] != shape:
@@ -109,44 +122,40 @@ class Mask:
         return arrays
 
     def is_joint(self, shape: tuple[int, ...], path: str, *, was_nested: bool = False) -> bool:
-        """Tells whether a mask of this shape is joint. It warns once where that is ambiguous."""
+        """Tells whether a mask of this shape is joint. It raises if no reading fits, or two do."""
         by_part, combinations = (sum(self.sizes),), (math.prod(self.sizes),)
         could_be_joint = shape in (tuple(self.sizes), combinations)
-        if could_be_joint and (shape != by_part or self.form == "joint"):
-            return True
-        if shape != by_part:
-            error = _shape_error(path, by_part, shape)
-            if len(self.sizes) > 1:
-                expected = (
-                    f"shape {by_part} for the parts {self.sizes} end to end, or {(*self.sizes,)} "
-                    f"or {combinations} for their combinations (the joint form)"
-                )
-                fix = f"It has one entry for each combination: reshape it to {combinations}."
-                fix = fix if (math.prod(shape),) == combinations else error.fix
-                error = SpaceError("shape", path, expected, error.found, fix)
-            raise error
+        if shape != by_part and not could_be_joint:
+            raise self._size_error(path, shape)
+        if len(self.sizes) == 1 or (was_nested and shape == by_part):
+            return False
+        if shape == by_part and could_be_joint and self.form is None:
+            raise _two_forms(path, f"{shape[0]} entries", self.sizes)
         if not was_nested:
-            self._warn_of_order(path)
-            if could_be_joint and len(self.sizes) > 1:
-                found = f"{shape[0]} entries, for the parts {self.sizes} or for their combinations"
-                fix = "It is read as the parts, end to end. Say which is meant with "
-                self._warn_once(path, found, f"{fix}metadata[{MASK_KEY!r}] = 'parts' or 'joint'.")
-        return False
+            self._require_one_order(path, has_axes=len(shape) > 1)
+        return could_be_joint and (shape != by_part or self.form == "joint")
 
-    def _warn_of_order(self, path: str) -> None:
-        if self._declared != self._leaves:
+    def _size_error(self, path: str, shape: tuple[int, ...]) -> SpaceError:
+        error = _shape_error(path, (sum(self.sizes),), shape)
+        if len(self.sizes) == 1:
+            return error
+        expected = (
+            f"{error.expected} for the parts {self.sizes} end to end, or {(*self.sizes,)} or "
+            f"{(math.prod(self.sizes),)} for their combinations (the joint form)"
+        )
+        fix = "Give it an axis for each part, in that order, which has a Dict's keys sorted."
+        fix = fix if math.prod(shape) == math.prod(self.sizes) else error.fix
+        return SpaceError("shape", path, expected, error.found, fix)
+
+    def _require_one_order(self, path: str, *, has_axes: bool = False) -> None:
+        is_told_by_sizes = has_axes and part_sizes(self._declared) != self.sizes
+        if self.form is None and self._declared != self._leaves and not is_told_by_sizes:
+            found = "one that may follow the action's keys as declared, or sorted"
             fix = (
-                "It is read in sorted order. Give a dict with a mask for each key, or confirm "
-                f"that order with metadata[{MASK_KEY!r}] = 'parts'."
+                "Give a dict with a mask for each key. Or follow the sorted keys, and confirm that "
+                f"with metadata[{MASK_KEY!r}] = 'parts' or 'joint' on the env."
             )
-            self._warn_once(
-                path, "one that may follow the action's keys as declared, or sorted", fix
-            )
-
-    def _warn_once(self, path: str, found: str, fix: str) -> None:
-        if self.form is None and not self._has_warned:
-            self._has_warned = True
-            self.on_ambiguity(SpaceError("structure", path, "a mask with one reading", found, fix))
+            raise SpaceError("structure", path, "a mask with one reading", found, fix)
 
     def allowed(self, mask: Any, path: str, outer: tuple[int, ...] = ()) -> Allowed:
         """Reads a mask of any form, under the outer axes of a batch."""
@@ -203,12 +212,20 @@ def is_nested(mask: object) -> bool:
     return isinstance(mask, Mapping)
 
 
-def find_mask(observation: object, info: object) -> tuple[str, Any] | None:
-    """Finds the mask and its path, in the observation or else in the info."""
+def find_mask(
+    observation: object, info: object, ask: Callable[[], object] | None = None
+) -> FoundMask | None:
+    """Finds a mask: in the observation, else in the info, else from `ask`, an `action_masks`."""
     for path, holder in (("observation", observation), ("info", info)):
         if isinstance(holder, Mapping) and MASK_KEY in holder:
             return f"{path}/{MASK_KEY}", holder[MASK_KEY]
-    return None
+    return None if ask is None or (mask := ask()) is None else (METHOD_PATH, mask)
+
+
+def require_flags(mask: np.ndarray, path: str) -> None:
+    """Raises for a value other than 0 and 1, as in a list of actions or a mask for logits."""
+    if np.count_nonzero(odd := (mask != 0) & (mask != 1)):
+        raise SpaceError("bounds", path, "0 or 1", first_of(mask, odd), _ENTRIES_FIX)
 
 
 def join_masks(mask: object, path: str) -> np.ndarray:
@@ -216,8 +233,10 @@ def join_masks(mask: object, path: str) -> np.ndarray:
     return np.concatenate(_pieces(mask, path), -1) if is_nested(mask) else as_numbers(mask, path)
 
 
-def _warn(error: SpaceError) -> None:
-    warn(str(error))
+def _two_forms(path: str, found: str, sizes: list[int]) -> SpaceError:
+    found += f", which may be for the parts {sizes} or for their combinations"
+    fix = f"Say which with metadata[{MASK_KEY!r}] = 'parts' or 'joint' on the env."
+    return SpaceError("structure", path, "a mask with one reading", found, fix)
 
 
 def _pieces(mask: Any, path: str) -> list[np.ndarray]:
@@ -227,5 +246,4 @@ def _pieces(mask: Any, path: str) -> list[np.ndarray]:
 
 
 def _shape_error(path: str, expected: tuple[int, ...], found: tuple[int, ...]) -> SpaceError:
-    fix = "Give one entry for each action: 1 where it is allowed, 0 where it is not."
-    return SpaceError("shape", path, f"shape {expected}", f"shape {found}", fix)
+    return SpaceError("shape", path, f"shape {expected}", f"shape {found}", _ENTRIES_FIX)

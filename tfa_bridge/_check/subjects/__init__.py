@@ -143,7 +143,6 @@ class Subject(ABC):
         """Reads and checks a mask. None stands for one that cannot be read."""
         mask = self.mask
         assert mask is not None
-        mask.on_ambiguity = lambda error: self.flag(from_error("mask-invalid", error, "note"))
         try:
             parts = mask.allowed(value, path, self.outer)
         except SpaceError as error:
