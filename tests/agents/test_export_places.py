@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 from test_export import pushes, served_action
 
-from tfa_bridge import BridgeWarning, evaluate, export_policy, load
+from tfa_bridge import adapt, evaluate, export_policy, load, to_tf_env
 
 import tensorflow as tf
 from tf_agents.policies import PolicySaver
+
+from support.agents import build_agent
 
 gfile = tf.io.gfile
 
@@ -66,9 +68,10 @@ def test_a_version_is_whole_as_soon_as_a_server_would_load_it(base, monkeypatch)
     watch_moves(monkeypatch, lambda: seen.append(gfile.exists(f"{base}/{sign}")))
     env = load("CartPole-v1")
     export_policy(pushes(env), env, f"{base}/1")
-    assert seen[-1] and not any(seen[:-1]) and len(seen) > 3
+    assert seen[-1] and not any(seen[:-1])
 
 
+@pytest.mark.parametrize("base", ["ram://"], indirect=True)  # a local folder has the shared writer
 def test_ctrl_c_after_any_move_leaves_what_was_there(base, monkeypatch):
     env = load("CartPole-v1")
     export_policy(pushes(env, 0), env, f"{base}/1")
@@ -98,16 +101,28 @@ def test_ctrl_c_after_any_move_leaves_what_was_there(base, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Encoding a StructuredValue")
-def test_a_policy_savers_model_is_moved_aside_whole(base):
+def test_a_policy_savers_model_is_not_replaced(base):
     env, folder = load("CartPole-v1"), f"{base}/1"
     PolicySaver(pushes(env, 0)).save(folder)
-    with pytest.warns(BridgeWarning, match="now in .*/1/saved_policy_1"):
+    before = files(base)
+    with pytest.raises(ValueError, match=r"a folder with its own 'saved_model\.pb'"):
         export_policy(pushes(env, 1), env, folder)
-    assert served_action(folder) == 1 and not gfile.exists(f"{folder}/policy_specs.pbtxt")
-    gfile.copy(f"{folder}/saved_policy_1/policy_specs.pbtxt", f"{folder}/policy_specs.pbtxt")
-    for side, place in enumerate([f"{folder}/saved_policy_1", folder]):  # despite the stray file
+    assert files(base) == before
+    export_policy(pushes(env, 1), env, f"{base}/2")
+    gfile.copy(f"{folder}/policy_specs.pbtxt", f"{base}/2/policy_specs.pbtxt")
+    for side, place in enumerate([folder, f"{base}/2"]):  # despite the stray file
         evaluate(place, env, 1)
         assert (env.current_time_step().observation[0] > 0) == side
+
+
+@pytest.mark.filterwarnings("ignore:Encoding a StructuredValue")
+def test_a_folders_name_is_no_pattern(tmp_path):
+    env = adapt(load("CartPole-v1"), "dqn")
+    policy = build_agent("dqn", to_tf_env(env)).policy
+    export_policy(policy, env, tmp_path / "lr[1]*?")
+    export_policy(pushes(env), env, tmp_path / "lr1ab")
+    scores = [evaluate(x, env, 2, seed=0).returns.tolist() for x in (policy, tmp_path / "lr[1]*?")]
+    assert scores[0] == scores[1]
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):

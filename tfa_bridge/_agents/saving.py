@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
-import shutil
 from pathlib import Path
 from uuid import uuid4
 
 import tensorflow as tf
 from tf_agents.policies.policy_saver import POLICY_SPECS_PBTXT
 
-from .._spaces.errors import warn
+from .._files import recover, write_folder
 
 gfile = tf.io.gfile
 
@@ -28,89 +26,81 @@ def save_model(model: tf.Module, signature: object, place: str | os.PathLike[str
             f"export_policy: expected a path or a URL, found {folder!r}. Pass a URL as a string, "
             "since pathlib turns its '://' into ':/'."
         )
-    # With forward slashes on Windows too, since paths and URLs are taken apart in one way.
-    whole = folder.rstrip("/") if _is_url(folder) else Path(os.path.abspath(folder)).as_posix()
     try:
-        _save(model, signature, whole)
+        if not _is_url(folder):
+            recover(Path(folder))
+        _require_room(folder)
+        if _is_url(folder):
+            _upload(model, signature, folder.rstrip("/"))
+        else:
+            with write_folder(Path(folder), "the export", _ENTRIES) as draft:
+                tf.saved_model.save(model, str(draft), signatures=signature)
     except tf.errors.OpError as error:
         raise OSError(f"export_policy: could not write {folder}: {error.message}") from error
 
 
-def _save(model: tf.Module, signature: object, folder: str) -> None:
-    is_new, earlier = not gfile.exists(folder), _contents(folder)
-    if not is_new and (not gfile.isdir(folder) or (earlier and _GRAPH not in earlier)):
-        found = f"a folder with its own {earlier[0]!r}" if earlier else "a file"
+def holds_saved_policy(folder: str) -> bool:
+    """Tells whether the model in a folder is PolicySaver's. Its specs file may have outlived it."""
+    return bool(gfile.exists(f"{folder}/{POLICY_SPECS_PBTXT}")) and not _holds_export(folder)
+
+
+def _holds_export(folder: str) -> bool:
+    if not gfile.exists(f"{folder}/{_GRAPH}"):
+        return False
+    with gfile.GFile(f"{folder}/{_GRAPH}", "rb") as graph:
+        return b"format_version" in graph.read()
+
+
+def _require_room(folder: str) -> None:
+    """Raises unless writing there could replace only an earlier export."""
+    names = [name for name in _ENTRIES if gfile.exists(f"{folder}/{name}")]
+    if (gfile.exists(folder) and not gfile.isdir(folder)) or (names and not _holds_export(folder)):
+        found = f"a folder with its own {names[0]!r}" if names else "a file"
         raise ValueError(
             f"export_policy: expected a new folder or an earlier export at {folder}, found "
             f"{found}. Choose another place."
         )
-    # TF Serving loads a numbered folder as soon as it exists, so a new one is filled under another
-    # name where folders can be renamed.
+
+
+def _upload(model: tf.Module, signature: object, folder: str) -> None:
+    """Writes to an object store, which moves only files. A failure puts the earlier ones back."""
+    is_new = not gfile.exists(folder)
     aside = f"{folder.rpartition('/')[0] if is_new else folder}/.export-{uuid4().hex}"
     new, old = f"{aside}/new", f"{aside}/old"
-    if is_kept := holds_saved_policy(folder):  # an export is no substitute for it
-        places = (f"{folder}/saved_policy_{n}" for n in itertools.count(1))
-        old = next(itertools.filterfalse(gfile.exists, places))
-        earlier.append(POLICY_SPECS_PBTXT)
-    filled = f"{aside}/whole" if is_new and not _is_url(folder) else folder
     # The graph leaves first and arrives last, so no reader finds it beside the wrong weights.
-    moves = [(f"{folder}/{name}", f"{old}/{name}") for name in earlier]
+    moves = [(f"{folder}/{name}", f"{old}/{name}") for name in _files(folder)]
     try:
-        (gfile.makedirs if _is_url(folder) else os.makedirs)(new)
+        gfile.makedirs(new)
         tf.saved_model.save(model, new, signatures=signature)
-        moves += [(f"{new}/{name}", f"{filled}/{name}") for name in reversed(_contents(new))]
-        for source, target in (moves := moves + ([] if filled == folder else [(filled, folder)])):
+        moves += [(f"{new}/{name}", f"{folder}/{name}") for name in reversed(_files(new))]
+        for source, target in moves:
             _move(source, target)
     except BaseException:
         # Ctrl-C can fall between a move and any note of it, so the files say which were made.
         for source, target in reversed(moves):
             if gfile.exists(target) and not gfile.exists(source):
                 _move(target, source)
-        if not _contents(old):  # or it holds the only copy of the earlier export
-            _remove(old, aside, *([filled] if is_new else []))
+        for made in filter(gfile.exists, [aside, *[folder] * is_new]):
+            gfile.rmtree(made)
         raise
-    _remove(aside)
-    if is_kept:
-        warn(
-            f"export_policy: {folder} held a policy from PolicySaver, which is now in {old}. Give "
-            "the export a folder of its own."
-        )
-
-
-def holds_saved_policy(folder: str) -> bool:
-    """Tells whether the model in a folder is PolicySaver's. Its specs file may have outlived it."""
-    names = (_GRAPH, POLICY_SPECS_PBTXT, "variables/variables.index")
-    if not all(gfile.exists(f"{folder}/{name}") for name in names):
-        return False
-    reader = tf.compat.v1.train.NewCheckpointReader(f"{folder}/variables/variables")
-    return not any(x.startswith("format_version/") for x in reader.get_variable_to_shape_map())
+    gfile.rmtree(aside)
 
 
 def _is_url(path: str) -> bool:
     return bool(re.match(r"[a-zA-Z][\w.]*://", path))
 
 
-def _contents(folder: str) -> list[str]:
-    """Returns what must move for the model in a folder to move, with the graph first."""
-    names = [name for name in _ENTRIES if gfile.exists(f"{folder}/{name}")]
-    if not _is_url(folder):
-        return names
-    files = []  # an object store moves only files
-    for name in names:
-        path = f"{folder}/{name}"
-        files += [f"{name}/{file}" for file in gfile.listdir(path)] if gfile.isdir(path) else [name]
+def _files(folder: str) -> list[str]:
+    """Lists the files of the model in a folder, with the graph first."""
+    files = []
+    for name in _ENTRIES:
+        if gfile.isdir(path := f"{folder}/{name}"):
+            files += [f"{name}/{file}" for file in gfile.listdir(path)]
+        elif gfile.exists(path):
+            files.append(name)
     return files
 
 
 def _move(source: str, target: str) -> None:
     gfile.makedirs(target.rpartition("/")[0])
-    if _is_url(source):
-        gfile.rename(source, target)
-    else:
-        Path(source).rename(target)
-
-
-def _remove(*folders: str) -> None:
-    for folder in filter(gfile.exists, folders):
-        # On a local disk, gfile would follow a link to a folder and empty that.
-        (gfile.rmtree if _is_url(folder) else shutil.rmtree)(folder)
+    gfile.rename(source, target)
