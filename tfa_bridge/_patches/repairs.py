@@ -57,6 +57,11 @@ REPAIRS = (
         "and masks of an adapted env.",
         changes_in("fixes.normalizer"),
     ),
+    Repair(
+        "A policy's checkpoint, and what `PolicySaver` writes, lack the statistics of "
+        "`adapt(normalize=True)`.",
+        changes_in("statistics.changes"),
+    ),
     LEARNERS,
     Repair(
         "Metrics count an episode for each idle step of a game.",
