@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import gin
 
+from . import _agents
+from ._agents import AdaptOptions
 from ._episodes.options import BatchOptions, EnvOptions, Wrappers
 from ._options import takes
 
@@ -362,24 +364,16 @@ def to_gymnasium(py_env: PyEnvironment, *, render_mode: str | None = None) -> Gy
     return GymnasiumEnv(py_env, render_mode)
 
 
-def adapt(
-    env: PyEnvironment,
-    agent: str,
-    *,
-    bins: int | Sequence[int] | None = None,
-    flatten: bool = True,
-    stack: int = 1,
-    normalize: bool = False,
-) -> AdaptedEnvironment:
+@takes(AdaptOptions)
+def adapt(env: PyEnvironment, agent: str, **options: Any) -> AdaptedEnvironment:
     """Fits an env to a stock agent and its stock networks. Print the result to see what changed.
+
+    An action mask from the info or from `action_masks()` moves into the observation. To look for
+    one, it resets an env with discrete actions that has not started; a seed is kept for the next.
 
     Args:
         env: A PyEnvironment, batched or not.
         agent: "dqn", "c51", "ppo", "reinforce", "sac", "td3" or "ddpg".
-        bins: For DQN and C51, how many evenly spaced values each continuous element takes.
-        flatten: False keeps the leaves apart and images uint8, for `env.network_inputs()`.
-        stack: How many of an episode's latest observations the agent sees at once.
-        normalize: Scales float leaves by a running mean and variance, shared by all lanes.
 
     Returns:
         An `AdaptedEnvironment`. For PPO and REINFORCE, the call also applies the two repairs of
@@ -387,7 +381,8 @@ def adapt(
 
     Raises:
         TypeError: The env is no PyEnvironment.
-        ValueError: An option is wrong, or the agent cannot fit. The message lists those that can.
+        ValueError: An option is wrong, or the env is adapted already, or the agent cannot fit or
+            could not obey the mask. The message lists the agents that can.
 
     Example:
         >>> import tfa_bridge
@@ -395,10 +390,7 @@ def adapt(
         >>> int(env.action_spec().maximum), env.to_env_action(4).tolist()
         (4, [2.0])
     """
-    from ._agents.adapted import adapt_env
-    from ._agents.observations import ObservationOptions
-
-    return adapt_env(env, agent, bins, ObservationOptions(flatten, stack, normalize))
+    return _agents.adapt_env(env, agent, AdaptOptions(**options))
 
 
 def evaluate(
@@ -429,9 +421,9 @@ def evaluate(
 
     Raises:
         TypeError: The policy or the env is of no known kind.
-        ValueError: A count is wrong, the policy was built for other specs, or no episode
-            ended with one of `info_keys`.
-        RuntimeError: An episode did not end within `max_steps`.
+        ValueError: A count is wrong, the policy was built for other specs or statistics, or
+            no episode ended with one of `info_keys`.
+        RuntimeError: An episode did not end within `max_steps`, or the env gave a NaN.
 
     Example:
         >>> import tfa_bridge
@@ -439,9 +431,7 @@ def evaluate(
         >>> tfa_bridge.evaluate("random", env, episodes=2).returns.tolist()
         [-200.0, -200.0]
     """
-    from ._agents import evaluation
-
-    return evaluation.evaluate(policy, env, episodes, seed, video, max_steps, info_keys)
+    return _agents.evaluate(policy, env, episodes, seed, video, max_steps, info_keys)
 
 
 def export_policy(
@@ -462,7 +452,8 @@ def export_policy(
 
     Raises:
         TypeError: The policy or the env is of no known kind.
-        ValueError: The policy does not fit the env, or the folder holds something else.
+        ValueError: The policy does not fit the env or its statistics, or the folder holds
+            something else.
         OSError: The folder cannot be written.
 
     Example:
@@ -480,6 +471,4 @@ def export_policy(
         >>> action.shape
         TensorShape([1])
     """
-    from ._agents.export import export
-
-    export(policy, env, folder)
+    _agents.export_policy(policy, env, folder)

@@ -4,10 +4,11 @@ import io
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 from PIL import Image
 
 import tfa_bridge
-from tfa_bridge import adapt, evaluate, load, load_batch, to_tf_env, wrap_env
+from tfa_bridge import _agents, adapt, evaluate, load, load_batch, to_tf_env, wrap_env
 from tfa_bridge._agents import evaluation
 
 import tensorflow as tf
@@ -206,3 +207,30 @@ def test_an_agent_that_never_joins_is_named():
     policy = RandomPyPolicy(env.time_step_spec(), env.action_spec().replace(maximum=0))
     with pytest.raises(RuntimeError, match="lane 1 has only repeated LAST for 20 steps"):
         evaluate(policy, env, 2, max_steps=20)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_an_observation_that_is_not_finite_stops_it(value):
+    def make(at):
+        return Scripted(observation=lambda env: np.float32([0, value if env.t == at else 1]))
+
+    env = to_tf_env(load_batch([lambda: make(99), lambda: make(2)]))
+    policy = RandomTFPolicy(env.time_step_spec(), env.action_spec())
+    with pytest.raises(RuntimeError, match=rf"lane 1, observation: .* {value} at index \[1\]"):
+        evaluate(policy, env, 2)
+    if np.isinf(value):  # a function may well know what to do with it
+        assert evaluate(lambda _: 0, env, 2).lengths.tolist() == [5, 5]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "expected", "cut"),
+    [([99], [6] * 6, 6), ([2, 99, 5], [2, 2, 6, 6, 5, 5], 2), ([6, 3], [6, 6, 6, 3, 3, 3], 0)],
+)
+@pytest.mark.parametrize("wrap", [load_batch, lambda makers: wrap_env(SyncVectorEnv(makers))])
+def test_episodes_are_cut_in_any_batch_and_only_on_request(wrap, lengths, expected, cut):
+    env = wrap([lambda n=n: Scripted(length=n) for n in lengths])
+    result = _agents.evaluate(lambda _: 0, env, 6, cut_at=6)
+    assert result.lengths.tolist() == result.returns.tolist() == expected and result._cut == cut
+    if cut:
+        with pytest.raises(RuntimeError, match="has not ended after 6 steps"):
+            evaluate(lambda _: 0, env, 6, max_steps=6)

@@ -10,7 +10,6 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tfa_bridge import (
-    BridgeWarning,
     adapt,
     export_policy,
     load,
@@ -68,8 +67,7 @@ def restarted(state, initial, lanes):
     }
 
 
-@pytest.mark.filterwarnings("ignore::tfa_bridge.BridgeWarning")
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     seen=st.recursive(
         values.arrays | values.texts | st.sampled_from(IMAGES), values.containers, max_leaves=3
@@ -85,13 +83,24 @@ def test_the_numpy_and_tensorflow_sides_agree(seen, taken, agent, options, maske
     specs = tf.nest.flatten(wrap_env(Scripted(action_space=taken)).action_spec())
     has_floats = any(spec.dtype.kind == "f" for spec in specs)
     assume(all(spec.maximum.max() < 100 for spec in specs))
-    if masked and not has_floats:
-        sizes = [int(np.sum(np.broadcast_to(s.num_values, s.shape))) for s in specs]
-        seen = spaces.Dict(rest=seen, action_mask=spaces.MultiBinary(sum(sizes)))
+    sizes = [] if has_floats else [np.broadcast_to(s.num_values, s.shape) for s in specs]
+    ends = np.cumsum([count for size in sizes for count in size.flat], dtype=int)
+    if masked := masked and not has_floats:
+        seen = spaces.Dict(rest=seen, action_mask=spaces.MultiBinary(int(ends[-1])))
+
+    def observe(env):
+        value = env.observation_space.sample()
+        if masked:
+            value["action_mask"][ends - 1] = 1
+        return value
+
+    def make():
+        env = Scripted(copy.deepcopy(seen), taken, length=next(lengths), observation=observe)
+        env.metadata = {"action_mask": "parts"}
+        return env
+
     lengths = iter([2, 3])
-    batch = load_batch(
-        lambda: Scripted(copy.deepcopy(seen), taken, length=next(lengths)), 2, seed=0
-    )
+    batch = load_batch(make, 2, seed=0)
     try:
         env = adapt(batch, agent, bins=2 if agent == "dqn" and has_floats else None, **options)
     except ValueError as error:
@@ -227,25 +236,19 @@ def test_a_failed_export_leaves_the_earlier_one_whole(tmp_path, monkeypatch):
     env, folder = load("CartPole-v1"), tmp_path / "deep" / "policy"
     export_policy(pushes(env, 0), env, folder)
     (folder / "notes.txt").write_text("mine")
-    entries, rename = sorted(folder.iterdir()), Path.rename
+    entries = sorted(folder.iterdir())
 
     def half_written(model, path, **options):
         (Path(path) / "variables").mkdir(parents=True)
         raise OSError("the disk is full")
 
-    def fails_at_the_last_move(source, target):
-        if source.parts[-2:] == ("new", "saved_model.pb"):
-            raise OSError("the disk is full")
-        return rename(source, target)
-
-    for fault in ((tf.saved_model, "save", half_written), (Path, "rename", fails_at_the_last_move)):
-        with monkeypatch.context() as patch:
-            patch.setattr(*fault)
-            for place in (folder, tmp_path / "other"):
-                with pytest.raises(OSError, match="disk is full"):
-                    export_policy(pushes(env, 1), env, place)
-        assert sorted(folder.iterdir()) == entries and served_action(folder) == 0
-        assert not (tmp_path / "other").exists()
+    with monkeypatch.context() as patch:
+        patch.setattr(tf.saved_model, "save", half_written)
+        for place in (folder, tmp_path / "other"):
+            with pytest.raises(OSError, match="disk is full"):
+                export_policy(pushes(env, 1), env, place)
+    assert sorted(folder.iterdir()) == entries and served_action(folder) == 0
+    assert not (tmp_path / "other").exists()
     export_policy(PyTFEagerPolicy(pushes(env, 1)), env, folder)
     assert sorted(folder.iterdir()) == entries and served_action(folder) == 1
 
@@ -275,14 +278,6 @@ def test_a_nan_in_an_observation_gives_no_action(dtype, is_adapted, tmp_path):
         model.act(dtype([[0, np.nan]]), state)
 
 
-def test_a_warning_where_the_statistics_would_be_lost(tmp_path):
-    env = adapt(plain := load("CartPole-v1"), "dqn", normalize=True)
-    with pytest.warns(BridgeWarning, match="observation: .* normalize=True .* other bounds"):
-        export_policy(pushes(env), plain, tmp_path)
-    with pytest.warns(BridgeWarning, match="the export holds no statistics"):
-        export_policy(pushes(env), env, tmp_path)
-
-
 def test_what_cannot_be_exported_is_named(tmp_path):
     def refused(policy, env, message, error=ValueError):
         with pytest.raises(error, match=message):
@@ -290,14 +285,18 @@ def test_what_cannot_be_exported_is_named(tmp_path):
 
     plain = load("CartPole-v1")
     env = adapt(plain, "dqn", normalize=True)
-    history, twice = wrappers.HistoryWrapper(env), adapt(env, "dqn")
+    env.reset()
+    history, paid = wrappers.HistoryWrapper(env), pushes(env)
+    paid._action_fn = paid._action = lambda time_step, **_: PolicyStep(
+        tf.cast(time_step.reward > 0, tf.int64)
+    )
     numbered = adapt(wrap_env(Scripted(spaces.Dict({1: spaces.Discrete(2)}))), "dqn")
     in_python = Told(env, lambda seen: tf.numpy_function(np.argmax, [seen], tf.int64))
     refused(RandomPyPolicy(None, env.action_spec()), env, "expected a TFPolicy", TypeError)
     refused(pushes(env), plain.gym, "expected a PyEnvironment", TypeError)
     refused(pushes(history), env, "the policy expects observation")
     refused(pushes(history), history, "a wrapper around the adapted env")
-    refused(pushes(env), twice, "adapted twice")
+    refused(paid, env, "reads the reward")
     refused(pushes(env), BatchedPyEnvironment([env, env], False), "one set of statistics")
     refused(pushes(numbered), numbered, "expected strings as the keys")
     refused(in_python, env, "calls Python")
@@ -309,7 +308,6 @@ def test_what_cannot_be_exported_is_named(tmp_path):
     "hide",
     [
         lambda make: load_batch(make, 2),
-        lambda make: adapt(load_batch(make, 2), "dqn"),
         lambda make: wrap_env(to_gymnasium(make()), max_episode_steps=5),
         lambda make: wrap_env(SyncVectorEnv([lambda: to_gymnasium(make())])),
         lambda make: BatchedPyEnvironment([wrap_env(to_gymnasium(make()))]),

@@ -5,7 +5,6 @@ import pytest
 from gymnasium import spaces
 
 from tfa_bridge import (
-    BridgeWarning,
     adapt,
     check_env,
     load_batch,
@@ -143,17 +142,18 @@ def test_the_default_encodings_have_network_inputs_too():
         assert network.create_variables().shape == (4,)
 
 
-@pytest.mark.parametrize(
-    ("space", "message"),
-    [
-        (camera_and_numbers(), "observation/camera: .* flattened into 192 floats.*flatten=False"),
-        (image(4, 84, 84), "observation: .* channels first.* 84 channels.*flatten=False"),
-    ],
-)
-def test_a_warning_where_the_defaults_spoil_an_image(space, message):
-    with pytest.warns(BridgeWarning, match=message):
+def test_an_image_is_not_spoiled_in_silence():
+    assert "camera: an image, flattened" in repr(
+        adapt(wrap_env(Scripted(camera_and_numbers())), "dqn")
+    )
+    space = image(4, 84, 84)
+    with pytest.raises(ValueError, match=r"channels first.* 84 channels.*flatten=False"):
         adapt(wrap_env(Scripted(space)), "dqn")
-    adapt(wrap_env(Scripted(space)), "dqn", flatten=False)
+    for flatten in (False, True):
+        assert (
+            adapt(wrap_env(Scripted(space)), "dqn", flatten=flatten).observation_spec().shape[0]
+            == 4
+        )
     assert check_env(partial(Scripted, space), tf=False, steps=5).agents["dqn"][0] == "after adapt"
 
 
@@ -170,7 +170,7 @@ def test_categories_under_a_history_wrapper_are_one_hot(include_actions):
         expected = {"observation": expected, "action": np.float32([1, 0, 0, 0, 1, 0])}
     assert_same(env.step(np.int64(1)).observation, expected)
     validate_py_environment(env)
-    assert adapt(history(), "dqn").reset().observation.tolist()[-2:] == [0, 2]  # as released
+    assert adapt(history(), "dqn").reset().observation.tolist()[-6:] == [1, 0, 0, 0, 0, 1]
 
 
 def test_a_history_wrapper_around_the_adapted_env():

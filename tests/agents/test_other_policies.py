@@ -56,7 +56,6 @@ class Masked(Scripted):
         return seen, float(is_allowed), self.t == self.length, False, info
 
 
-@pytest.mark.filterwarnings("ignore:.*this mask is left unused")
 @pytest.mark.parametrize("place", ["observation", "info", "method"])
 @pytest.mark.parametrize(
     "wrap",
@@ -124,10 +123,13 @@ def test_an_export_scores_as_its_policy_does(tmp_path):
     assert evaluate(tmp_path / "saved", plain, 1).lengths[0] < 20
 
 
-def test_an_export_is_not_stopped_by_the_empty_mask_of_a_last_step(tmp_path):
-    env = adapt(load_batch([lambda n=n: Masked("observation", n) for n in (2, 5)]), "dqn")
+@pytest.mark.parametrize("place", ["observation", "method"])
+def test_an_export_gets_the_mask_and_is_not_stopped_by_that_of_a_last_step(place, tmp_path):
+    batch = load_batch([lambda n=n: Masked(place, n) for n in (2, 5)])
+    env = adapt(batch, "dqn")
     export_policy(Told(env, lambda seen: tf.argmax(seen["action_mask"], 1)), env, tmp_path)
-    assert evaluate(tmp_path, env, 4).returns.tolist() == [2, 2, 5, 5]
+    for judge in (env, batch):
+        assert evaluate(tmp_path, judge, 4).returns.tolist() == [2, 2, 5, 5]
 
 
 class Reports(Scripted):

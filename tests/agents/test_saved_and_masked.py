@@ -7,7 +7,6 @@ from gymnasium import spaces
 from test_export import PARTS, lite_runner, pushes
 
 from tfa_bridge import (
-    BridgeWarning,
     adapt,
     evaluate,
     export_policy,
@@ -61,15 +60,11 @@ def test_a_saved_policy_exports_as_the_live_one_does(name, tmp_path):
 
 
 def test_a_saved_policy_is_held_against_the_env(tmp_path):
-    env = adapt(plain := load("CartPole-v1"), "dqn", normalize=True)
+    env = adapt(load("CartPole-v1"), "dqn", normalize=True)
     env.reset()
     PolicySaver(pushes(env), batch_size=1).save(str(tmp_path))
     saved = SavedModelPyTFEagerPolicy(str(tmp_path), load_specs_from_pbtxt=True)
     assert evaluate(saved, env, 1).lengths[0] < 20
-    with pytest.warns(BridgeWarning, match="PolicySaver saves no statistics"):
-        evaluate(saved, plain, 1)
-    with pytest.warns(BridgeWarning, match="has seen no observation"):
-        evaluate(saved, adapt(plain, "dqn", normalize=True), 1)
     with pytest.raises(ValueError, match=r"expects observation to be float32 of shape \(4,\)"):
         evaluate(saved, load("Acrobot-v1"), 1)
     with pytest.raises(ValueError, match="Save it with batch_size=None"):
@@ -168,13 +163,3 @@ def test_any_actor_can_be_made_to_obey_a_mask(kind):
     steps = collect(env, agent.collect_policy, 8).gather_all()
     assert [set(part.numpy().ravel()) for part in steps.action] == [{1}, {0}]
     assert np.isfinite(agent.train(steps).loss) and len(agent.actor_net.trainable_weights) >= 2
-
-
-def test_a_loaded_policy_does_not_lose_its_statistics_in_silence(tmp_path):
-    env = adapt(plain := load("CartPole-v1"), "dqn", normalize=True)
-    env.reset()
-    PolicySaver(pushes(env)).save(str(tmp_path))
-    loaded = tf.saved_model.load(str(tmp_path))
-    export_policy(loaded, env, tmp_path / "1")
-    with pytest.warns(BridgeWarning, match="whether the policy was built for normalize=True"):
-        export_policy(loaded, plain, tmp_path / "2")

@@ -6,7 +6,6 @@ import pytest
 from gymnasium import spaces
 
 from tfa_bridge import (
-    BridgeWarning,
     SpaceError,
     adapt,
     load,
@@ -14,6 +13,7 @@ from tfa_bridge import (
     validate_py_environment,
     wrap_env,
 )
+from tfa_bridge._agents import RawObservations
 
 from tf_agents.utils.common import Checkpointer
 
@@ -26,8 +26,8 @@ Box = spaces.Box
 
 
 def counting(length, **options):
-    """It observes 10 times its episode, plus its step."""
-    observe = lambda env: np.float32([10 * len(env.resets) + env.t])  # noqa: E731
+    """It observes 10 times its episode, plus its step. The reset by `adapt` is episode 0."""
+    observe = lambda env: np.float32([10 * len(env.resets) - 10 + env.t])  # noqa: E731
     return Scripted(Box(0, 999, (1,)), length=length, observation=observe, **options)
 
 
@@ -164,18 +164,19 @@ def test_a_native_env_is_stacked():
 
 
 @pytest.mark.parametrize(
-    "options", [{"stack": 0}, {"stack": 2.0}, {"stack": True}, {"flatten": "no"}, {"normalize": 2}]
+    "options", [{"stack": 0}, {"stack": 2.5}, {"stack": True}, {"flatten": "no"}, {"normalize": 2}]
 )
 def test_a_bad_option_is_named(options):
-    with pytest.raises(ValueError, match=f"adapt: expected .* as {next(iter(options))}, found"):
+    with pytest.raises(ValueError, match=f"{next(iter(options))}: expected .*, found"):
         adapt(load("CartPole-v1"), "dqn", **options)
 
 
-@pytest.mark.parametrize("options", [{"stack": 2}, {"normalize": True}, {"flatten": False}])
+@pytest.mark.parametrize("options", [{}, {"stack": 2}])
 def test_a_cell_that_runs_twice_does_not_adapt_twice(options):
     env = adapt(load("CartPole-v1"), "dqn", **options)
-    with pytest.raises(ValueError, match="adapt: this env is adapted already"):
-        adapt(env, "dqn", **options)
+    for again in (env, load_batch([lambda: env])):
+        with pytest.raises(ValueError, match="adapt: this env is adapted already"):
+            adapt(again, "dqn", **options)
 
 
 @pytest.mark.parametrize("options", [{"stack": 3}, {"stack": 2, "normalize": True}])
@@ -183,12 +184,12 @@ def test_a_state_with_other_options_is_refused_and_changes_nothing(options):
     source = adapt(wrap_env(counting(9)), "dqn", stack=3, normalize=True)
     env, twin = (adapt(wrap_env(counting(9)), "dqn", **options) for _ in range(2))
     play(source, 5), play(env, 2), play(twin, 2)
-    with pytest.raises(ValueError, match="found one with flatten=True, stack=3, normalize=True"):
+    with pytest.raises(ValueError, match=r"found one with .*flatten=True, stack=3, normalize=True"):
         env.set_state(source.get_state())
     assert_same(play(env, 3), play(twin, 3))
 
 
-def test_a_native_state_that_leaves_out_the_time_step_is_named():
+def test_a_native_state_that_leaves_out_the_time_step_is_made_whole():
     class Forgetful(Countdown):
         def get_state(self):
             return self.left
@@ -200,8 +201,35 @@ def test_a_native_state_that_leaves_out_the_time_step_is_named():
     env.reset()
     state = env.get_state()
     assert env.step(0).is_last()
-    with pytest.warns(BridgeWarning, match="Forgetful did not put back its time step"):
-        env.set_state(state)
+    env.set_state(state)
+    assert env.step(0).is_last()
+
+
+@pytest.mark.parametrize("flatten", [True, False])
+@pytest.mark.parametrize("stack", [1, 3])
+def test_raw_observations_are_normalised_by_the_statistics_of_later(flatten, stack):
+    space = spaces.Dict(
+        clock=Box(0, 2e9, (1,), np.float64), room=spaces.Discrete(2), size=Box(0, 99, (), int)
+    )
+
+    def make():
+        seen = lambda env: {"clock": np.array([1.7e9 + env.t]), "room": 1, "size": 50}  # noqa: E731
+        return Scripted(space, length=99, observation=seen, info={"action_mask": [1, 0, 1]})
+
+    env = adapt(load_batch(make, 2), "dqn", flatten=flatten, stack=stack, normalize=True)
+    raw, rows = RawObservations(env), []
+    for _ in range(9):
+        env.step(np.zeros(2, np.int64))
+        rows.append(raw.read())
+    assert [(x.shape[1:], x.dtype) for x in rows[0]] == [(x.shape, x.dtype) for x in raw.leaves]
+    mask, clock, *others = normalized = raw.normalize(rows[4])
+    expected = np.arange(1 - stack, 1) / np.arange(9).std()
+    np.testing.assert_allclose(clock[0, ..., 0].ravel(), expected, atol=1e-5)
+    assert mask[0].tolist() == [1, 0, 1] and clock.dtype == np.float32
+    rest = clock[0, ..., 1:] if flatten else np.append(others[0][0], others[1][0])
+    assert set(rest.ravel()) == {0, 1, 50}
+    for found, stored in zip(raw.denormalize(normalized), rows[4], strict=True):
+        np.testing.assert_allclose(found, stored, rtol=0, atol=1e-4)
 
 
 def test_a_large_float64_keeps_its_small_changes():

@@ -1,13 +1,14 @@
-"""Normalising statistics stay true, and a policy that gets the wrong ones is warned."""
+"""Normalising statistics stay true, and a policy that would get other ones is refused."""
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
 from tfa_bridge import (
-    BridgeWarning,
     adapt,
     evaluate,
+    export_policy,
     load,
     load_batch,
     to_gymnasium,
@@ -15,8 +16,14 @@ from tfa_bridge import (
     wrap_env,
 )
 
+import tensorflow as tf
+from tf_agents.policies import PolicySaver, PyTFEagerPolicy
+from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 from tf_agents.policies.random_tf_policy import RandomTFPolicy
 
+import stored
+from stored import Ramp
+from support.agents import build_agent
 from support.games import Relay
 
 
@@ -38,7 +45,7 @@ def test_an_agent_that_has_yet_to_join_adds_nothing():
             observations, infos = super()._observe(acted)
             return {agent: value + 5 for agent, value in observations.items()}, infos
 
-    env = adapt(wrap_env(Shifted()), "dqn", normalize=True)
+    env = adapt(wrap_env(Shifted()), "dqn", normalize=True, mask=False)
     assert env.reset().observation[:2].tolist() == [[0], [0]]
 
 
@@ -74,17 +81,87 @@ def test_evaluating_adds_nothing_in_a_worker_and_training_then_goes_on():
         assert (probe() != before).all()
 
 
-@pytest.mark.filterwarnings("error::tfa_bridge.BridgeWarning")
-def test_training_goes_on_after_a_warning_of_evaluate_was_raised():
+def ramp(steps):
+    env = adapt(wrap_env(Ramp()), "dqn", normalize=True, mask=False)
+    for _ in range(steps):
+        env.step(0)
+    return env
+
+
+def score(policy, env):
+    return evaluate(policy, env, 1).returns[0]
+
+
+def test_training_goes_on_after_a_refusal():
     env, probe = normalizing(0), np.ones(4, np.float32)
-    with pytest.raises(BridgeWarning, match="has seen no observation"):
+    with pytest.raises(ValueError, match="have seen no observation"):
         evaluate(policy_for(env), env, 1)
     env.reset()
     assert env.to_agent_observation(probe).tolist() == [10] * 4
 
 
-def test_statistics_that_the_policy_was_not_trained_with_are_named():
-    with pytest.warns(BridgeWarning, match="has seen no observation"):
-        evaluate(policy_for(normalizing(0)), normalizing(0), 1)
-    with pytest.warns(BridgeWarning, match="policy was built for other bounds"):
-        evaluate(policy_for(load("CartPole-v1")), normalizing(9), 1)
+@pytest.mark.parametrize("use", ["evaluate", "export"])
+def test_statistics_that_the_policy_was_not_trained_with_are_refused(use, tmp_path):
+    env, blank, plain = normalizing(9), normalizing(0), load("CartPole-v1")
+    for policy, other, message in (
+        (policy_for(env), plain, "this env has no statistics"),
+        (policy_for(env), blank, "other statistics"),
+        (policy_for(env), to_tf_env(normalizing(5)), "other statistics"),
+        (PyTFEagerPolicy(policy_for(env)), normalizing(5), "other statistics"),
+        (policy_for(blank), blank.for_evaluation(plain), "seen no observation"),
+        (policy_for(plain), env, "built on an env without it"),
+    ):
+        with pytest.raises(ValueError, match=f"{message}.*for_evaluation"):
+            evaluate(policy, other) if use == "evaluate" else export_policy(policy, other, tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:Encoding a StructuredValue")
+def test_a_saved_policy_has_the_statistics_of_the_time_it_was_saved(tmp_path, caplog):
+    policy, folder = stored.policy_for(env := ramp(3)), str(tmp_path / "saved")
+    kernel, bias = policy.variables()
+    kernel.assign([[0, 1]]), bias.assign([0, -0.1])  # it is paid for each step above the mean
+    saver = PolicySaver(policy, train_step=tf.Variable(0, dtype=tf.int64))
+    saver.save(folder)
+    for _ in range(6):
+        env.step(0)
+    saver.save_checkpoint(str(tmp_path / "later"))
+    loaded = SavedModelPyTFEagerPolicy(folder, load_specs_from_pbtxt=True)
+    export_policy(loaded, ramp(0), tmp_path / "export")
+    assert score(loaded, env) == score(tmp_path / "export", env) == 6 and score(policy, env) == 3
+    with pytest.raises(ValueError, match="this env has no statistics"):
+        evaluate(loaded._policy, wrap_env(Ramp()))
+    loaded.update_from_checkpoint(str(tmp_path / "later"))
+    assert score(loaded, ramp(0)) == 3 and "python values" not in caplog.text
+
+
+def test_a_checkpoint_of_the_agent_alone_has_the_statistics(tmp_path):
+    env, fresh, probe = normalizing(9), normalizing(0), np.full(4, 0.01, np.float32)
+    path = tf.train.Checkpoint(agent=build_agent("dqn", to_tf_env(env))).write(f"{tmp_path}/a")
+    tf.train.Checkpoint(agent=build_agent("dqn", to_tf_env(fresh))).read(path).assert_consumed()
+    assert fresh.to_agent_observation(probe).tolist() == env.to_agent_observation(probe).tolist()
+    plain = build_agent("dqn", to_tf_env(load("CartPole-v1")))
+    with pytest.raises(ValueError, match="restored into was built without"):
+        tf.train.Checkpoint(agent=plain).read(path).expect_partial()
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_checkpoint_is_not_restored_across_a_change_of_normalize(normalize, tmp_path):
+    def checkpoint(normalize):
+        return tf.train.Checkpoint(env=adapt(load("CartPole-v1"), "dqn", normalize=normalize))
+
+    path = checkpoint(normalize).write(f"{tmp_path}/a")
+    checkpoint(normalize).read(path).assert_consumed()
+    with pytest.raises(ValueError, match=f"saved from an env with normalize={normalize}"):
+        checkpoint(not normalize).read(path).expect_partial()
+
+
+def test_the_statistics_of_a_gym_wrapper_are_not_left_behind(tmp_path):
+    wrapper = gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1"))
+    policy = policy_for(env := load_batch([lambda: wrapper]))
+    with pytest.raises(ValueError, match=r"NormalizeObservation .* normalize=True"):
+        evaluate(policy, env, 1)
+    wrapper.update_running_mean = False
+    assert len(evaluate(policy, env, 1).returns) == 1
+    with pytest.raises(ValueError, match="export_policy: NormalizeObservation"):
+        export_policy(policy, env, tmp_path)

@@ -85,7 +85,7 @@ def test_a_batch_is_refused():
 
 def test_reset_options_are_for_that_reset_alone():
     raw = Scripted()
-    env = to_gymnasium(adapt(wrap_env(raw, reset_options={"level": 1}), "dqn"))
+    env = to_gymnasium(adapt(wrap_env(raw, reset_options={"level": 1}), "dqn", mask=False))
     env.reset(options={"level": 3}), env.reset()
     assert [options["level"] for _, options in raw.resets] == [3, 1]
     with pytest.warns(UserWarning, match="Countdown takes no reset options"):

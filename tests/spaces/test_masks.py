@@ -1,10 +1,10 @@
-"""A mask is matched to the action's parts by key and size, or its doubt is named."""
+"""A mask is matched to the action's parts by key and size, or refused."""
 
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-from tfa_bridge import BridgeWarning, adapt, check_env, wrap_env
+from tfa_bridge import adapt, wrap_env
 
 from support.envs import Scripted
 
@@ -44,22 +44,34 @@ def in_info(*arguments):
         (TWO_BY_TWO, np.int8([[0, 1], [1, 0]]), None, [[0, 1], [1, 0]]),
         (TWO_BY_TWO, [0, 1, 1, 0], "parts", [[1, 0]]),
         (TWO_BY_TWO, [0, 1, 1, 0], "joint", [[0, 1], [1, 0]]),
+        (TWO_BY_TWO, [[0, 1], [1, 0]], "parts", [[1, 0]]),
+        (TWO_BY_TWO, [[0, 1], [1, 0]], "joint", [[0, 1], [1, 0]]),
+        (UNSORTED, np.int8([[0, 0, 0], [0, 0, 1]]), None, [[2, 1]]),
+        (UNSORTED, [0, 1, 0, 0, 0, 0], "joint", [[1, 0]]),
         (spaces.MultiDiscrete([2, 3]), [[0, 0, 1], [1, 0, 0]], None, [[0, 2], [1, 0]]),
     ],
 )
 def test_each_form_allows_just_its_actions(actions, mask, form, expected):
     assert allowed(in_info(actions, mask, form)) == expected
+    assert allowed(wrap_env(raw(actions, mask, form))) == expected
 
 
 @pytest.mark.parametrize(
     ("actions", "mask"),
-    [(TWO_BY_TWO, [0, 1, 1, 0]), (EQUAL, ([1, 0, 0], [0, 1, 0])), (UNSORTED, [1, 0, 0, 0, 1])],
+    [
+        (TWO_BY_TWO, [0, 1, 1, 0]),
+        (TWO_BY_TWO, [[0, 1], [1, 0]]),
+        (spaces.MultiDiscrete([1, 2, 3]), [1] * 6),
+        (EQUAL, ([1, 0, 0], [0, 1, 0])),
+        (EQUAL, np.eye(3)),
+        (UNSORTED, [1, 0, 0, 0, 1]),
+        (UNSORTED, [1, 0, 0, 0, 0, 1]),
+    ],
 )
-def test_a_form_with_two_readings_is_named(actions, mask):
-    with pytest.warns(BridgeWarning, match=r"one reading.*metadata\['action_mask'\]"):
-        allowed(in_info(actions, mask))
-    [finding] = check_env(raw(actions, mask), tf=False, steps=30, ignore="time-limit").findings
-    assert (finding.code, finding.severity) == ("mask-invalid", "note")
+def test_a_form_with_two_readings_is_refused(actions, mask):
+    for wrap in (in_info, lambda *arguments: wrap_env(raw(*arguments))):
+        with pytest.raises(ValueError, match=r"one reading.*metadata\['action_mask'\]"):
+            allowed(wrap(actions, mask))
 
 
 @pytest.mark.parametrize(
@@ -76,7 +88,7 @@ def test_masks_that_fit_no_part_are_refused(actions, mask):
         in_info(actions, mask)
 
 
-def test_nested_masks_in_the_observation_are_features_until_they_are_declared():
+def test_nested_masks_in_the_observation_are_features_only_when_they_are_declined():
     def make(form):
         masks = spaces.Dict(move=spaces.MultiBinary(3), fire=spaces.MultiBinary(2))
         env = raw(UNSORTED, None, form)
@@ -85,6 +97,5 @@ def test_nested_masks_in_the_observation_are_features_until_they_are_declared():
         env.results["observation"] = {"x": np.float32([1]), "action_mask": masks}
         return wrap_env(env)
 
-    with pytest.warns(BridgeWarning, match="masks nothing"):
-        assert adapt(make(None), "dqn").reset().observation.tolist() == [0, 1, 1, 0, 0, 1]
-    assert allowed(make("parts")) == [[0, 1]]
+    assert adapt(make(None), "dqn", mask=False).reset().observation.tolist() == [0, 1, 1, 0, 0, 1]
+    assert allowed(make(None)) == allowed(make("parts")) == [[0, 1]]

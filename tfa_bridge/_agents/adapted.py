@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import json
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,79 +18,79 @@ from .._envs.state import EnvState, open_state
 from .._envs.stepping import needs_reset, new_tuple
 from .._episodes.codecs import replace_ignored
 from .._patches.fixes import UnnormalizedName
-from .._sources.layers import (
-    declared_mask_form,
-    has_mask_method,
-    is_py_env,
-    tf_agents_layers,
-)
+from .._patches.statistics import NormalizedName
+from .._sources.layers import has_mask_method, holds_adapted, is_py_env, tf_agents_layers
 from .._spaces import nest
 from .._spaces.describe import Description, describe_observation, signature
-from .._spaces.errors import require_whole, show, warn
+from .._spaces.errors import show
 from .._spaces.leaf import Leaf
-from .._spaces.masks import MASK_KEY, find_mask
-from .memory import Moments, Stream
+from .._spaces.masks import MASK_KEY
+from .masking import MaskedEnvironment, mask_form, refuse_unused_mask, with_mask_shown
 from .networks import network_inputs
-from .observations import DEFAULTS, ObservationOptions, ObservationPlan
-from .ops import Array, Nest
+from .observations import ObservationPlan
+from .ops import Nest
+from .options import AdaptOptions
 from .policies import outline
-from .rules import AGENTS, WITH_BINS, Bins, Misfit, Plan, agent_fit, make_plan
+from .rules import AGENTS, WITH_BINS, Misfit, Plan, agent_fit, make_plan
+from .statistics import Statistics
+from .stream import Stream
 
 _STATE_KEY = "adapt"
+_CHECKPOINT_NAMES = {True: "statistics", False: "plain_values"}  # by whether the env normalises
 
 
-def adapt_env(
-    env: PyEnvironment, agent: str, bins: Bins, options: ObservationOptions = DEFAULTS
-) -> AdaptedEnvironment:
+def adapt_env(env: PyEnvironment, agent: str, options: AdaptOptions) -> AdaptedEnvironment:
     """Checks the arguments of `adapt`, and returns the adapted env."""
-    for name, value in (("flatten", options.flatten), ("normalize", options.normalize)):
-        if not isinstance(value, (bool, np.bool_)):
-            raise ValueError(f"adapt: expected True or False as {name}, found {show(value)}.")
-    require_whole("adapt", options.stack, name="stack")
-    # Programs may rely on a second call with the defaults.
-    _require_py_env("adapt", env, may_be_adapted=options == DEFAULTS)
+    _require_py_env("adapt", env)
     if not isinstance(agent, str) or (name := agent.lower()) not in AGENTS:
         raise ValueError(
             f"adapt: expected one of the agents {', '.join(AGENTS)}, found {show(agent)}."
         )
-    leaves = _describe(env, options)
-    mask_form = describe_observation(env).mask_form or declared_mask_form(env)
+    settled = replace(options, flatten=options.flatten is not False)
+    env = _with_mask(env, settled)
+    leaves, form = _describe(env), mask_form(env)
     try:
-        plan = make_plan(name, *leaves, bins, mask_form, options)
+        plan = make_plan(name, *leaves, settled, form)
     except Misfit as misfit:
         fitting = [
             f"{other} ({detail})" if detail == WITH_BINS else other
-            for other, (verdict, detail) in agent_fit(*leaves).items()
+            for other, (verdict, detail) in agent_fit(*leaves, form).items()
             if verdict != "no"
         ]
         others = (
             f"Agents that fit: {', '.join(fitting)}." if fitting else "Until then no agent fits."
         )
         raise ValueError(f"adapt cannot fit this env to {name}. {misfit} {others}") from None
-    _warn_of_images(plan.observations)
-    stream = Stream(plan.observations, plan.observations.new_moments(), learns=True)
-    adapted = AdaptedEnvironment(env, name, plan, stream)
-    if not plan.observations.has_mask and not _warn_of_unused_mask(env, plan.observations):
-        adapted._looks_for_mask = 2  # in the infos of the first reset and the first step
-    return adapted
+    if options.flatten is None:
+        _refuse_channels_first(plan.observations)
+    statistics = Statistics(plan.observations.new_moments())
+    return AdaptedEnvironment(env, name, plan, statistics, learns=True)
 
 
-def _require_py_env(caller: str, env: object, may_be_adapted: bool) -> None:
+def _require_py_env(caller: str, env: object) -> None:
     if not is_py_env(env):
         raise TypeError(
             f"{caller}: expected a PyEnvironment, found {show(env)}. Pass what wrap_env, load or "
             "load_batch returned, and call to_tf_env last."
         )
-    if not may_be_adapted and any(isinstance(x, AdaptedEnvironment) for x in tf_agents_layers(env)):
+    if holds_adapted(env):
         raise ValueError(f"{caller}: this env is adapted already. Pass the one inside it.")
 
 
-def _describe(env: PyEnvironment, options: ObservationOptions) -> tuple[Nest, Nest, Nest]:
-    # Trained policies rely on a flattened history of categories being plain numbers.
+def _with_mask(env: PyEnvironment, options: AdaptOptions) -> PyEnvironment:
+    """Moves a mask into the observation. An env whose action is all floats is not reset to look."""
+    actions = nest.leaves(nest.describe_specs(env.action_spec(), "action"))
+    may_have_mask = (
+        options.bins or any(leaf.is_discrete for leaf in actions) or has_mask_method(env)
+    )
+    if options.mask and may_have_mask:
+        return with_mask_shown(env, _describe_through_history(env))
+    return env
+
+
+def _describe(env: PyEnvironment) -> tuple[Nest, Nest, Nest]:
     return (
-        describe_observation(env).observation
-        if options.flatten
-        else _describe_through_history(env),
+        _describe_through_history(env),
         nest.describe_specs(env.action_spec(), "action"),
         nest.describe_specs(env.time_step_spec().reward, "reward"),
     )
@@ -122,54 +121,15 @@ def _with_kind_of(history: Leaf, source: Leaf) -> Leaf:
     return Leaf.of(history.path, history.shape, history.dtype, low, high, "category")
 
 
-def _warn_of_unused_mask(env: PyEnvironment, plan: ObservationPlan) -> bool:
-    """Returns whether it found a mask. It neither resets the env nor calls `action_masks()`."""
-    info = None
-    with suppress(Exception):  # many envs have no info, and a batch may fail to join its lanes'
-        info = env.get_info() if env._current_time_step is not None else None
-    found = find_mask(plan.inner, info[0] if isinstance(info, list) and info else info)
-    if found is None and not has_mask_method(env):
-        return False
-    place = found[0] if found else "action_masks()"
-    if plan.skips_mask:
-        fix = (
-            "A dict or tuple of masks is taken for features. Set "
-            f"metadata[{MASK_KEY!r}] = 'parts' on the env to use it as the mask."
-        )
-    elif place.startswith("observation"):
-        fix = "It is taken for features, since only an action that is all discrete can be masked."
-    else:
-        fix = f"Make the env with info_keys=[{MASK_KEY!r}], and give the agent mask_splitter."
-    warn(f"{place}: this mask is left unused, so it masks nothing. {fix}")
-    return True
-
-
-def _warn_of_images(plan: ObservationPlan) -> None:
-    fix = "and build the networks with **env.network_inputs()."
+def _refuse_channels_first(plan: ObservationPlan) -> None:
     for leaf, channels in plan.images.items():
-        if plan.flattens:
-            warn(
-                f"{leaf.path}: this image of shape {leaf.shape} is flattened into {leaf.size:,} "
-                f"floats, so no convolution can read it. Pass flatten=False, {fix}"
-            )
-        elif channels == "first" and plan.options.flatten:
-            warn(
+        if channels == "first" and not plan.flattens:
+            raise ValueError(
                 f"{leaf.path}: this image of shape {leaf.shape} has its channels first, and a "
                 f"stock network's conv_layer_params would take its width for {leaf.shape[-1]} "
-                f"channels. Pass flatten=False, {fix}"
+                "channels. Pass flatten=False, and build the networks with "
+                "**env.network_inputs(). For a network that reads it as it is, pass flatten=True."
             )
-
-
-def _warn_of_stale_ending(env: PyEnvironment, restored: TimeStep | None) -> None:
-    """Warns if `set_state` left out the time step by which a PyEnvironment resets itself."""
-    current = env._current_time_step
-    if restored is None or current is None or not env._handle_auto_reset:
-        return
-    if np.any(current.is_last() != restored.is_last()):
-        warn(
-            f"set_state: {type(env).__name__} did not put back its time step, so its episode will "
-            "end in the wrong place. Keep self._current_time_step in its get_state and set_state."
-        )
 
 
 def _spec_of(leaf: Leaf) -> ArraySpec:
@@ -187,40 +147,11 @@ def _with_unnormalized_name(spec: ArraySpec) -> ArraySpec:
     return spec if spec.dtype.kind == "f" else spec.replace(name=UnnormalizedName(spec.name or ""))
 
 
-class _SavedMoments(tf.train.experimental.PythonState):
-    """The statistics in a checkpoint. They are read as it is written, not at each step."""
-
-    def __init__(self, moments: dict[int, Moments]) -> None:
-        self._moments = {each.leaf.path: each for each in moments.values()}
-
-    def serialize(self) -> str:
-        totals = {path: moments.totals for path, moments in self._moments.items()}
-        return json.dumps(totals, default=np.ndarray.tolist)  # JSON keeps a float64 exactly
-
-    def _serialize_to_tensors(self) -> dict[str, Array]:
-        tensors: dict[str, Array] = super()._serialize_to_tensors()
-        if not tf.inside_function():
-            return tensors
-        # TensorFlow would keep the values of the time of tracing. A loop is ordered only by the
-        # variables that it shares, so this waits for all that the function has done so far.
-        done = [
-            x for x in tf.compat.v1.get_default_graph().get_operations() if x.op_def.is_stateful
-        ]
-        with tf.control_dependencies(done):
-            text = tf.numpy_function(self.serialize, [], tf.string)
-        return dict.fromkeys(tensors, tf.reshape(text, []))
-
-    def deserialize(self, string_value: str) -> None:
-        saved = json.loads(string_value)
-        expected = {path: moments.leaf.size for path, moments in self._moments.items()}
-        found = {path: len(mean) for path, (_, mean, _) in saved.items()}
-        if found != expected:
-            raise ValueError(
-                f"checkpoint: expected statistics of the sizes {expected}, found {found}. Restore "
-                "it into an env with the observation space that it was saved from."
-            )
-        for path, (count, mean, squares) in saved.items():
-            self._moments[path].set((count, np.array(mean), np.array(squares)))
+def _with_statistics(spec: ArraySpec, statistics: Statistics) -> ArraySpec:
+    """Marks a float spec, so that a policy that is built on it knows its statistics."""
+    name = NormalizedName(spec.name or "")
+    name.statistics = statistics
+    return spec.replace(name=name) if spec.dtype.kind == "f" else spec
 
 
 class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
@@ -237,14 +168,18 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
           observation: one-hot, 16 wide>
     """
 
-    def __init__(self, env: PyEnvironment, agent: str, plan: Plan, stream: Stream) -> None:
+    def __init__(
+        self, env: PyEnvironment, agent: str, plan: Plan, statistics: Statistics, learns: bool
+    ) -> None:
         super().__init__(env)
         self._agent = agent
         self._plan = plan
-        self._stream = stream
+        self._statistics = statistics
+        self._stream = Stream(plan.observations, statistics.moments, learns)
         self._description = Description(plan.observations.outer)
         self._is_broken = False
-        self._looks_for_mask = 0
+        may_hide_mask = plan.observations.options.mask and not plan.observations.has_mask
+        self._looks_for_mask = 2 * may_hide_mask  # in the infos of the first reset and step
         self._order = OrderCheck(env)
         self._maps_observations = bool(plan.observations.changes)
         self._observation_spec = env.observation_spec()
@@ -255,8 +190,23 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
                 _with_unnormalized_name, self._observation_spec
             )
         self._action_spec = specs_of(plan.actions.outer)
-        if stream.moments:
-            self._track_trackable(_SavedMoments(stream.moments), "statistics")
+        if normalizes := bool(statistics.moments):
+            self._observation_spec = nest.map_leaves(
+                lambda spec: _with_statistics(spec, statistics), self._observation_spec
+            )
+        saved = statistics if normalizes else tf.__internal__.tracking.Trackable()
+        self._track_trackable(saved, _CHECKPOINT_NAMES[normalizes])
+
+    def _lookup_dependency(self, name: str, *arguments: object) -> object:
+        """Is asked for each part of a checkpoint, where TensorFlow would skip an unknown one."""
+        normalizes = bool(self._statistics.moments)
+        if name == _CHECKPOINT_NAMES[not normalizes]:
+            raise ValueError(
+                f"checkpoint: it was saved from an env with normalize={not normalizes}, so its "
+                "policy would not get the statistics that it was trained with. Adapt this env "
+                f"with normalize={not normalizes} too."
+            )
+        return super()._lookup_dependency(name, *arguments)
 
     def network_inputs(self) -> dict[str, Nest]:
         """Makes the layers through which a stock network reads this env's observation.
@@ -297,10 +247,11 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
             >>> env.for_evaluation(tfa_bridge.load_batch("CartPole-v1", 5)).batch_size
             5
         """
-        _require_py_env("for_evaluation", other_env, may_be_adapted=False)
+        _require_py_env("for_evaluation", other_env)
         plan = self._plan
+        other_env = _with_mask(other_env, plan.observations.options)
         ours = nest.leaves((plan.observations.inner, plan.actions.inner))
-        theirs = nest.leaves(_describe(other_env, plan.observations.options)[:2])
+        theirs = nest.leaves(_describe(other_env)[:2])
         fix = "Make both envs with the same spaces and options."
         if (paths := [leaf.path for leaf in ours]) != (found := [leaf.path for leaf in theirs]):
             raise ValueError(f"for_evaluation: expected the leaves {paths}, found {found}. {fix}")
@@ -310,8 +261,9 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
                     f"for_evaluation: expected {leaf.path} to be {outline(leaf)}, found "
                     f"{outline(other)}. {fix}"
                 )
-        stream = Stream(plan.observations, self._stream.moments, learns=False)
-        return AdaptedEnvironment(other_env, self._agent, plan, stream)
+        if (form := mask_form(other_env)) != mask_form(self._env) and plan.observations.has_mask:
+            raise ValueError(f"for_evaluation: expected masks of one form, found {form!r}. {fix}")
+        return AdaptedEnvironment(other_env, self._agent, plan, self._statistics, learns=False)
 
     def observation_spec(self) -> Nest:
         """Returns the specs of the observation that the agent sees."""
@@ -365,7 +317,8 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
         """Converts the original env's observation to the agent's, and adds to no statistics.
 
         Args:
-            observation: An observation of the original env, under any outer axes.
+            observation: An observation of the original env, under any outer axes. With a mask from
+                the info or a method, it is `{"observation": ..., "action_mask": ...}`.
 
         Returns:
             The observation that the agent would see.
@@ -409,14 +362,20 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
         return self._convert((self._order if self._order.is_needed else self._env).step(inner))
 
     def _convert(self, time_step: TimeStep, learn: bool = True) -> TimeStep:
-        if self._looks_for_mask:
-            left, self._looks_for_mask = self._looks_for_mask - 1, 0  # the warning may be raised
-            if not _warn_of_unused_mask(self._env, self._plan.observations):
-                self._looks_for_mask = left
-        if not self._maps_observations:
+        mask = self._plan.observations.mask
+        if not (self._maps_observations or mask or self._looks_for_mask):
             return time_step
         self._is_broken = True  # the env has moved, so a failure here loses a time step
-        observation = self._stream.convert(time_step[0], time_step[3], learn=learn)
+        if self._looks_for_mask:
+            refuse_unused_mask(self._env, time_step)
+            self._looks_for_mask -= 1
+        observation = time_step[3]
+        if self._maps_observations:
+            observation = self._stream.convert(time_step[0], observation, learn=learn)
+        if mask:
+            given, shown = time_step[3][MASK_KEY], observation[MASK_KEY]
+            if (checked := mask.checked(given, shown, time_step.is_last())) is not shown:
+                observation = nest.rebuild(observation, {**observation, MASK_KEY: checked})
         self._is_broken = False
         return new_tuple(type(time_step), (*time_step[:3], observation))
 
@@ -426,7 +385,8 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
         if not stream.has_memory:
             return state
         own, saved = open_state(state)
-        memory = stream.past, stream.totals, copy.deepcopy(self._current_time_step)
+        time_steps = [layer._current_time_step for layer in tf_agents_layers(self)]
+        memory = stream.past, stream.totals, copy.deepcopy(time_steps)
         ours: Any = state, stream.plan.options, memory
         return EnvState(own, {**saved, _STATE_KEY: ours})
 
@@ -439,19 +399,24 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
             restored, stream.past = self._env._current_time_step, None
             self._current_time_step = restored and self._convert(restored, learn=False)
             return
-        state, options, (past, totals, time_step) = ours
+        state, options, (past, totals, time_steps) = ours
         if options != stream.plan.options:
             raise ValueError(
                 f"set_state: expected the state of an env adapted with {stream.plan.options}, "
                 f"found one with {options}. Adapt both envs with the same options."
             )
         self._env.set_state(state)
-        _warn_of_stale_ending(self._env, time_step)
-        stream.past, self._current_time_step = past, copy.deepcopy(time_step)
-        self._is_broken = False
+        # A native env resets itself by its time step, which its own state may leave out.
+        for layer, time_step in zip(
+            tf_agents_layers(self), copy.deepcopy(time_steps), strict=False
+        ):
+            layer._current_time_step = time_step
+        stream.past, self._is_broken = past, False
         if stream.learns:
             stream.set_totals(totals)
 
     def __repr__(self) -> str:
-        changes = self._plan.changes or ["nothing to change"]
+        place = isinstance(self._env, MaskedEnvironment) and self._env._place
+        moved = [f"{place}: moved into the observation, for mask_splitter"] * bool(place)
+        changes = moved + self._plan.changes or ["nothing to change"]
         return "\n  ".join([f"<env adapted for {self._agent}:", *changes]) + ">"

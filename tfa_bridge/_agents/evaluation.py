@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from functools import partial
 
@@ -15,17 +15,19 @@ import tensorflow as tf
 from tf_agents.environments import PyEnvironment, TFEnvironment
 from tf_agents.trajectories import StepType, TimeStep
 
-from .._envs.batch import BatchEnvironment
 from .._envs.validation import seed_env
 from .._sources.global_random import borrowed_globals
-from .._sources.layers import envs_inside, is_tf_env
-from .._sources.results import merge_infos
-from .._spaces.errors import require_whole, show_some, warn
-from .adapted import AdaptedEnvironment
+from .._sources.layers import is_tf_env
+from .._sources.masks import lane_infos
+from .._sources.results import final_info, merge_infos
+from .._spaces import nest
+from .._spaces.errors import at_index, first_index, require_whole, show_some
+from .inside import refuse_foreign_statistics
 from .ops import Nest
-from .other_policies import env_for, function_actor, infos_by_lane, loaded, random_actor
+from .other_policies import ExportedPolicy, env_for, function_actor, loaded, random_actor
 from .policies import Actor, Policy, actor_for, require_env
 from .results import Evaluation, VideoRecorder
+from .statistics import own_statistics, paused_statistics
 
 QUIET_SECONDS = 5.0  # a run shows its progress once it has taken this long
 _REDRAW_SECONDS = 1.0
@@ -37,58 +39,100 @@ def evaluate(
     policy: Policy,
     env: PyEnvironment | TFEnvironment,
     episodes: int,
-    seed: int | None,
-    video: bool,
-    max_steps: int,
+    seed: int | None = None,
+    video: bool = False,
+    max_steps: int = 100_000,
     info_keys: str | Iterable[str] = (),
+    cut_at: int | None = None,
 ) -> Evaluation:
-    """Checks the arguments of `tfa_bridge.evaluate`, and plays the episodes."""
+    """Checks the arguments of `tfa_bridge.evaluate`, and plays the episodes.
+
+    With `cut_at`, an episode is scored as it stands after so many steps.
+    """
     require_whole("evaluate", episodes, name="episodes")
     require_whole("evaluate", max_steps, name="max_steps")
     require_whole("evaluate", 0 if seed is None else seed, 0, name="seed")
     require_env("evaluate", env)
     keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
     given, env = env, env_for(policy := loaded(policy), env)
-    seeded = nullcontext() if seed is None else borrowed_globals(seed)
-    with seeded, _fixed_statistics(env), _progress_line() as show_progress:
-        act = _actor(policy, env, seed)
+    with ExitStack() as stack:
+        if seed is not None:
+            stack.enter_context(borrowed_globals(seed))
+        act, is_trained = _actor(policy, env, seed)
+        if is_trained:
+            refuse_foreign_statistics("evaluate", env, may_be_fixed=True)
+        if isinstance(policy, (str, ExportedPolicy)):  # neither reads the env's statistics
+            stack.enter_context(paused_statistics(env))
+        else:
+            stack.enter_context(own_statistics("evaluate", policy, env))
+        show_progress = stack.enter_context(_progress_line())
         if seed is not None:
             seed_env(env, seed)
         time_step, is_tf = _as_arrays(env, env.reset()), is_tf_env(env)
-        tally = _Tally(time_step, env.batch_size if env.batched else 1, episodes, max_steps)
+        tally = _Tally(time_step, episodes, max(max_steps, cut_at or 0), cut_at)
+        require_numbers = _number_check(env, may_be_infinite=not is_trained)
+        require_numbers(time_step)
         recorder = VideoRecorder(env) if video else None
         while tally.shares.any():
-            if tally.was_last.tolist() == [True]:  # a single env may be made not to reset itself
+            if tally.needs_reset:
                 time_step = _as_arrays(env, env.reset())
             elif is_tf:
                 action = tf.nest.map_structure(tf.convert_to_tensor, act(time_step))
                 time_step = _as_arrays(env, env.step(action))
             else:
                 time_step = env.step(act(time_step))
+            require_numbers(time_step)
             is_recorded = not tally.finished[0]
             tally.add(time_step, partial(_last_infos, env, keys) if keys else None)
             if recorder and is_recorded:
                 recorder.add(is_final=bool(tally.finished[0]))
             show_progress(tally)
     if given is not env:  # the layers that were passed by must not go on from an old time step
-        with _fixed_statistics(given, warns=False):
+        with paused_statistics(given):
             given.reset()
     returns, lengths, infos = tally.results()
-    return Evaluation(returns, lengths, recorder, {key: _info_column(key, infos) for key in keys})
+    result = Evaluation(returns, lengths, recorder, {key: _info_column(key, infos) for key in keys})
+    result._cut = tally.cut
+    return result
 
 
-def _actor(policy: Policy, env: PyEnvironment | TFEnvironment, seed: int | None) -> Actor:
+def _actor(
+    policy: Policy, env: PyEnvironment | TFEnvironment, seed: int | None
+) -> tuple[Actor, bool]:
+    """Returns the actor, and whether it is a policy of TF-Agents or an export."""
     if isinstance(policy, str):  # `loaded` has left no other
-        return random_actor(env, seed)
+        return random_actor(env, seed), False
     is_function = callable(policy) and not isinstance(policy, (type, tf.Module))
     if is_function and not hasattr(policy, "action"):
-        return function_actor(policy, env)
-    return actor_for(policy, env, seed)
+        return function_actor(policy, env), False
+    return actor_for(policy, env, seed), True
+
+
+def _number_check(
+    env: PyEnvironment | TFEnvironment, may_be_infinite: bool
+) -> Callable[[TimeStep], None]:
+    """Returns a function that raises for a NaN, of which a network makes an ordinary action."""
+    leaves = nest.leaves(nest.describe_specs(env.time_step_spec(), ""))
+    floats = [(i, leaf.path) for i, leaf in enumerate(leaves) if leaf.dtype.kind == "f"]
+
+    def check(time_step: TimeStep) -> None:
+        arrays = nest.leaves(time_step)
+        for i, path in floats:
+            array = np.asarray(arrays[i])
+            if (is_bad := np.isnan(array) if may_be_infinite else ~np.isfinite(array)).any():
+                index = first_index(is_bad)
+                lane, own = (f"lane {index[0]}, ", index[1:]) if env.batched else ("", index)
+                raise RuntimeError(
+                    f"evaluate: {lane}{path}: expected a finite number, found {array[index]}"
+                    f"{at_index(own)}. `tfa-bridge check` can find and replay the fault."
+                )
+
+    return check
 
 
 def _last_infos(env: PyEnvironment | TFEnvironment, keys: list[str]) -> list[Info]:
     """Copies the wanted values, which the env may overwrite. Other keys are kept for a message."""
-    infos = infos_by_lane(env)
+    infos = ({**info, **final_info(info)} for info in lane_infos(env))
     return [{key: deepcopy(x[key]) if key in keys else None for key in x} for x in infos]
 
 
@@ -112,38 +156,17 @@ def _as_arrays(env: PyEnvironment | TFEnvironment, time_step: TimeStep) -> TimeS
     return tf.nest.map_structure(np.asarray, time_step) if is_tf_env(env) else time_step
 
 
-@contextmanager
-def _fixed_statistics(env: PyEnvironment | TFEnvironment, warns: bool = True) -> Iterator[None]:
-    """Keeps the env's statistics as they are for the block, even if it is the training env."""
-    try:
-        if _pause_statistics(env, True) and warns:
-            warn(
-                "evaluate: this env has normalize=True but has seen no observation, so the policy "
-                "gets plain values. Pass an env from the training env's for_evaluation()."
-            )
-        yield
-    finally:
-        _pause_statistics(env, False)
-
-
-def _pause_statistics(env: object, is_paused: bool) -> bool:
-    """Pauses or resumes each adapted env inside. Returns whether one has no statistics yet."""
-    is_blank = False
-    for inner in envs_inside(env):
-        if isinstance(inner, AdaptedEnvironment) and (stream := inner._stream).learns:
-            stream.is_paused = is_paused
-            is_blank |= stream.is_blank
-        elif isinstance(inner, BatchEnvironment) and inner.gym is None and inner._holds_adapted:
-            lanes = inner._stepper.lanes
-            with suppress(RuntimeError):  # the workers have ended, and their statistics with them
-                is_blank |= any(lanes.visit(_pause_statistics, [(is_paused,)] * lanes.env_count))
-    return is_blank
-
-
 class _Tally:
-    """The episodes of each lane. A lane that has played its share runs on, and is not counted."""
+    """The episodes of each lane. A lane that has played its share runs on, and is not counted.
 
-    def __init__(self, first: TimeStep, lanes: int, episodes: int, max_steps: int) -> None:
+    Not every batch can reset one lane. So once an episode is cut, each lane ends the one that it
+    is in and then waits, until all can be reset together.
+    """
+
+    def __init__(self, first: TimeStep, episodes: int, max_steps: int, cut_at: int | None) -> None:
+        lanes = np.size(first.step_type)
+        self._cut_at, self.cut = cut_at or np.inf, 0
+        self._waits = np.zeros(lanes, bool)
         self._like = first.reward
         self._rank = np.ndim(first.step_type)
         self._max_steps = max_steps
@@ -159,12 +182,19 @@ class _Tally:
         done = sum(map(len, self.finished))
         return f"evaluate: {done} of {done + self.shares.sum()} episodes, {self.steps:,} steps"
 
+    @property
+    def needs_reset(self) -> bool:
+        """Whether all lanes wait, or a single env has ended, which may not reset itself."""
+        return self.was_last.tolist() == [True] or bool((self._waits | (self.shares == 0)).all())
+
     def _rewards(self, time_step: TimeStep) -> list[np.ndarray]:
         parts = map(np.asarray, tf.nest.flatten(time_step.reward))
         return [part if self._rank else part[None] for part in parts]
 
     def add(self, time_step: TimeStep, read_infos: Callable[[], list[Info]] | None) -> None:
         """Counts one step of every lane, and raises RuntimeError for an episode with no end."""
+        if self.needs_reset:  # the caller has just done so
+            self._waits[:], self.was_last[:] = False, True
         types = np.ravel(time_step.step_type)
         is_first, is_last = types == StepType.FIRST, types == StepType.LAST
         # A LAST after a LAST is a lane that waits for the others, and no new end.
@@ -178,7 +208,11 @@ class _Tally:
         for total, reward in zip(self._sums, self._rewards(time_step), strict=True):
             total[is_new] = 0
             total[has_moved] += reward[has_moved]
-        ended = np.flatnonzero(has_ended & (self.shares > 0))
+        is_counted = (self.shares > 0) & ~self._waits
+        is_cut = is_counted & ~is_last & (self._lengths >= self._cut_at)
+        ended = np.flatnonzero(is_cut | (has_ended & is_counted))
+        self.cut += int(is_cut.sum())
+        self._waits[ended] = is_cut.any() or self._waits.any()
         infos = read_infos() if read_infos and ended.size else None
         for lane in ended:
             returns = [np.array(total[lane]) for total in self._sums]
@@ -187,7 +221,7 @@ class _Tally:
             )
             self.shares[lane] -= 1
         is_endless = (self.steps - self._began_at >= self._max_steps) & (self.shares > 0)
-        if is_endless.any():
+        if (is_endless := is_endless & ~self._waits).any():
             lane = is_endless.argmax()
             if is_last[lane]:
                 raise RuntimeError(

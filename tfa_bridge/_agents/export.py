@@ -13,22 +13,25 @@ from tf_agents.trajectories import StepType, TimeStep
 
 from .._sources.layers import tf_agents_layers
 from .._spaces import nest
-from .._spaces.errors import show, show_some, warn
+from .._spaces.errors import show, show_some
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, Mask
 from .adapted import AdaptedEnvironment
+from .inside import refuse_foreign_statistics
 from .ops import Array, Nest
 from .policies import Policy, SavedPolicy, act_in_graph, open_policy, require_env
 from .saving import save_model
+from .statistics import own_statistics
 from .tensor_ops import TENSORS, require
 
 FORMAT_VERSION = 1
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_PASSING_OPS = {"Shape", "Rank", "Identity", "PartitionedCall", "StatefulPartitionedCall"}
 
 State = dict[str, Array]
 
 
-def export(
+def export_policy(
     policy: Policy, env: PyEnvironment | TFEnvironment, folder: str | os.PathLike[str]
 ) -> None:
     """Checks the arguments of `tfa_bridge.export_policy`, and writes the model."""
@@ -45,21 +48,10 @@ def export(
             f"export_policy: expected a policy for batches of any size, found one that was saved "
             f"with batch_size={policy.batch_size}. Save it with batch_size=None."
         )
-    save_model(*_Server(policy, env).model(), folder)
-    if (adapted := _find_adapted(env)) and adapted._stream.is_blank:
-        warn(
-            "export_policy: the env has seen no observation, so the export holds no statistics. "
-            "Pass the env that the policy was trained on, or restore it from a checkpoint."
-        )
-    if not hasattr(given, "time_step_spec") and not (adapted and adapted._stream.moments):
-        seen = tf.nest.flatten(policy.time_step_spec.observation)
-        if any(spec.dtype == tf.float32 for spec in seen):
-            warn(
-                "export_policy: this env does not normalise, and the result of tf.saved_model.load "
-                "does not show whether the policy was built for normalize=True. If it was, pass "
-                "the training env, or the export lacks its statistics. To have that checked, load "
-                "it with SavedModelPyTFEagerPolicy(folder, load_specs_from_pbtxt=True)."
-            )
+    server = _Server(policy, env)
+    refuse_foreign_statistics("export_policy", env)
+    with own_statistics("export_policy", given, env):
+        save_model(*server.model(), folder)
 
 
 def _find_adapted(env: PyEnvironment | TFEnvironment) -> AdaptedEnvironment | None:
@@ -83,11 +75,9 @@ def _find_adapted(env: PyEnvironment | TFEnvironment) -> AdaptedEnvironment | No
         if inside is not None and inside._stream.moments and len(lanes) > 1:
             raise ValueError(
                 "export_policy: expected one set of statistics, found one in each lane. Adapt the "
-                "whole batch, or pass the lane whose statistics you want."
+                "whole batch."
             )
         found += [] if inside is None else [inside]
-    if len(found) > 1:
-        raise ValueError("export_policy: the env was adapted twice. Call adapt on it only once.")
     if found and _outline(found[0]) != _outline(env):
         raise ValueError(
             "export_policy: a wrapper around the adapted env changes its specs, and a wrapper "
@@ -127,7 +117,7 @@ class _Server:
         specs = self._state.items()
         return {name: tf.zeros([batch_size, *spec.shape[1:]], spec.dtype) for name, spec in specs}
 
-    def act(self, observation: Nest, state: State, checks_mask: bool = False) -> tuple[Nest, State]:
+    def act(self, observation: Nest, state: State) -> tuple[Nest, State]:
         """Returns the env's action for the env's observation, and the next state."""
         arrays = nest.flatten(self._observations, observation, "observation")
         for leaf, array in zip(nest.leaves(self._observations), arrays, strict=True):
@@ -146,8 +136,7 @@ class _Server:
                 following[name] = stack.push(state[name], arrays[i], starts, TENSORS)
                 arrays[i] = stack.show(following[name], TENSORS)
             observation = plan.finish(arrays, observation, TENSORS)
-        if checks_mask:
-            observation = _refuse_empty_masks(observation, self._env.action_spec())
+        observation = _refuse_empty_masks(observation, self._env.action_spec())
         specs = policy.time_step_spec
         time_step = TimeStep(
             tf.where(starts, StepType.FIRST, StepType.MID),
@@ -158,6 +147,8 @@ class _Server:
         names = [f"policy_{i}" for i in range(len(tf.nest.flatten(policy.policy_state_spec)))]
         memory = tf.nest.pack_sequence_as(policy.policy_state_spec, [state[n] for n in names])
         action, memory = act_in_graph(policy, time_step, memory)
+        if tf.inside_function():
+            _refuse_reading(time_step)
         following |= zip(names, tf.nest.flatten(memory), strict=True)
         if adapted is not None:
             action = adapted._plan.actions.to_env(action, TENSORS)
@@ -173,7 +164,7 @@ class _Server:
         model = tf.Module()
         observations = nest.map_leaves(_batched, self._observations)
         model.act = act = tf.function(
-            lambda observation, state: self.act(observation, state, checks_mask=True),
+            lambda observation, state: self.act(observation, state),
             input_signature=[observations, self._state],
             autograph=False,
         )
@@ -219,6 +210,16 @@ def _refuse_empty_masks(observation: Nest, action_spec: Nest) -> Nest:
     with tf.control_dependencies([require(is_valid, message)]):
         mask = tf.gather(mask[None], 1 - tf.cast(is_valid, tf.int32))
     return nest.rebuild(observation, {**observation, MASK_KEY: mask})
+
+
+def _refuse_reading(time_step: TimeStep) -> None:
+    """Raises if the policy has computed with the reward or the discount, which are stand-ins."""
+    for tensor in tf.nest.flatten((time_step.reward, time_step.discount)):
+        if any(op.type not in _PASSING_OPS for op in tensor.consumers()):
+            raise ValueError(
+                "export_policy: the policy reads the reward or the discount, and an export is "
+                "given only observations. Put what it needs into the observation."
+            )
 
 
 def _batched(spec: Leaf | tf.TensorSpec) -> tf.TensorSpec:

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .._sources.results import FIRST, LAST
 from .._spaces.errors import SpaceError, first_of
 from .._spaces.images import Channels
 from .._spaces.leaf import Leaf
 from .._spaces.rewards import FLOAT32_MAX
-from .ops import NUMPY, Array, Nest, Ops, Shape
-
-if TYPE_CHECKING:
-    from .observations import ObservationPlan
+from .ops import NUMPY, Array, Ops, Shape
 
 LIMIT = 10  # in standard deviations
 _LOW, _HIGH = np.array(-LIMIT, np.float32), np.array(LIMIT, np.float32)
@@ -47,8 +42,8 @@ class Moments:
         """Replaces the totals."""
         self.totals = count, mean, squares = totals
         variance = squares / count + _LEAST_VARIANCE if count else np.ones_like(mean)
-        self._mean = mean.astype(self.dtype).reshape(self.leaf.shape)
-        self._factor = (variance**-0.5).astype(np.float32).reshape(self.leaf.shape)
+        self.mean = mean.astype(self.dtype).reshape(self.leaf.shape)
+        self.factor = (variance**-0.5).astype(np.float32).reshape(self.leaf.shape)
 
     def with_rows(self, array: np.ndarray) -> Totals:
         """Returns the totals with these values added, which may have any outer axes."""
@@ -70,7 +65,7 @@ class Moments:
 
     def normalize(self, array: Array, ops: Ops = NUMPY) -> Array:
         """Returns the values in standard deviations from the mean, clipped to `LIMIT`."""
-        return ops.clip(ops.subtract(array, self._mean) * self._factor, _LOW, _HIGH)
+        return ops.clip(ops.subtract(array, self.mean) * self.factor, _LOW, _HIGH)
 
 
 class Stack:
@@ -128,73 +123,7 @@ class Stack:
         if self._shown is None:
             return ops.join_channels(kept)
         shown = ops.reshape(kept, ops.outer(self.kept, kept) + self._shown)
-        return ops.cast(shown, self._leaf.dtype)
+        return shown.copy() if isinstance(shown, np.ndarray) else shown
 
     def _as_frame(self, array: Array, ops: Ops) -> Array:
         return ops.reshape(array, (*ops.outer(self._leaf, array), 1, *self._frame))
-
-
-class Past(NamedTuple):
-    """The stacks and which lanes were LAST. No array is changed in place or handed out."""
-
-    kept: list[np.ndarray]
-    was_last: np.ndarray
-
-
-class Stream:
-    """Converts the observations of one env or batch, in the order in which they come."""
-
-    def __init__(self, plan: ObservationPlan, moments: dict[int, Moments], learns: bool) -> None:
-        self.plan = plan
-        self.moments = moments
-        self.learns = learns
-        self.is_paused = False  # during `evaluate`
-        self.has_memory = bool(moments or plan.stacks)
-        self.past: Past | None = None
-
-    @property
-    def totals(self) -> list[Totals]:
-        """The totals of each normalised leaf."""
-        return [moments.totals for moments in self.moments.values()]
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether it normalises, but has seen no observation."""
-        return any(not count for count, *_ in self.totals)
-
-    def set_totals(self, totals: list[Totals]) -> None:
-        """Replaces the totals of each normalised leaf."""
-        for moments, values in zip(self.moments.values(), totals, strict=True):
-            moments.set(values)
-
-    def convert(self, step_type: np.ndarray, observation: Nest, *, learn: bool = True) -> Nest:
-        """Returns the agent's observation, and with `learn` adds the env's to the statistics."""
-        plan, past = self.plan, self.past
-        encoded = plan.encode(observation)
-        if not self.has_memory:
-            return plan.finish(plan.arrange(encoded, self.moments), observation)
-        is_last, starts = np.asarray(step_type == LAST), np.asarray(step_type == FIRST)
-        idle = None  # the lanes that only repeat their LAST
-        if past is not None and np.count_nonzero(past.was_last):
-            starts = np.asarray(starts | (past.was_last & ~is_last))
-            if np.count_nonzero(repeats := np.asarray(past.was_last & is_last)):
-                idle = repeats
-        elif past is None and np.count_nonzero(is_last):  # agents that have yet to join
-            idle = is_last
-        if learn and self.learns and not self.is_paused:
-            live = ... if idle is None else ~idle
-            self.set_totals([m.with_rows(encoded[i][live]) for i, m in self.moments.items()])
-        arrays = plan.arrange(encoded, self.moments)
-        kept = []
-        for i, stack in enumerate(plan.stacks):
-            if past is None:
-                values = stack.start(arrays[i])
-            else:
-                restarts = starts if np.count_nonzero(starts) else None
-                values = stack.push(past.kept[i], arrays[i], restarts)
-                if idle is not None:
-                    values[idle] = stack.renew(past.kept[i], arrays[i])[idle]
-            kept.append(values)
-            arrays[i] = stack.show(values)
-        self.past = Past(kept, is_last)
-        return plan.finish(arrays, observation)

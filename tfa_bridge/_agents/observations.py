@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -18,26 +17,12 @@ from .._spaces import nest
 from .._spaces.errors import SpaceError, show, show_some
 from .._spaces.images import Channels, channels_of
 from .._spaces.leaf import Leaf
-from .._spaces.masks import MASK_KEY, Mask
+from .._spaces.masks import MASK_KEY, Mask, require_flags
 from .memory import LIMIT, Moments, Stack, centring_dtype
 from .ops import NUMPY, Array, Nest, Ops
+from .options import AdaptOptions
 
 MOST_ONE_HOT = 65_536
-
-
-@dataclass(frozen=True)
-class ObservationOptions:
-    """The arguments of `adapt` that shape the observation."""
-
-    flatten: bool = True
-    stack: int = 1
-    normalize: bool = False
-
-    def __str__(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in vars(self).items())
-
-
-DEFAULTS = ObservationOptions()
 
 
 def divisor_of(leaf: Leaf) -> int:
@@ -48,7 +33,7 @@ def divisor_of(leaf: Leaf) -> int:
 class _Feature:
     """One leaf as float32, or an image as the bytes that it is."""
 
-    def __init__(self, leaf: Leaf, options: ObservationOptions) -> None:
+    def __init__(self, leaf: Leaf, options: AdaptOptions) -> None:
         if not leaf.is_numeric:
             fix = "Encode it as numbers, or take it out of the observation."
             raise SpaceError("space", leaf.path, "numbers", str(leaf.dtype), fix)
@@ -112,9 +97,26 @@ class _FlatMask:
             shown, self._order = Leaf.of(path, order.shape, np.int32, 0, 1), order.ravel()
         self.is_plain = not is_nested and len(shown.shape) <= 1
         is_joint = mask.is_joint(shown.shape, path, was_nested=is_nested)
+        self.is_joint = is_joint
         self.joined = mask.sizes if join and not is_joint and len(mask.sizes) > 1 else []
         size = math.prod(self.joined) if self.joined else shown.size
         self.result = Leaf.of(path, (size,), np.int32, 0, 1, "flag")
+        self._starts = [0] if is_joint or self.joined else np.cumsum([0, *mask.sizes[:-1]])
+
+    def checked(self, given: Nest, mask: np.ndarray, is_last: np.ndarray) -> np.ndarray:
+        """Returns the mask that `encode` made of `given`, once each running lane has an action."""
+        path = self.result.path
+        for part in nest.flatten(self._shown, given, path):
+            require_flags(np.asarray(part), path)
+        has_action = np.asarray(np.logical_or.reduceat(mask, self._starts, axis=-1).all(axis=-1))
+        if has_action.all():
+            return mask
+        if (stuck := ~has_action & ~is_last).any():
+            fix = "Always allow one action, such as 'pass', or end the episode."
+            error = SpaceError("bounds", path, "an allowed action", "none", fix)
+            raise error.in_lane(int(stuck.argmax())) if stuck.shape else error
+        # No action follows LAST, but a policy still draws one, and breaks on an empty mask.
+        return np.where(has_action[..., None], mask, np.ones_like(mask))
 
     def encode(self, value: object, ops: Ops) -> Array:
         pieces = []
@@ -142,24 +144,21 @@ class ObservationPlan:
 
     Attributes:
         outer: The leaves that the agent sees.
+        encoded: The leaves of what `encode` gives.
+        places: Where each array that `arrange` gives stands among the leaves of `outer`.
         channels: For each of those that is an image, where its channels are.
         stacks: One for each array that `arrange` gives, or none.
     """
 
     def __init__(
-        self,
-        inner: Nest,
-        mask: Mask | None,
-        join_mask: bool,
-        options: ObservationOptions = DEFAULTS,
+        self, inner: Nest, mask: Mask | None, join_mask: bool, options: AdaptOptions
     ) -> None:
+        """`mask` reads the observation's own mask, if it has one to obey."""
         self.inner = inner
         self.options = options
         leaves = nest.leaves(inner)
-        shown = inner.get(MASK_KEY) if mask and isinstance(inner, Mapping) else None
-        # Trained policies rely on a dict or tuple of masks being features, unless it is declared.
-        self.skips_mask = mask is not None and not isinstance(shown, Leaf | None) and not mask.form
-        self.has_mask = shown is not None and not self.skips_mask
+        shown = inner[MASK_KEY] if mask else None
+        self.has_mask = mask is not None
         masks = nest.leaves(shown) if self.has_mask else []
         self._features = [(i, _Feature(x, options)) for i, x in enumerate(leaves) if x not in masks]
         features = [feature for _, feature in self._features]
@@ -167,6 +166,7 @@ class ObservationPlan:
             fix = "Give the env an observation besides its action mask."
             raise SpaceError("space", "observation", "something to observe", "nothing", fix)
         self.changes = [f"{f.leaf.path}: {f.change}" for f in features if f.change]
+        self.encoded = [feature.result for feature in features]
         self.images = {f.leaf: f.channels for f in features if f.channels}
 
         arrays = self._plan_arrays(features)
@@ -178,8 +178,9 @@ class ObservationPlan:
         self.channels = {leaf: channels for leaf, channels in arrays if channels}
         unmasked = _without_mask(inner) if self.has_mask else inner
         self._rest: Nest = arrays[0][0] if options.flatten else unmasked
-        self._mask = self._plan_mask(mask, shown, join_mask) if mask and self.has_mask else None
-        self.outer = self._pack([leaf for leaf, _ in arrays], self._mask and self._mask.result)
+        self.mask = self._plan_mask(mask, shown, join_mask) if mask else None
+        self.outer = self._pack([leaf for leaf, _ in arrays], self.mask and self.mask.result)
+        self.places = [nest.leaves(self.outer).index(leaf) for leaf, _ in arrays]
         if not self.changes:
             self.outer = inner
             self.channels = self.images
@@ -194,6 +195,8 @@ class ObservationPlan:
             low = np.concatenate([result.low.ravel() for result in results])
             high = np.concatenate([result.high.ravel() for result in results])
             order, channels = ", ".join(result.path for result in results), None
+            for leaf in self.images:
+                self.changes.append(f"{leaf.path}: an image, flattened (flatten=False keeps it)")
             self.changes.append(f"observation: one vector of {low.size}, in the order {order}")
         elif not isinstance(self.inner, Leaf) and not self.has_mask:
             self.changes.append(f"{results[0].path}: taken out of its container")
@@ -234,11 +237,11 @@ class ObservationPlan:
 
     def finish(self, arrays: list[Array], observation: Nest, ops: Ops = NUMPY) -> Nest:
         """Returns the agent's observation, from the final arrays and the env's mask."""
-        if self._mask is None:
+        if self.mask is None:
             return self._pack(arrays, None)
         mask = observation[MASK_KEY]
         if self.changes:
-            return self._pack(arrays, self._mask.encode(mask, ops))
+            return self._pack(arrays, self.mask.encode(mask, ops))
         leaf = self.inner[MASK_KEY]
         mask = ops.read(mask, leaf.path)
         mask = ops.reshape(mask, ops.outer(leaf, mask) + leaf.shape)
@@ -281,8 +284,8 @@ def mask_splitter(observation: Nest) -> tuple[Nest, Nest]:
         is_dict = isinstance(observation, Mapping)
         found = f"the keys {show_some(observation)}" if is_dict else show(observation)
         raise ValueError(
-            f"mask_splitter: expected a dict with the key {MASK_KEY!r}, found {found}. Make the "
-            f"env with info_keys=[{MASK_KEY!r}]."
+            f"mask_splitter: expected a dict with the key {MASK_KEY!r}, found {found}. Adapt "
+            f"an env that gives a mask, or make it with info_keys=[{MASK_KEY!r}]."
         )
     rest = _without_mask(observation)
     return rest[OBSERVATION_KEY] if list(rest) == [OBSERVATION_KEY] else rest, observation[MASK_KEY]

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,16 +16,17 @@ from tf_agents.trajectories import PolicyStep, StepType, TimeStep
 from .._envs.batch import BatchOfOne
 from .._envs.tf_env import BridgeTFEnvironment
 from .._sampling.arrays import random_stream
-from .._sources.layers import all_layers, has_mask_method, holds_adapted, masks_by_method
-from .._sources.results import final_info, lane_info
+from .._sources.layers import all_layers, holds_adapted, is_py_env
+from .._sources.masks import lane_masks
 from .._spaces import nest
 from .._spaces.casting import as_numbers, cast
 from .._spaces.describe import describe_observation
 from .._spaces.errors import SpaceError, show
 from .._spaces.leaf import Leaf
-from .._spaces.masks import MASK_KEY, Mask, find_mask
+from .._spaces.masks import MASK_KEY, FoundMask, Mask, find_mask
 from .adapted import AdaptedEnvironment
 from .export import FORMAT_VERSION, in_containers_of
+from .masking import MaskedEnvironment, mask_form, with_mask_shown
 from .ops import Array, Nest
 from .policies import Actor, Policy, SavedPolicy, unbatched
 from .saving import holds_saved_policy
@@ -90,24 +90,16 @@ def env_for(policy: Policy, env: Env) -> Env:
     is_export = isinstance(policy, ExportedPolicy)
     if not is_export and not (isinstance(policy, str) and policy == RANDOM):
         return env
-    see_through = (BridgeTFEnvironment, BatchOfOne, AdaptedEnvironment)
+    see_through = (BridgeTFEnvironment, BatchOfOne, AdaptedEnvironment, MaskedEnvironment)
     inner = next(layer for layer in all_layers(env) if not isinstance(layer, see_through))
     if is_export and holds_adapted(inner):
         raise ValueError(
             "evaluate: an exported policy acts on the env inside adapt, and here a wrapper or a "
             "batch stands around the adapted env. Pass an env that is not adapted."
         )
+    if is_export and is_py_env(inner) and find_mask(policy.time_step_spec.observation, None):
+        return with_mask_shown(inner, describe_observation(inner).observation)
     return inner
-
-
-def infos_by_lane(env: Env) -> list[Mapping[Any, Any]]:
-    """Returns each lane's latest info. After an episode's end it is that of the last step."""
-    info: Nest = None
-    with suppress(NotImplementedError, AttributeError):  # it has none
-        info = env.get_info()
-    size = env.batch_size if env.batched else 0
-    infos = [lane_info(info, lane, size) for lane in range(size)] or [info]
-    return [{**x, **final_info(x)} if isinstance(x, Mapping) else {} for x in infos]
 
 
 def function_actor(function: Callable[[Nest], Nest], env: Env) -> Actor:
@@ -119,24 +111,16 @@ def random_actor(env: Env, seed: int | None) -> Actor:
     """Returns an actor that draws each action at random, among those that a mask allows."""
     rng, actions = np.random.default_rng(seed), nest.describe_specs(env.action_spec(), "action")
     samples = random_stream(actions, rng, ())
-    mask = Mask.of(actions, describe_observation(env).mask_form)
-    # Outside the observation, an adapted env's mask is one of the actions inside it.
-    looks_outside = mask is not None and not holds_adapted(env)
-    has_method = looks_outside and has_mask_method(env)
-    outside: list[tuple[str, Nest] | None] = [None] * (env.batch_size if env.batched else 1)
+    mask = Mask.of(actions, mask_form(env))
+    masks: list[FoundMask | None] = []
 
     def choose(lane: int, observation: Nest) -> Nest:
-        action, found = next(samples), find_mask(observation, None) or outside[lane]
-        if mask is None or found is None:
-            return action
-        return mask.obey(action, mask.allowed(found[1], found[0]), rng)
+        if mask is None or (found := masks[lane]) is None:
+            return next(samples)
+        return mask.obey(next(samples), mask.allowed(found[1], found[0]), rng)
 
     def act(time_step: TimeStep) -> Nest:
-        if looks_outside and not find_mask(time_step.observation, None):
-            outside[:] = [find_mask(None, info) for info in infos_by_lane(env)]
-            if has_method and not any(outside):
-                masks = masks_by_method(env) if env.batched else [masks_by_method(env)]
-                outside[:] = [None if x is None else ("action_masks()", x) for x in masks]
+        masks[:] = lane_masks(env, time_step) if mask else []
         return choose_all(time_step)
 
     choose_all = _by_lane(choose, env)

@@ -15,10 +15,9 @@ from tf_agents.trajectories import PolicyStep, StepType, TimeStep
 
 from .._sources.layers import is_tf_agents_env
 from .._spaces import nest
-from .._spaces.errors import show, warn
+from .._spaces.errors import show
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY
-from .memory import LIMIT
 from .ops import Array, Nest
 
 Policy: TypeAlias = Any  # a TFPolicy, a PyPolicy, or what PolicySaver saved
@@ -75,51 +74,26 @@ def open_policy(caller: str, policy: Policy, env: PyEnvironment | TFEnvironment)
             caller, "observation", policy.time_step_spec.observation, env.observation_spec()
         )
         _require_fit(caller, "action", policy.action_spec, env.action_spec())
-        # A signature has no bounds.
-        if hasattr(given, "time_step_spec") and not isinstance(given, SavedPolicy):
-            _warn_of_other_statistics(given.time_step_spec.observation, env)
     return policy
 
 
-def _paired(name: str, own: Nest, others: Nest) -> list[tuple[Leaf, Leaf | None]]:
+def paired(name: str, own: Nest, others: Nest) -> list[tuple[Leaf, Leaf | None]]:
     """Pairs leaves by path, since a policy may ignore keys of an observation."""
     offered = {leaf.path: leaf for leaf in nest.leaves(nest.describe_specs(others, name))}
     return [(leaf, offered.get(leaf.path)) for leaf in nest.leaves(nest.describe_specs(own, name))]
 
 
 def _require_fit(caller: str, name: str, own: Nest, others: Nest) -> None:
-    for leaf, other in _paired(name, own, others):
+    for leaf, other in paired(name, own, others):
         if other is None or not _fits(leaf, other, is_action=name == "action"):
-            paths = (leaf.path for leaf, _ in _paired(name, others, others))
-            mask_fix = f" An env's mask reaches its observation with info_keys={MASK_KEY!r}."
+            paths = [other.path for other, _ in paired(name, others, others)]
+            mask_fix = " If it was trained without the env's mask, adapt with mask=False."
             raise ValueError(
                 f"{caller}: the policy expects {leaf.path} to be {outline(leaf)}, and the env has "
                 f"{outline(other) if other else 'only ' + ', '.join(paths)}. Pass the adapted env "
                 "that the policy was built for, or one from its for_evaluation()."
-                f"{mask_fix if MASK_KEY in leaf.path else ''}"
+                f"{mask_fix * any(MASK_KEY in path for path in paths)}"
             )
-
-
-def _warn_of_other_statistics(observation_spec: Nest, env: PyEnvironment | TFEnvironment) -> None:
-    normalizes = getattr(getattr(env, "_stream", None), "moments", None)
-    for leaf, other in _paired("observation", observation_spec, env.observation_spec()):
-        if other and (_is_normalized(leaf) & ~_is_normalized(other)).any():
-            warn(
-                f"{leaf.path}: the policy was built for values from {-LIMIT} to {LIMIT}, as "
-                "normalize=True gives them, and this env has other bounds. If it was trained "
-                "so, pass the training env or one from its for_evaluation(). PolicySaver saves no "
-                "statistics: restore them into an adapted env from its checkpoint."
-            )
-        elif other and normalizes and (_is_normalized(other) & ~_is_normalized(leaf)).any():
-            warn(
-                f"{leaf.path}: this env has normalize=True, and the policy was built for other "
-                "bounds. If it was trained on plain values, pass an env that gives them."
-            )
-
-
-def _is_normalized(leaf: Leaf) -> np.ndarray:
-    """Marks the elements whose dtype and bounds are those that normalising gives."""
-    return np.asarray((leaf.low == -LIMIT) & (leaf.high == LIMIT) & (leaf.dtype == np.float32))
 
 
 def _fits(leaf: Leaf, other: Leaf, is_action: bool) -> bool:

@@ -87,6 +87,7 @@ class Evaluation:
     ) -> None:
         self.returns = returns
         self.lengths = lengths
+        self._cut = 0  # how many episodes were scored before they had ended
         self.info = dict(info or {})
         self.video = None if recorder is None else np.stack(recorder.frames)
         self._seconds_a_frame = 0.0 if recorder is None else recorder.seconds_a_frame

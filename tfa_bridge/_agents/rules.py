@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
 from .._spaces import nest
-from .._spaces.errors import SpaceError, show, without_warnings
+from .._spaces.errors import SpaceError, show
 from .._spaces.leaf import Leaf, largest_float
-from .._spaces.masks import Mask, part_sizes
+from .._spaces.masks import MASK_KEY, Mask, find_mask, part_sizes
 from .._spaces.rewards import FLOAT32_MAX
 from .actions import ActionMap, ActionPlan, Joined, Split, Unchanged, Vector
-from .observations import DEFAULTS, ObservationOptions, ObservationPlan
+from .observations import ObservationPlan
 from .ops import Nest
+from .options import AdaptOptions
 
 VALUE_AGENTS = ("dqn", "c51")  # one discrete action
 POLICY_AGENTS = ("ppo", "reinforce")  # discrete scalars, a float vector, or both
@@ -25,6 +25,7 @@ AGENTS = VALUE_AGENTS + POLICY_AGENTS + CONTROL_AGENTS
 
 MOST_ACTIONS = 65_536
 WITH_BINS = "with bins="  # the detail of an agent that fits only so
+_UNUSED = " To leave the mask unused, pass mask=False."
 
 Bins = int | Sequence[int] | None
 
@@ -50,9 +51,8 @@ def make_plan(
     observation: Nest,
     action: Nest,
     reward: Nest,
-    bins: Bins = None,
+    options: AdaptOptions,
     mask_form: object = None,
-    options: ObservationOptions = DEFAULTS,
 ) -> Plan:
     """Returns the transforms for an env with these nests of leaves, or raises `Misfit`."""
     if not isinstance(reward, Leaf) or reward.shape:
@@ -60,26 +60,51 @@ def make_plan(
             "reward: the stock agents learn from one number, and this env has a reward_space. "
             "Combine the parts in a Gym wrapper, and set reward_space = None on it."
         )
-    actions = _plan_actions(agent, action, bins)
-    first = actions.maps[0]
+    actions = _plan_actions(agent, action, options.bins)
     try:
-        mask = Mask.of(action, mask_form)
-        if isinstance(first, Joined):
-            mask = Mask(action, mask_form, first.sizes)
-        return Plan(ObservationPlan(observation, mask, agent in VALUE_AGENTS, options), actions)
+        mask = _mask_to_obey(observation, actions, mask_form) if options.mask else None
+        observations = ObservationPlan(observation, mask, agent in VALUE_AGENTS, options)
     except SpaceError as error:
-        raise Misfit(str(error)) from None
+        raise Misfit(f"{error}{_UNUSED * (MASK_KEY in error.path)}") from None
+    if observations.mask and observations.mask.is_joint and agent not in VALUE_AGENTS:
+        raise Misfit(
+            f"observation/{MASK_KEY}: {agent} could not obey this mask. Only dqn and c51 can obey "
+            "a mask of combinations."
+        )
+    return Plan(observations, actions)
 
 
-def agent_fit(observation: Nest, action: Nest, reward: Nest) -> dict[str, tuple[str, str]]:
+def _mask_to_obey(observation: Nest, actions: ActionPlan, form: object) -> Mask | None:
+    if find_mask(observation, None) is None:
+        for leaf in nest.leaves(observation):
+            if MASK_KEY in leaf.path.split("/"):
+                raise Misfit(
+                    f"{leaf.path}: no agent could obey this mask. Put {MASK_KEY!r} at the top of "
+                    f"the observation, and pass no info_keys beside it.{_UNUSED}"
+                )
+        return None
+    first = actions.maps[0]
+    if isinstance(first, Joined):
+        return Mask(actions.inner, form, first.sizes)
+    if (mask := Mask.of(actions.inner, form)) is None:
+        raise Misfit(
+            f"observation/{MASK_KEY}: the agent could not obey this mask. A mask needs an action "
+            f"that is all discrete, or dqn with bins=.{_UNUSED}"
+        )
+    return mask
+
+
+def agent_fit(
+    observation: Nest, action: Nest, reward: Nest, mask_form: object = None
+) -> dict[str, tuple[str, str]]:
     """Returns for each agent "as is", "after adapt" or "no", and the changes or the reason."""
     fit = {}
     for agent in AGENTS:
         is_continuous = not all(leaf.is_discrete for leaf in nest.leaves(action))
         bins = 2 if agent in VALUE_AGENTS and is_continuous else None
         try:
-            with without_warnings():  # they are for `adapt` to give
-                changes = make_plan(agent, observation, action, reward, bins).changes
+            options = AdaptOptions(bins=bins, flatten=True)
+            changes = make_plan(agent, observation, action, reward, options, mask_form).changes
         except Misfit as misfit:
             fit[agent] = "no", str(misfit)
         else:
@@ -172,13 +197,11 @@ def _one_scalar(agent: str, action: Nest, leaves: list[Leaf], bins: Bins) -> Act
     return ActionPlan(action, [Joined(leaves, sizes)], [f"action: one of {count}, {how}"])
 
 
-def _bin_counts(bins: Nest, elements: int) -> list[int]:
-    counts = np.asarray(bins).ravel().tolist() if nest.is_sequence(bins) else [bins] * elements
-    if len(counts) != elements or not all(isinstance(n, Integral) and int(n) >= 2 for n in counts):
-        raise Misfit(
-            f"bins: expected a number from 2 up, or {elements} of them, found {show(bins)}."
-        )
-    return [int(count) for count in counts]
+def _bin_counts(bins: Bins, elements: int) -> Sequence[int]:
+    counts = [bins] * elements if isinstance(bins, int) else bins or ()
+    if len(counts) != elements:
+        raise Misfit(f"bins: expected one number, or {elements} of them, found {show(bins)}.")
+    return counts
 
 
 def _require_few(count: int, noun: str, fix: str) -> None:

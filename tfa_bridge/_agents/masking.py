@@ -1,0 +1,179 @@
+"""Finding the action mask that an env offers, and moving it into the observation."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from tf_agents.environments import PyEnvironment
+from tf_agents.trajectories import TimeStep
+
+from .._envs.base import BridgeEnvironment, Layer, specs_of
+from .._envs.stepping import BatchStepper, needs_reset
+from .._episodes.info_keys import OBSERVATION_KEY
+from .._sources.global_random import borrowed_globals
+from .._sources.layers import declared_mask_form, envs_inside, has_mask_method
+from .._sources.masks import lane_masks
+from .._spaces import nest
+from .._spaces.describe import Description, describe_observation
+from .._spaces.errors import SpaceError
+from .._spaces.leaf import Leaf
+from .._spaces.masks import (
+    MASK_KEY,
+    METHOD_PATH,
+    FoundMask,
+    Mask,
+    find_mask,
+    is_nested,
+    join_masks,
+    require_flags,
+)
+from .ops import Nest
+
+_PATH = f"observation/{MASK_KEY}"
+
+
+def offered_mask(env: PyEnvironment) -> str | None:
+    """Names the place of the env's mask, if it has one. It may have to reset the env to see."""
+    found = find_mask(env.observation_spec(), None) or _first_mask(env)
+    return found[0] if found else None
+
+
+def has_joint_mask(env: PyEnvironment) -> bool:
+    """Tells whether the env's mask has an entry for each combination of several parts."""
+    env = with_mask_shown(env, describe_observation(env).observation)
+    found, mask = find_mask(describe_observation(env).observation, None), _reader(env)
+    if mask is None or found is None or not isinstance(found[1], Leaf):
+        return False
+    return len(mask.sizes) > 1 and mask.is_joint(found[1].shape, found[0])
+
+
+def mask_form(env: PyEnvironment) -> object:
+    """Gives what is known of how to read the env's masks; see `Mask`."""
+    return describe_observation(env).mask_form or declared_mask_form(env)
+
+
+def with_mask_shown(env: PyEnvironment, observation: Nest) -> PyEnvironment:
+    """Returns the env with any mask that it offers in its observation, whose leaves are given."""
+    found = None if find_mask(observation, None) else _first_mask(env)
+    return env if found is None else MaskedEnvironment(env, observation, found)
+
+
+def refuse_unused_mask(env: PyEnvironment, time_step: TimeStep) -> None:
+    """Raises if an env that was adapted without a mask offers one after all."""
+    if found := _any_mask(env, time_step):
+        raise ValueError(
+            f"{found[0]}: the agent could not obey this mask. A mask needs an action that is all "
+            "discrete, or dqn with bins=, and must come with every reset and step. To leave it "
+            "unused, pass mask=False."
+        )
+
+
+def _reader(env: PyEnvironment) -> Mask | None:
+    return Mask.of(nest.describe_specs(env.action_spec(), "action"), mask_form(env))
+
+
+def _first_mask(env: PyEnvironment) -> FoundMask | None:
+    time_step = env._current_time_step
+    if time_step is None or np.all(time_step.is_last()):
+        has_info = getattr(type(envs_inside(env)[-1]), "get_info", 0) is not PyEnvironment.get_info
+        if not (has_method := has_mask_method(env)) and not has_info:
+            return None
+        # Where no mask is known of, a fault is left for the user's own reset to raise.
+        with suppress(*[Exception] * (not has_method)), _seeds_kept(env), borrowed_globals(None):
+            time_step = env.reset()
+    return None if time_step is None else _any_mask(env, time_step)
+
+
+def _any_mask(env: PyEnvironment, time_step: TimeStep) -> FoundMask | None:
+    try:
+        masks = lane_masks(env, time_step)
+    except SpaceError:  # the info cannot leave its worker
+        masks = lane_masks(env, time_step, METHOD_PATH) if has_mask_method(env) else []
+    return next((found for found in masks if found and found[1] is not None), None)
+
+
+@contextmanager
+def _seeds_kept(env: PyEnvironment) -> Iterator[None]:
+    """Lets the seeds that wait for the next reset wait on, after a reset in the block."""
+    steppers: set[Any] = {x._stepper for x in envs_inside(env) if isinstance(x, BridgeEnvironment)}
+    waiting = {x: x._seeds if isinstance(x, BatchStepper) else x.lanes.next_seed for x in steppers}
+    try:
+        yield
+    finally:
+        for stepper, seed in waiting.items():
+            if seed is not None:
+                stepper.seed(seed)
+
+
+class MaskedEnvironment(Layer):
+    """Shows the mask from the info or from `action_masks()` as `info_keys=["action_mask"]` does."""
+
+    def __init__(self, env: PyEnvironment, observation: Nest, first: FoundMask) -> None:
+        super().__init__(env)
+        self._place, value = first
+        self._mask, self._is_broken = _reader(env), False
+        shape, form = self._flatten(value, self._place).shape, None
+        if self._mask is not None:
+            is_joint = self._mask.is_joint(shape, self._place, was_nested=is_nested(value))
+            form = "joint" if is_joint else "parts"
+        self._leaf = Leaf.of(_PATH, shape, np.int32, 0, 1, "flag")
+        structure = OrderedDict([(OBSERVATION_KEY, observation), (MASK_KEY, self._leaf)])
+        self._description = Description(structure, form or mask_form(env))
+        self._observation_spec = specs_of(structure)
+
+    def observation_spec(self) -> Nest:
+        """Returns the specs of the env's observation and of the mask."""
+        return self._observation_spec
+
+    def _reset(self) -> TimeStep:
+        return self._with_masks(self._env.reset())
+
+    def _step(self, action: Nest) -> TimeStep:
+        if self._is_broken:
+            raise needs_reset()
+        return self._with_masks(self._env.step(action))
+
+    def set_state(self, state: object) -> None:
+        """Puts back the state of the env inside."""
+        self._env.set_state(state)
+        restored = self._env._current_time_step
+        self._current_time_step = restored and self._with_masks(restored)
+
+    def _with_masks(self, time_step: TimeStep) -> TimeStep:
+        self._is_broken = True  # the env has moved, so a failure here loses a time step
+        is_last = np.ravel(time_step.is_last())
+        masks = np.ones((len(is_last), *self._leaf.shape), np.int32)
+        for lane, found in enumerate(lane_masks(self._env, time_step, self._place)):
+            try:
+                if (mask := self._read(found, is_last[lane])) is not None:
+                    masks[lane] = mask
+            except SpaceError as error:
+                raise error.in_lane(lane) if self.batched else error from None
+        self._is_broken = False
+        seen = (
+            (OBSERVATION_KEY, time_step.observation),
+            (MASK_KEY, masks[... if self.batched else 0]),
+        )
+        return time_step._replace(observation=OrderedDict(seen))
+
+    def _read(self, found: FoundMask | None, is_last: bool) -> np.ndarray | None:
+        """Gives a lane's mask, or None where an episode has ended without one."""
+        if found is None or found[1] is None:
+            if is_last:
+                return None
+            fix = "Give one with every step, until the episode ends."
+            raise SpaceError("structure", self._place, "a mask", "none", fix)
+        mask = self._flatten(found[1], found[0])
+        if mask.shape != self._leaf.shape:
+            expected, fix = f"shape {self._leaf.shape}", "Give masks of one shape."
+            raise SpaceError("shape", found[0], expected, f"shape {mask.shape}", fix)
+        require_flags(mask, found[0])
+        return None if is_last and not mask.any() else mask
+
+    def _flatten(self, mask: object, path: str) -> np.ndarray:
+        return join_masks(mask, path) if self._mask is None else self._mask.flatten(mask, path)
