@@ -98,7 +98,16 @@ def wrap_env(
         >>> suite_gymnasium.wrap_env(gymnasium.make("CartPole-v1")).action_spec().shape
         ()
     """
-    return _front.wrap_env(**locals(), spec_dtype_map=_STOCK_DTYPES)
+    return _front.wrap_env(
+        gym_env,
+        discount=discount,
+        max_episode_steps=max_episode_steps,
+        gym_env_wrappers=gym_env_wrappers,
+        time_limit_wrapper=time_limit_wrapper,
+        env_wrappers=env_wrappers,
+        spec_dtype_map=_STOCK_DTYPES,
+        auto_reset=auto_reset,
+    )
 
 
 load = stand_in(__name__, load)
