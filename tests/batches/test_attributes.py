@@ -7,7 +7,7 @@ import gymnasium
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
-from tfa_bridge import BridgeWarning, adapt, load, load_batch, suite_gym, wrap_env
+from tfa_bridge import load_batch, wrap_env
 
 from support.envs import Scripted
 
@@ -45,8 +45,8 @@ def test_they_work_as_on_gymnasiums_vector_envs(kind):
         assert [env.gravity for env in batch.get_attr("unwrapped")] == [1, 2]
         with pytest.raises(ValueError, match="batch's reset"):
             batch.call("reset")
-        with pytest.warns(BridgeWarning, match=r"env\.set_attr\('gravity', value\)"):
-            batch.gravity = 5.0
+        batch.gravity = 5.0
+        assert batch.get_attr("gravity") == (5, 5)
 
 
 def test_an_attribute_is_set_under_old_wrappers_that_forward_reads():
@@ -69,22 +69,6 @@ def test_each_id_of_a_list_keeps_its_own_limit_and_the_count_is_checked():
     for arguments in (([Scripted], 2), ([],), (Scripted,)):
         with pytest.raises(ValueError, match="num_envs: expected"):
             load_batch(*arguments)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: load("CartPole-v1"),
-        lambda: suite_gym.load("CartPole-v1", max_episode_steps=0),
-        lambda: adapt(load("CartPole-v1"), "dqn"),
-    ],
-)
-def test_setting_the_envs_attribute_on_the_wrapper_names_the_way_that_works(make):
-    env = make()
-    with pytest.warns(BridgeWarning, match=r"Use env\.gym\.unwrapped\.gravity = value"):
-        env.gravity = 1.0
-    env.note_of_my_own = 1
-    assert env.gym.unwrapped.gravity == 9.8
 
 
 @pytest.mark.parametrize("name", ["pop", "append", "index", "gravity"])

@@ -1,16 +1,18 @@
 """State is exact, or refused."""
 
+import copy
 import pickle
 import threading
 import weakref
 from functools import partial
 
+import cloudpickle
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-from tfa_bridge import adapt, load, wrap_env
+from tfa_bridge import adapt, load, to_tf_env, wrap_env
 
 from tf_agents.environments import wrappers
 
@@ -132,14 +134,63 @@ def test_a_pending_seed_is_part_of_the_state(raw):
     assert_same(env.reset(), first)
 
 
-def test_a_variable_of_the_caller_is_not_rewound():
+def test_a_variable_of_the_caller_stays_connected_and_is_never_rewound():
     level = 1
     env = wrap_env(Scripted(reward=lambda env: level))
     env.reset()
-    state, level = env.get_state(), 2
+    state = env.get_state()
     env.set_state(state)
-    level += 1
-    assert env.step(0).reward == 3
+    level = 2
+    with pytest.raises(NotImplementedError, match=r"variables of .*lambda.* have changed"):
+        env.set_state(state)
+    assert env.step(0).reward == 2
+
+
+def two_functions_with_one_variable(env):
+    count = 0
+
+    def bump():
+        nonlocal count
+        count += 1
+
+    env.read = lambda: count
+    return bump
+
+
+def pickled(env):
+    return pickle.loads(cloudpickle.dumps(env))
+
+
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_goes_on_as_the_original_and_apart_from_it(link, duplicate):
+    env = wrap_env(Grid(LINKS[link]), max_episode_steps=9)
+    env.reset(), env.step(0)
+    twin = duplicate(env)
+    assert_same([twin.step(0) for _ in range(3)], [env.step(0) for _ in range(3)])
+
+
+@pytest.mark.parametrize(
+    ("make", "duplicate", "cause"),
+    [
+        (lambda: wrap_env(Grid(LINKS["view"])), pickled, "from their views"),
+        (lambda: wrap_env(Grid(two_functions_with_one_variable)), copy.copy, "share a variable"),
+        (lambda: wrap_env(holding(gymnasium.utils.EzPickle())), pickled, "in a simulator"),
+        (lambda: wrap_env(holding(threading.Lock())), copy.deepcopy, "lock"),
+        (lambda: to_tf_env(Scripted()), copy.copy, "a TF env"),
+    ],
+)
+def test_a_copy_that_would_differ_is_refused(make, duplicate, cause):
+    with pytest.raises(TypeError, match=f"copy: .*{cause}"):
+        duplicate(make())
+
+
+def test_a_tf_env_that_has_not_started_keeps_the_state_that_it_is_given():
+    env, other = (to_tf_env(load("CartPole-v1")) for _ in range(2))
+    env.reset()
+    step = env.step([1])
+    other.set_state(env.get_state())
+    assert_same(other.current_time_step().observation.numpy(), step.observation.numpy())
 
 
 def test_an_own_state_that_the_env_goes_on_writing_into():

@@ -32,6 +32,7 @@ def play(env, steps, action=0):
 
 
 def test_the_founding_case():
+    tfa_bridge.unpatch()
     with pytest.raises(ValueError, match="cannot reshape array of size 1"):
         utils.validate_py_environment(suite_gym.wrap_env(founding_env()))
     env = wrap_env(founding_env())

@@ -54,13 +54,12 @@ def test_a_mission_can_be_read_back():
     assert bytes(codes).rstrip(b"\0").decode() == env.mission
 
 
-def test_a_copy_of_a_simulator_starts_a_new_episode_and_says_so():
+def test_a_copy_of_a_simulator_is_refused():
     pytest.importorskip("mujoco")
     env = load("HalfCheetah-v5")
     env.reset()
-    with pytest.warns(UserWarning, match="the copy starts a new episode"):
-        twin = copy.deepcopy(env)
-    assert twin.step(np.zeros(6)).is_first()
+    with pytest.raises(TypeError, match="keeps its state in a simulator"):
+        copy.deepcopy(env)
     with pytest.raises(NotImplementedError, match="keeps its state in a simulator"):
         env.get_state()
 

@@ -22,11 +22,12 @@ from .._spaces.containers import NestCodec
 from .._spaces.describe import SPEC_HINT, SpaceOptions, describe
 from .._spaces.errors import SpaceError, show, warn
 from .._spaces.leaf import Leaf, largest_float
+from .base import Forwarding
 
 _MOST_DISCRETE_VALUES = 2**31 - 1
 
 
-class GymnasiumEnv(gymnasium.Env[Any, Any]):
+class GymnasiumEnv(Forwarding, gymnasium.Env[Any, Any]):
     """What `to_gymnasium` returns. `py_env` is the PyEnvironment inside it."""
 
     def __init__(self, py_env: Any, render_mode: str | None) -> None:
@@ -55,6 +56,11 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
             self._reward_codec = describe(self.reward_space, "reward", SpaceOptions())
         self._own_globals: Any = None
         self._running = False
+        self._is_built = True
+
+    def _set_inside(self, name: str, value: object) -> None:
+        """Refuses it, since Gymnasium's envs forward no attributes."""
+        raise AttributeError(f"{name}: this would not reach the env. Set it on the env's py_env.")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

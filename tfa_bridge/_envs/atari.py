@@ -33,6 +33,10 @@ def _needs_opencv(env: object) -> NoReturn:
 class GameLimit(Layer, atari_wrappers.AtariTimeLimit):
     """AtariTimeLimit, which also works under wrappers that do not say when the game is over."""
 
+    def __init__(self, env: Any, duration: int) -> None:
+        super().__init__(env, duration)
+        self._is_built = True
+
     @property
     def game_over(self) -> bool:
         env = self._env

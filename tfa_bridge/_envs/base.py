@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,55 @@ from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.trajectories.time_step import TimeStep
 
 from .._sources.apis.time_steps import order_error
-from .._sources.layers import all_layers, envs_inside, find_attribute, holds_adapted
+from .._sources.copies import CopyGuard
+from .._sources.layers import all_layers, envs_inside, find_attribute, holds_adapted, set_attribute
 from .._sources.results import LAST
-from .._sources.snapshots import legacy_pickling
 from .._spaces import nest
 from .._spaces.describe import Description
 from .._spaces.errors import warn
 from .._spaces.leaf import Leaf
 from .stepping import Stepper
 
+# What is read once, when an env is wrapped.
+_FIXED = {
+    **dict.fromkeys(("observation_space", "action_space", "reward_space"), "Set it before then."),
+    "_max_episode_steps": "Pass max_episode_steps to load or wrap_env.",
+}
 
-class BridgeEnvironment(py_environment.PyEnvironment):
+
+class Forwarding:
+    """A wrapper that hands each attribute that is not its own to the env inside it.
+
+    Its own are those of its class, and those that it has when its constructor sets `_is_built`.
+    """
+
+    _is_built = False
+    _env: Any
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if (
+            name in self.__dict__
+            or not self._is_built
+            or hasattr(type(self), name)
+            or name.startswith(("__", "_self_"))  # Python's, and those of TensorFlow's tracking
+        ):
+            object.__setattr__(self, name, value)
+        elif name in _FIXED:
+            raise AttributeError(f"{name}: this was fixed when the env was wrapped. {_FIXED[name]}")
+        else:
+            self._set_inside(name, value)
+
+    def _set_inside(self, name: str, value: object) -> None:
+        set_attribute(self._env, name, value)
+
+    def __copy__(self) -> Any:
+        return copy.deepcopy(self)  # a shallow copy would step the original's env
+
+
+class BridgeEnvironment(Forwarding, py_environment.PyEnvironment):
     """A PyEnvironment over Gym envs: what `wrap_env`, `load` and `load_batch` return.
 
-    An attribute that it lacks is looked up on the Gym env, through all of its wrappers.
+    An attribute that it lacks is read and set on the Gym env, through all of its wrappers.
     """
 
     def _open(self, stepper: Stepper, *, simplify: bool = True, direct: bool = True) -> None:
@@ -93,36 +129,24 @@ class BridgeEnvironment(py_environment.PyEnvironment):
     def __getattr__(self, name: str) -> Any:
         return find_attribute(inner_env(self, "_gym_env", name), name)
 
-    def __setattr__(self, name: str, value: object) -> None:
-        warn_of_lost_attribute(self, name, "_stepper")
-        super().__setattr__(name, value)
+    def _set_inside(self, name: str, value: object) -> None:
+        set_attribute(self._gym_env, name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        with legacy_pickling() as entry:  # the pickler keeps it alive for as long as it is at work
-            return {**vars(self), "_copyreg_entry": entry}
+        return {"_guard": CopyGuard(self._gym_env), **vars(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _copyreg_entry=None)
+        vars(self).update((name, value) for name, value in state.items() if name != "_guard")
 
 
-class Layer(wrappers.PyEnvironmentBaseWrapper):
+class Layer(Forwarding, wrappers.PyEnvironmentBaseWrapper):
     """TF-Agents' base wrapper, but it forwards the reward spec and can be copied."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(inner_env(self, "_env", name), name)
 
-    def __setattr__(self, name: str, value: object) -> None:
-        if name[0] != "_":
-            warn_of_lost_attribute(self, name, "_env")
-        super().__setattr__(name, value)
-
     def __dir__(self) -> list[str]:
         return with_inner_names(super().__dir__(), self._env)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if getattr(self._env, "_current_time_step", None) is None:  # a simulator starts afresh
-            self._current_time_step = None
 
     def should_reset(self, current_time_step: TimeStep) -> bool:
         return False
@@ -168,18 +192,6 @@ def inner_env(env: object, holder: str, wanted: str) -> Any:
     if wanted.startswith("__") or (inner := vars(env).get(holder)) is None:
         raise AttributeError(f"{type(env).__name__} has no attribute {wanted!r}")
     return inner
-
-
-def warn_of_lost_attribute(env: object, name: str, ready_with: str) -> None:
-    """Warns when an attribute of the Gym env is about to be set on our wrapper instead."""
-    own = vars(env)
-    if name[0] == "_" or name in own or hasattr(type(env), name) or ready_with not in own:
-        return
-    if code := getattr(env, "_code_to_set", lambda _: None)(name):
-        warn(
-            f"{name}: this sets it on the bridge's wrapper, where the env never sees it. "
-            f"Use {code}."
-        )
 
 
 def with_inner_names(names: Any, inner: object) -> list[str]:

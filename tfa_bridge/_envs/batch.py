@@ -30,6 +30,7 @@ class BatchEnvironment(BridgeEnvironment):
         self._open(BatchStepper(lanes, discount))
         self._gym_env = lanes.gym if gym_env is None else gym_env
         self._has_idle_lanes = lanes.has_idle_lanes
+        self._is_built = True
 
     def __getattr__(self, name: str) -> Any:
         own = vars(self)
@@ -70,8 +71,8 @@ class BatchEnvironment(BridgeEnvironment):
             )
         lanes.set_attr(name, each)
 
-    def _code_to_set(self, name: str) -> str | None:
-        return self._stepper.lanes.code_to_set(name)
+    def _set_inside(self, name: str, value: object) -> None:
+        self.set_attr(name, [value] * self._stepper.lanes.env_count)
 
 
 class BatchOfOne(Layer):
@@ -81,6 +82,7 @@ class BatchOfOne(Layer):
         super().__init__(env)
         self._actions = nest.describe_specs(env.action_spec(), "action")
         self._time_steps = nest.describe_specs(env.time_step_spec(), "")
+        self._is_built = True
 
     @property
     def batched(self) -> bool:

@@ -72,6 +72,7 @@ class OnThread(Layer):
         super().__init__(env)
         self._thread = thread
         self._is_closed = False
+        self._is_built = True
 
     _reset = _on_thread("reset")
     _step = _on_thread("step")
@@ -98,6 +99,9 @@ class OnThread(Layer):
                 self._thread.run(self._env.close)
             finally:
                 self._thread.close()
+
+    def _set_inside(self, name: str, value: object) -> None:
+        self._thread.run(super()._set_inside, name, value)
 
     def __getattr__(self, name: str) -> Any:
         env = inner_env(self, "_env", name)

@@ -12,9 +12,8 @@ from .._episodes.lane import Lane
 from .._episodes.options import EnvOptions
 from .._sources import snapshots
 from .._sources.apis import open_single_source
-from .._sources.layers import find_attribute, layer_having, layers
+from .._sources.layers import find_attribute, layers
 from .._spaces.describe import MaxSize
-from .._spaces.errors import warn
 from .base import BridgeEnvironment
 from .state import EnvState, open_state
 from .stepping import DiscountStepper, SingleStepper
@@ -32,15 +31,6 @@ class _SingleEnvironment(BridgeEnvironment):
     def _lane(self) -> Lane | None:
         """The lane, through which the checker reaches the raw env; None for a user's subclass."""
         return self._stepper.lanes if type(self) in (GymWrapper, TimeLimit) else None
-
-    def _code_to_set(self, name: str) -> str | None:
-        """Gives the code that sets an attribute of the Gym env, if it has one of that name."""
-        layer = layer_having(self._gym_env, name) if self._lane is not None else None
-        if layer is None:
-            return None
-        depth = next((i for i, x in enumerate(layers(self._gym_env)) if x is layer), 0)
-        is_base = layer is getattr(self._gym_env, "unwrapped", None)
-        return f"env.gym{'.unwrapped' if is_base else '.env' * depth}.{name} = value"
 
     def get_state(self) -> Any:
         """The env's own `get_state()` if it has one, with all that `set_state` must put back."""
@@ -89,7 +79,13 @@ class GymWrapper(_SingleEnvironment):
     ) -> None:
         lane = gym_env  # `wrap_env` passes a lane that has its further options
         if not isinstance(lane, Lane):
-            lane = Lane(open_single_source(gym_env), EnvOptions.of(locals()))
+            options = EnvOptions(
+                spec_dtype_map=spec_dtype_map,
+                render_kwargs=render_kwargs,
+                max_size=max_size,
+                match_obs_space_dtype=match_obs_space_dtype,
+            )
+            lane = Lane(open_single_source(gym_env), options)
         super().__init__(auto_reset)
         self._discount = discount
         # A subclass may change time steps in `_step`, so PyEnvironment decides on its resets.
@@ -97,16 +93,7 @@ class GymWrapper(_SingleEnvironment):
         kind = DiscountStepper if lane.codecs.gives_discount else SingleStepper
         stepper = kind(lane, discount, auto_reset and direct)
         self._open(stepper, simplify=simplify_box_bounds, direct=direct)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        lane = self._stepper.lanes
-        if self._current_time_step is not None and snapshots.copy_forgets_state(self._gym_env):
-            self._current_time_step, lane.done = None, True
-            warn(
-                f"copy: {lane.source.name} is rebuilt from its constructor's arguments when it is "
-                "copied, so the copy starts a new episode."
-            )
+        self._is_built = direct  # a subclass may set attributes of its own at any time
 
 
 class TimeLimit(_SingleEnvironment, wrappers.TimeLimit):
@@ -119,6 +106,7 @@ class TimeLimit(_SingleEnvironment, wrappers.TimeLimit):
     def __init__(self, env: GymWrapper) -> None:
         wrappers.PyEnvironmentBaseWrapper.__init__(self, env, env._handle_auto_reset)
         self._open(env._stepper)
+        self._is_built = True
 
     @property
     def _duration(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from multiprocessing.pool import ThreadPool
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from .._spaces.arrays import shape_error
 from .._spaces.casting import cast
 from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
-from .base import OrderCheck, inner_env, with_inner_names
+from .base import Forwarding, OrderCheck, inner_env, with_inner_names
 from .batch import BatchOfOne, unbatch
 from .on_thread import EnvThread, OnThread
 
@@ -42,7 +42,7 @@ class _FlatEnv:
         self.is_flat = len(self.leaves) == 4 and list(self.time_steps) == self.leaves
         self.pack = TimeStep._make if self.is_flat else nest.packer(self.time_steps)
         self._pack_action = nest.packer(self.actions)
-        self._started = False
+        self.has_started = False
         self._order = OrderCheck(self._env)
         self._lock = threading.Lock()
 
@@ -50,7 +50,7 @@ class _FlatEnv:
         return self._call(self._env.reset)
 
     def current(self) -> list[np.ndarray]:
-        return self._call(self._env.current_time_step if self._started else self._env.reset)
+        return self._call(self._env.current_time_step if self.has_started else self._env.reset)
 
     def step(self, *parts: Any) -> list[np.ndarray]:
         arrays = list(map(np.array, parts))
@@ -66,7 +66,7 @@ class _FlatEnv:
             time_step = method(*arguments)
         finally:
             self._lock.release()
-        self._started = True
+        self.has_started = True
         parts = time_step if self.is_flat else nest.flatten(self.time_steps, time_step, "")
         arrays = []
         for part, (leaf, shape, dtype) in zip(parts, self._expected, strict=True):
@@ -99,7 +99,7 @@ def _require_observation(env: Any) -> None:
         raise SpaceError("space", "observation", "something to observe", "an empty space", fix)
 
 
-class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
+class BridgeTFEnvironment(Forwarding, tf_py_environment.TFPyEnvironment):
     """What `to_tf_env` returns. It also has the PyEnvironment's `seed`, `get_info` and
     `set_reset_options`.
     """
@@ -111,6 +111,18 @@ class BridgeTFEnvironment(tf_py_environment.TFPyEnvironment):
         self._flat_env = _FlatEnv(batched)
         with tf.init_scope(), tf.device("CPU"):
             self._turn = tf.Variable(False, trainable=False, name="env_turn")
+        self._is_built = True
+
+    def set_state(self, state: Any) -> None:
+        """Puts the PyEnvironment into a state from `get_state`."""
+        self._env.set_state(state)
+        self._flat_env.has_started = self._env.current_time_step() is not None
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "copy: a TF env cannot be copied, since traced functions call the original. Copy the "
+            "PyEnvironment that it was made from, and pass the copy to to_tf_env."
+        )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(inner_env(self, "_env", name), name)

@@ -135,7 +135,7 @@ def from_metadata(env: object, key: str) -> Any:
 def layer_having(env: object, name: str) -> Any:
     """Finds the outermost layer that has an attribute itself, and does not only forward it."""
     stack = all_layers(env)
-    own = (x for x in stack if inspect.getattr_static(x, name, _MISSING) is not _MISSING)
+    own = (x for x in stack if _has_own(x, name))
     return next(own, stack[-1] if hasattr(stack[-1], name) else None)
 
 
@@ -156,9 +156,26 @@ def call_attribute(
 
 
 def set_attribute(env: object, name: str, value: object) -> None:
-    """Sets an attribute on the layer that has it, or else on the outermost."""
-    layer = layer_having(env, name)
-    setattr(env if layer is None else layer, name, value)
+    """Sets an attribute on the outermost layer that has it, or else on the innermost."""
+    stack = all_layers(env)
+    holders = (x for x in stack if is_forwarding(x) or _has_own(x, name))
+    if (holder := next(holders, None)) is None and is_py_env(stack[-1]):
+        lanes = _own(stack[-1], "_envs")  # of stock's batches
+        if isinstance(lanes, (list, tuple)):
+            raise AttributeError(
+                f"{name}: {type(stack[-1]).__name__} would keep this from its envs. Set it on "
+                "each of them, or make the batch with tfa_bridge.load_batch."
+            )
+    setattr(stack[-1] if holder is None else holder, name, value)
+
+
+def is_forwarding(env: object) -> bool:
+    """Tells whether this is a wrapper of the bridge, which hands on what is set on it."""
+    return inherits(env, "tfa_bridge", "Forwarding")
+
+
+def _has_own(layer: object, name: str) -> bool:
+    return inspect.getattr_static(layer, name, _MISSING) is not _MISSING
 
 
 @contextmanager

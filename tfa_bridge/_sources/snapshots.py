@@ -1,44 +1,78 @@
-"""Copying envs, and saving their attributes so that they can be put back exactly."""
+"""Saving the attributes of envs and wrappers, so that they can be put back exactly."""
 
 from __future__ import annotations
 
 import copy
-import copyreg
 import inspect
-import io
 import pickle
-import sys
-import traceback
-import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from enum import Enum
+from types import BuiltinFunctionType
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from .layers import inherits, innermost, layers
+from .pickling import ERRORS, EnvPickler, is_local_function, is_rebuilt, unpickler
+from .pickling import legacy_pickling as legacy_pickling
+
+# Unrelated values may hold the same one of these.
+_CONSTANTS = (tuple, frozenset, np.dtype, np.generic, np.ufunc, BuiltinFunctionType, Enum)
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The pickled attributes of some envs and wrappers."""
+    """A pickled value, with what it refers to and does not copy."""
 
     data: bytes
-    kept: tuple[object, ...]  # classes, functions and modules, which are not copied
+    kept: tuple[object, ...]  # classes, functions and modules
+    kinds: tuple[str, ...] = ()  # the classes of the layers that it was taken from
+
+    def load(self, anchors: Sequence[object]) -> Any:
+        def kept(index: int) -> object:
+            item = self.kept[index]
+            return item.function_for(anchors) if isinstance(item, _Given) else item
+
+        return unpickler(self.data, kept, anchors).load()
 
     def __deepcopy__(self, memo: object) -> Snapshot:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Wrappers keep lambdas, which only cloudpickle can send.
-        return _load_snapshot, (self.data, cloudpickle.dumps(self.kept))
+        return _load_snapshot, (self.data, cloudpickle.dumps(self.kept), self.kinds)
 
 
-def _load_snapshot(data: bytes, kept: bytes) -> Snapshot:
-    return Snapshot(data, pickle.loads(kept))
+def _load_snapshot(data: bytes, kept: bytes, kinds: tuple[str, ...]) -> Snapshot:
+    return Snapshot(data, pickle.loads(kept), kinds)
+
+
+@dataclass(frozen=True)
+class _Given:
+    """A local function that refers to no part of the env, and whose variables may be a caller's."""
+
+    saved: Snapshot
+    function: Any = None
+    owner: int = 0  # the id of the env that holds it
+
+    def function_for(self, anchors: Sequence[object]) -> object:
+        """Gives the very function to the env that it came from, and a copy to any other."""
+        if id(anchors[0]) != self.owner:
+            return self.saved.load(anchors)
+        with suppress(*ERRORS):
+            if EnvPickler().dumps(self.function) == self.saved.data:
+                return self.function
+        raise NotImplementedError(
+            f"set_state: the variables of {self.function.__qualname__} have changed since "
+            "get_state(), and they may be the env's state or your own. Keep the env's state in "
+            "its attributes."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Given, (self.saved,)
 
 
 def try_deepcopy(value: Any) -> Any:
@@ -77,12 +111,13 @@ def take(saved: Sequence[Any], anchors: Sequence[object], extra: object = None) 
                 raise TypeError("it keeps its state in a simulator")
         culprit = None
         value = [_attributes(layer) for layer in saved], extra
-        first = _Pickler(anchors, set())
-        snapshot = first.snapshot(value)
-        if first.has_functions:  # only now is it known which of their variables are the env's
-            snapshot = _Pickler(anchors, set(first.seen)).snapshot(value)
-        return snapshot
-    except (TypeError, AttributeError, ValueError, pickle.PickleError, RecursionError) as error:
+        pickler = EnvPickler(map(id, anchors))
+        data = pickler.dumps(value)
+        if given := _given_functions(pickler, value, anchors):
+            pickler = EnvPickler(map(id, anchors), given)
+            data = pickler.dumps(value)
+        return Snapshot(data, tuple(pickler.kept), _kinds(saved))
+    except ERRORS as error:
         name = type(culprit or next(filter(_cannot_pickle, saved), anchors[-1])).__name__
         raise NotImplementedError(
             f"get_state: cannot copy {name} ({error}). Give {name} the methods get_state() and "
@@ -90,18 +125,37 @@ def take(saved: Sequence[Any], anchors: Sequence[object], extra: object = None) 
         ) from error
 
 
+def _given_functions(
+    whole: EnvPickler, value: object, anchors: Sequence[object]
+) -> dict[int, _Given]:
+    """Finds, by id, the local functions in `value` that refer to no other part of it."""
+    functions = {id(x): x for x in whole.seen.values() if is_local_function(x)}
+    if not functions:
+        return {}
+    rest = EnvPickler(map(id, anchors), functions)
+    rest.dumps(value)
+    own = {id(x) for x in rest.seen.values() if not isinstance(x, _CONSTANTS)} | {*map(id, anchors)}
+    given = {}
+    for function in functions.values():
+        alone = EnvPickler(own)
+        data = alone.dumps(function)
+        if own.isdisjoint(alone.seen):
+            given[id(function)] = _Given(Snapshot(data, (*alone.kept,)), function, id(anchors[0]))
+    return given
+
+
+def _kinds(saved: Sequence[object]) -> tuple[str, ...]:
+    return tuple(type(layer).__name__ for layer in saved)
+
+
 def restore(snapshot: Snapshot, saved: Sequence[Any], anchors: Sequence[object]) -> Any:
     """Puts a snapshot back in place, so that references stay good, and gives its `extra`."""
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, index: int) -> object:
-            return snapshot.kept[index] if index >= 0 else anchors[~index]
-
-    attributes, extra = [], None
-    with suppress(IndexError):
-        attributes, extra = Unpickler(io.BytesIO(snapshot.data)).load()
-    if len(attributes) != len(saved):
-        raise ValueError("set_state: this state comes from an env with other wrappers.")
+    if snapshot.kinds != _kinds(saved):
+        raise ValueError(
+            f"set_state: expected the state of {list(_kinds(saved))}, found that of another env "
+            f"or of other wrappers: {list(snapshot.kinds)}."
+        )
+    attributes, extra = snapshot.load(anchors)
     for layer, values in zip(saved, attributes, strict=True):
         for key in _attributes(layer).keys() - values.keys():
             del vars(layer)[key]
@@ -111,7 +165,7 @@ def restore(snapshot: Snapshot, saved: Sequence[Any], anchors: Sequence[object])
 
 def _cannot_pickle(layer: Any) -> bool:
     with suppress(Exception):
-        _Pickler(layers(layer), set()).snapshot(_attributes(layer))
+        EnvPickler(map(id, layers(layer))).dumps(_attributes(layer))
         return False
     return True
 
@@ -128,143 +182,6 @@ def _is_for_display(kind: type) -> bool:
     return f"{kind.__module__}.{kind.__name__}".startswith(("pygame", "builtins.Clock"))
 
 
-class _Pickler(pickle.Pickler):
-    """Keeps what a plain copy breaks: views of one array, closures and weak references."""
-
-    def __init__(self, anchors: Sequence[object], own: set[int]) -> None:
-        self._file = io.BytesIO()
-        super().__init__(self._file, protocol=4)
-        self._anchors = {id(anchor): ~i for i, anchor in enumerate(anchors)}
-        self._own = own | self._anchors.keys()
-        self._running = _code_in_running_functions()
-        self._kept: list[object] = []
-        self.seen: dict[int, object] = {}  # with the objects, so that no id is used twice
-        self.has_functions = False
-
-    def snapshot(self, value: object) -> Snapshot:
-        with legacy_pickling():
-            self.dump(value)
-        return Snapshot(self._file.getvalue(), tuple(self._kept))
-
-    def persistent_id(self, value: Any) -> int | None:
-        kind = type(value)
-        if kind in (int, float, bool, str, bytes, type(None)):
-            return None
-        if kind is FunctionType and (value.__closure__ or value.__defaults__):
-            self.has_functions = True
-            cells = value.__closure__ or ()
-            if value.__code__ not in self._running and "<locals>" in value.__qualname__:
-                self._own.update(map(id, cells))  # nothing else can reach its variables
-            held = [*cells, *map(_contents, cells), *(value.__defaults__ or ())]
-            if any(id(item) in self._own for item in held):
-                return None
-        is_foreign_cell = kind is CellType and not {id(value), id(_contents(value))} & self._own
-        if is_foreign_cell or issubclass(kind, (type, FunctionType, ModuleType, CodeType, _Kept)):
-            self._kept.append(value.value if kind is _Kept else value)
-            return len(self._kept) - 1
-        self.seen[id(value)] = value
-        return self._anchors.get(id(value))
-
-    def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
-        if kind is FunctionType:
-            empty = tuple(CellType() for _ in value.__closure__ or ())
-            model = _Kept(_function_like(value, empty, None))
-            return _function_like, (model, value.__closure__, value.__defaults__)
-        if kind is CellType:
-            return CellType, (), (_contents(value),), None, None, _fill
-        if kind is MethodType:
-            return _method, (value.__func__, value.__self__)
-        if kind is weakref.ref:
-            return weakref.ref, (value(),)
-        if kind in weakref.ProxyTypes:
-            return weakref.proxy, (value.__repr__.__self__,)
-        if kind is np.ndarray and (root := _root(value)) is not value and value.size:
-            offset = value.ctypes.data - root.ctypes.data
-            return np.ndarray, (value.shape, value.dtype, root, offset, value.strides)
-        if inherits(value, "gymnasium", "EzPickle") and copy_forgets_state(value):
-            raise TypeError(f"its {kind.__name__} keeps its state in a simulator")
-        return NotImplemented
-
-
-@dataclass
-class _Kept:
-    """Marks a value that the snapshot refers to, and does not copy."""
-
-    value: object
-
-
-def _code_in_running_functions() -> set[CodeType]:
-    """Finds the closures that are defined by a function that is still running.
-
-    They share their variables with that function, so `set_state` must not rewind those.
-    """
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    waiting, found = [frame.f_code for frame in frames if frame.f_code.co_cellvars], set()
-    while waiting:
-        inner = [part for part in waiting.pop().co_consts if isinstance(part, CodeType)]
-        found.update(inner)
-        waiting += inner
-    return found
-
-
-def _root(array: np.ndarray) -> np.ndarray:
-    """The array whose memory a view shows."""
-    root, base = array, array.base
-    while base is not None:
-        if type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
-            root = base
-        base = getattr(base, "base", None)
-    return root
-
-
-def _contents(cell: CellType) -> object:
-    with suppress(ValueError):
-        return cell.cell_contents
-    return None
-
-
-def _method(function: FunctionType, owner: object) -> MethodType:
-    return MethodType(function, owner)
-
-
-def _fill(cell: CellType, state: tuple[object]) -> None:
-    cell.cell_contents = state[0]
-
-
-def _function_like(model: FunctionType, cells: Any, defaults: Any) -> FunctionType:
-    function = FunctionType(model.__code__, model.__globals__, model.__name__, defaults, cells)
-    function.__kwdefaults__ = model.__kwdefaults__
-    return function
-
-
-@contextmanager
-def legacy_pickling() -> Iterator[object]:
-    """Lets the generators of gym 0.22 to 0.25 be copied and pickled, which current NumPy cannot.
-
-    `copyreg` has the entry for as long as the block runs, or the object that it gives is alive.
-    """
-    cls = getattr(sys.modules.get("gym.utils.seeding"), "RandomNumberGenerator", object)
-    entry = _COPYREG_ENTRIES.get(cls)
-    if cls.__module__.startswith("gym.") and cls not in copyreg.dispatch_table:
-        entry = _COPYREG_ENTRIES[cls] = _CopyregEntry(cls)
-    yield entry
-
-
-class _CopyregEntry:
-    def __init__(self, cls: type[Any]) -> None:
-        copyreg.pickle(cls, lambda rng: (type(rng), (rng.bit_generator,)))
-        weakref.finalize(self, copyreg.dispatch_table.pop, cls, None)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
-
-
-_COPYREG_ENTRIES: weakref.WeakValueDictionary[type, _CopyregEntry] = weakref.WeakValueDictionary()
-
-
 def copy_forgets_state(env: Any) -> bool:
     """Tells whether a copy is built anew from the constructor's arguments, as simulators are."""
-    base = innermost(env)
-    uses_ez_pickle = any(inherits(base, library, "EzPickle") for library in ("gym", "gymnasium"))
-    return uses_ez_pickle and type(base).__getstate__.__qualname__.startswith("EzPickle.")
+    return is_rebuilt(type(innermost(env)))
