@@ -84,6 +84,15 @@ def test_each_step_has_its_own_mask_and_so_has_a_time_out(wrap, terminates, plac
     assert "moved into the observation" in repr(env)
 
 
+@pytest.mark.parametrize("keys", [(), "action_mask"])
+@pytest.mark.parametrize(
+    "wrap", [load_batch, lambda makers, **keys: wrap_env(SyncVectorEnv(makers), **keys)]
+)
+def test_a_lane_that_has_terminated_is_not_asked_beside_one_that_goes_on(wrap, keys):
+    batch = wrap([lambda: Turning("method"), lambda: Turning("method", True)], info_keys=keys)
+    assert masks(adapt(batch, "dqn"))[2] == [1, 1, 1]
+
+
 @pytest.mark.parametrize(("place", "last"), [("info", [0, 0, 1]), ("method", [1, 1, 1])])
 def test_last_never_shows_the_next_episodes_mask(place, last):
     vector = SyncVectorEnv([lambda: Turning(place)], autoreset_mode=AutoresetMode.SAME_STEP)

@@ -61,12 +61,12 @@ class Lanes(Protocol):
     def has_mask_method(self) -> bool:
         return any(self.visit(has_mask_method, [()] * self.env_count))
 
-    def masks_by_method(self) -> Any:
-        """Gives each lane's mask from its env's `action_masks()`."""
+    def masks_by_method(self, wanted: Sequence[bool] | None = None) -> Any:
+        """Gives each lane's mask from its env's `action_masks()`. Only `wanted` ones are asked."""
         if self.has_idle_lanes:
             games = self.visit(agent_masks, [()] * self.env_count)
             return [mask for masks in games for mask in masks]
-        return self.visit(mask_by_method, [()] * self.env_count)
+        return self.visit(_mask_if, [(x,) for x in wanted or [True] * self.env_count])
 
     def code_to_set(self, name: str) -> str | None:
         """Gives the code that sets this attribute of the envs, if they have one."""
@@ -76,6 +76,10 @@ class Lanes(Protocol):
         return None
 
     def close(self) -> None: ...
+
+
+def _mask_if(env: object, is_wanted: bool) -> Any:
+    return mask_by_method(env) if is_wanted else None
 
 
 def lane_seeds(seed: Any, size: int) -> list[int] | None:

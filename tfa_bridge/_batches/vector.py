@@ -26,7 +26,6 @@ from .._sources.results import (
     FIRST,
     MID,
     RAISING,
-    TERMINATED,
     TRUNCATED,
     final_info,
     final_observation,
@@ -303,18 +302,17 @@ class VectorLanes(Lanes):
 
     def _with_masks(self, infos: list[Any], outcomes: list[int]) -> list[Any]:
         """Adds `action_masks()` to the infos, except in lanes that terminated or were reset."""
-        is_lacking = (
-            MASK_KEY not in x for x, o in zip(infos, outcomes, strict=True) if o != TERMINATED
-        )
-        is_wanted = MASK_KEY in self._options.info_spaces and any(is_lacking)
-        if not is_wanted or (masks := self._source.lane_masks()) is None:
-            return infos
         keeps_state = self._timed_out | (self._mode is not Autoreset.SAME_STEP)
+        wanted = [
+            MASK_KEY not in info and (outcome <= MID or (outcome == TRUNCATED and keeps))
+            for info, outcome, keeps in zip(infos, outcomes, keeps_state.tolist(), strict=True)
+        ]
+        is_shown = MASK_KEY in self._options.info_spaces and any(wanted)
+        if not is_shown or (masks := self._source.lane_masks(wanted)) is None:
+            return infos
         return [
-            with_mask(info, partial(operator.getitem, masks, lane))
-            if outcome <= MID or (outcome == TRUNCATED and keeps_state[lane])
-            else info
-            for lane, (info, outcome) in enumerate(zip(infos, outcomes, strict=True))
+            with_mask(info, partial(operator.getitem, masks, lane)) if wanted[lane] else info
+            for lane, info in enumerate(infos)
         ]
 
     def _shown_info(self, lane: int, outcome: int) -> Any:
@@ -371,8 +369,8 @@ class VectorLanes(Lanes):
     def has_mask_method(self) -> bool:
         return self._source.has_mask_method()
 
-    def masks_by_method(self) -> Any:
-        return self._source.lane_masks()
+    def masks_by_method(self, wanted: Sequence[bool] | None = None) -> Any:
+        return self._source.lane_masks(wanted)
 
     def code_to_set(self, name: str) -> str | None:
         return f"env.gym.unwrapped.{name} = value" if has_attribute(self.gym, name) else None

@@ -17,7 +17,7 @@ from .._spaces.codec import Codec
 from .._spaces.describe import describe
 from .._spaces.errors import SpaceError, show_some
 from .._spaces.leaf import Leaf
-from .._spaces.masks import MASK_KEY, Form, Mask, is_nested, join_masks
+from .._spaces.masks import MASK_KEY, Form, Mask, find_mask, is_nested, join_masks
 from .options import EnvOptions
 
 OBSERVATION_KEY = "observation"
@@ -118,4 +118,5 @@ def _missing(key: str, info: Any, call: str, fix: str) -> SpaceError:
 def with_mask(info: object, ask: Callable[[], object]) -> Any:
     """Gives the info, with the mask from `ask` if it has none of its own and `ask` gives one."""
     known = info if isinstance(info, Mapping) else {}
-    return info if MASK_KEY in known or (mask := ask()) is None else {**known, MASK_KEY: mask}
+    found = find_mask(None, known, ask)
+    return {**known, MASK_KEY: found[1]} if found else info

@@ -39,7 +39,7 @@ def lane_masks(env: Any, time_step: Any, place: str | None = None) -> list[Found
             return [found]
         columns = [masks] if isinstance(masks, np.ndarray) else nest.leaves(masks)
         return [(path, nest.pack(masks, row)) for row in zip(*columns, strict=True)]
-    if holds_adapted(env):  # a mask from further inside is for other actions
+    if place is None and holds_adapted(env):  # a mask from further inside is for other actions
         return [None] * len(is_last)
     infos = lane_infos(env) if place != METHOD_PATH or is_last.any() else [{}] * len(is_last)
     masks = [
@@ -49,7 +49,7 @@ def lane_masks(env: Any, time_step: Any, place: str | None = None) -> list[Found
     # After a termination, or a reset inside `step`, the method has no mask for this step.
     discounts = np.reshape(nest.leaves(time_step.discount)[0], (len(is_last), -1))
     wanted = [
-        mask is None and (not has_ended or (discount.any() and final_key(info) is None))
+        mask is None and bool(not has_ended or (discount.any() and final_key(info) is None))
         for mask, has_ended, discount, info in zip(masks, is_last, discounts, infos, strict=True)
     ]
     if any(wanted) and (answers := _by_method(env, wanted)) is not None:
@@ -63,7 +63,7 @@ def _by_method(env: Any, wanted: Sequence[bool]) -> Any:
     """Gives what `action_masks()` does in each lane, or None if there is no such method."""
     for layer in all_layers(env):
         if inherits(layer, "tfa_bridge", "BatchEnvironment"):
-            return layer._stepper.lanes.masks_by_method()
+            return layer._stepper.lanes.masks_by_method(wanted)
         if lanes := _stock_lanes(layer):
             pairs = zip(lanes, wanted, strict=True)
             return [mask_by_method(lane) if is_wanted else None for lane, is_wanted in pairs]

@@ -149,11 +149,11 @@ class GymnasiumVectorSource(VectorSource):
             return all(self.base.call("has_wrapper_attr", "action_masks"))
         return super().has_mask_method()
 
-    def lane_masks(self) -> Any:
+    def lane_masks(self, wanted: Sequence[bool] | None = None) -> Any:
         # Calling a method that the lanes lack would end their workers.
         if self.is_async and self.has_mask_method():
             return self._call(self.base.call, "action_masks")
-        return super().lane_masks()
+        return super().lane_masks(wanted)
 
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
         reset, step = super().replay_code(options)

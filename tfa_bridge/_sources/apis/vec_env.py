@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -78,10 +78,10 @@ class VecEnvSource(VectorSource):
     def _lanes_have_mask_method(self) -> bool:
         return hasattr(self.base, "has_attr") and bool(self.env.has_attr("action_masks"))
 
-    def lane_masks(self) -> Any:
+    def lane_masks(self, wanted: Sequence[bool] | None = None) -> Any:
         if self._lanes_have_mask_method:
             return self.env.env_method("action_masks")
-        return super().lane_masks()
+        return super().lane_masks(wanted)
 
     def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
         if mode == "rgb_array" and hasattr(self.env, "get_images"):

@@ -160,11 +160,15 @@ class VectorSource(Source):
         """Gives the infos of the latest resets, where the source keeps them apart."""
         return None
 
-    def lane_masks(self) -> Any:
-        """Gives what each lane's `action_masks()` does, or None if the lanes have none."""
+    def lane_masks(self, wanted: Sequence[bool] | None = None) -> Any:
+        """Gives what each lane's `action_masks()` does, or None if the lanes have none.
+
+        Where the lanes are at hand, only the `wanted` ones are asked.
+        """
         if not self.has_lane_envs:
             return mask_by_method(self.base)
-        masks = [mask_by_method(lane) for lane in self.base.envs]
+        lanes = enumerate(self.base.envs)
+        masks = [mask_by_method(x) if wanted is None or wanted[i] else None for i, x in lanes]
         return None if all(mask is None for mask in masks) else masks
 
     def render(self, mode: str, keywords: Mapping[str, Any] | None) -> Any:
