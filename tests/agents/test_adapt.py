@@ -241,3 +241,12 @@ def test_the_checker_says_what_adapt_does(action):
             assert verdict == "no"
         else:
             assert verdict == ("as is" if "nothing to change" in text else "after adapt")
+
+
+@pytest.mark.parametrize("info", [{}, {"action_mask": [1, 1, 1]}])
+@pytest.mark.parametrize("wrap", [lambda make: wrap_env(make()), lambda make: load_batch(make, 2)])
+def test_an_attribute_that_is_set_reaches_the_env(wrap, info):
+    env = adapt(wrap(lambda: Scripted(info=info)), "dqn", normalize=True)
+    env.reset()
+    env.length = 1
+    assert env.step(np.zeros(env.batch_size or (), np.int64)).is_last().all()

@@ -196,6 +196,7 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
             )
         saved = statistics if normalizes else tf.__internal__.tracking.Trackable()
         self._track_trackable(saved, _CHECKPOINT_NAMES[normalizes])
+        self._is_built = True
 
     def _lookup_dependency(self, name: str, *arguments: object) -> object:
         """Is asked for each part of a checkpoint, where TensorFlow would skip an unknown one."""

@@ -125,6 +125,7 @@ class MaskedEnvironment(Layer):
         structure = OrderedDict([(OBSERVATION_KEY, observation), (MASK_KEY, self._leaf)])
         self._description = Description(structure, form or mask_form(env))
         self._observation_spec = specs_of(structure)
+        self._is_built = True
 
     def observation_spec(self) -> Nest:
         """Returns the specs of the env's observation and of the mask."""
