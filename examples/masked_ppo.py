@@ -25,14 +25,13 @@ def masked_ppo(env):
         tf.keras.optimizers.Adam(3e-3),
         MaskSplitterNetwork(tfa_bridge.mask_splitter, actor, passthrough_mask=True),
         MaskSplitterNetwork(tfa_bridge.mask_splitter, critic),
-        normalize_observations=False,  # it would normalise the mask too, and so undo it
         importance_ratio_clipping=0.2,
         num_epochs=2,
     )
 
 
 def train(batch, rounds=20, length=50):
-    """`batch` comes from `load_batch(..., info_keys=["action_mask"])`. Gives each round's loss."""
+    """`batch` comes from `load_batch`. Gives each round's loss."""
     env = tfa_bridge.to_tf_env(tfa_bridge.adapt(batch, "ppo"))
     agent = masked_ppo(env)
     agent.initialize()
@@ -48,4 +47,4 @@ def train(batch, rounds=20, length=50):
 
 
 if __name__ == "__main__":
-    print(train(tfa_bridge.load_batch("Taxi", 16, seed=0, info_keys=["action_mask"])))
+    print(train(tfa_bridge.load_batch("Taxi", 16, seed=0)))

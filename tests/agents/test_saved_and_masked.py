@@ -158,8 +158,9 @@ def test_any_actor_can_be_made_to_obey_a_mask(kind):
         actor,
         MaskSplitterNetwork(mask_splitter, ValueNetwork(seen, fc_layer_params=())),
         num_epochs=1,
-        normalize_observations=False,
     )
     steps = collect(env, agent.collect_policy, 8).gather_all()
     assert [set(part.numpy().ravel()) for part in steps.action] == [{1}, {0}]
     assert np.isfinite(agent.train(steps).loss) and len(agent.actor_net.trainable_weights) >= 2
+    steps = collect(env, agent.collect_policy, 8).gather_all()  # PPO now normalises observations
+    assert [set(part.numpy().ravel()) for part in steps.action] == [{1}, {0}]

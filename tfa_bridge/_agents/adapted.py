@@ -142,9 +142,15 @@ def _spec_of(leaf: Leaf) -> ArraySpec:
     return spec.replace(minimum=spec.minimum.reshape(1), maximum=spec.maximum.reshape(1))
 
 
-def _with_unnormalized_name(spec: ArraySpec) -> ArraySpec:
-    """Marks an integer spec, such as that of pixels or a mask, for PPO's repaired normaliser."""
-    return spec if spec.dtype.kind == "f" else spec.replace(name=UnnormalizedName(spec.name or ""))
+def _marked_for_ppo(specs: Nest, plan: ObservationPlan) -> Nest:
+    """Marks the mask and the integer specs, such as pixels', for PPO's repaired normaliser."""
+    mask = specs[MASK_KEY] if plan.has_mask else None
+
+    def mark(spec: ArraySpec) -> ArraySpec:
+        is_kept = spec is mask or spec.dtype.kind != "f"
+        return spec.replace(name=UnnormalizedName(spec.name or "")) if is_kept else spec
+
+    return nest.map_leaves(mark, specs)
 
 
 def _with_statistics(spec: ArraySpec, statistics: Statistics) -> ArraySpec:
@@ -185,10 +191,8 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
         self._observation_spec = env.observation_spec()
         if self._maps_observations:
             self._observation_spec = nest.map_leaves(_spec_of, plan.observations.outer)
-        if agent == "ppo" and not plan.observations.options.flatten:
-            self._observation_spec = nest.map_leaves(
-                _with_unnormalized_name, self._observation_spec
-            )
+        if agent == "ppo":
+            self._observation_spec = _marked_for_ppo(self._observation_spec, plan.observations)
         self._action_spec = specs_of(plan.actions.outer)
         if normalizes := bool(statistics.moments):
             self._observation_spec = nest.map_leaves(
@@ -262,8 +266,8 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
                     f"for_evaluation: expected {leaf.path} to be {outline(leaf)}, found "
                     f"{outline(other)}. {fix}"
                 )
-        if (form := mask_form(other_env)) != mask_form(self._env) and plan.observations.has_mask:
-            raise ValueError(f"for_evaluation: expected masks of one form, found {form!r}. {fix}")
+        if {mask_form(other_env), mask_form(self._env)} == {"parts", "joint"}:
+            raise ValueError(f"for_evaluation: expected masks of one form, found both. {fix}")
         return AdaptedEnvironment(other_env, self._agent, plan, self._statistics, learns=False)
 
     def observation_spec(self) -> Nest:
