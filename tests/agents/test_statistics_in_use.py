@@ -17,6 +17,8 @@ from tfa_bridge import (
 )
 
 import tensorflow as tf
+from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
+from tf_agents.drivers.py_driver import PyDriver
 from tf_agents.policies import PolicySaver, PyTFEagerPolicy
 from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 from tf_agents.policies.random_tf_policy import RandomTFPolicy
@@ -133,6 +135,16 @@ def test_a_saved_policy_has_the_statistics_of_the_time_it_was_saved(tmp_path, ca
         evaluate(loaded._policy, wrap_env(Ramp()))
     loaded.update_from_checkpoint(str(tmp_path / "later"))
     assert score(loaded, ramp(0)) == 3 and "python values" not in caplog.text
+
+
+def test_a_driver_does_not_play_a_policy_on_a_second_adapt():
+    policy = policy_for(env := normalizing(9))
+    judge = env.for_evaluation(load("CartPole-v1"))
+    PyDriver(judge, PyTFEagerPolicy(policy), [], max_steps=2).run(judge.reset())
+    with pytest.raises(ValueError, match=r"PyDriver: .* other statistics .*for_evaluation"):
+        PyDriver(normalizing(0), PyTFEagerPolicy(policy), [], max_steps=2)
+    with pytest.raises(ValueError, match="other statistics"):
+        DynamicEpisodeDriver(to_tf_env(normalizing(0)), policy)
 
 
 def test_a_checkpoint_of_the_agent_alone_has_the_statistics(tmp_path):

@@ -46,7 +46,11 @@ def saved_statistics(model: object) -> str | None:
 
 
 def changes() -> Iterator[Replacement]:
-    """Puts the statistics into a policy's checkpoints, and into what `PolicySaver` writes."""
+    """Puts the statistics into a policy's checkpoints, and into what `PolicySaver` writes.
+
+    A driver is refused a policy and an env that have different ones.
+    """
+    from tf_agents.drivers.driver import Driver
     from tf_agents.policies import PolicySaver, TFPolicy
 
     stock_init, stock_lookup = TFPolicy.__init__, TFPolicy._lookup_dependency
@@ -66,6 +70,19 @@ def changes() -> Iterator[Replacement]:
             )
         return stock_lookup(self, name, *arguments)
 
+    stock_driver = Driver.__init__
+
+    @wraps(stock_driver)
+    def driver(self: Any, *arguments: Any, **keywords: Any) -> None:
+        stock_driver(self, *arguments, **keywords)
+        own = statistics_named_in(getattr(self._policy, "time_step_spec", None))
+        if own and statistics_named_in(self._env.observation_spec()) not in (own, None):
+            raise ValueError(
+                f"{type(self).__name__}: the policy was built on an env with other statistics of "
+                "normalize=True than this one. Adapt one env, build the policy on its specs, and "
+                "make any other with its for_evaluation()."
+            )
+
     def with_statistics(stock: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(stock)
         def save(self: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -77,6 +94,7 @@ def changes() -> Iterator[Replacement]:
 
         return save
 
+    yield "drivers.driver", "Driver.__init__", driver
     yield "policies.tf_policy", "TFPolicy.__init__", init
     yield "policies.tf_policy", "TFPolicy._lookup_dependency", lookup
     for name in ("save", "save_checkpoint"):
