@@ -158,7 +158,7 @@ def test_written_tests_fail_under_pytest_until_the_envs_are_mended():
     sibling = Path("envs/sibling.py")
     sibling.write_text("from support.faulty import NanReward as A, Segfaults as B, Exits as C")
     found = reports(*(f"envs/env.py:{name}" for name in "ABC"), "-j2", "--write-tests=made")
-    assert all(report["findings"][0]["reproducer"]["reproduced"] for report in found)
+    assert [r["findings"][0]["reproducer"]["reproduced"] for r in found] == [True, None, None]
     pytest_there = "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "made"
     assert "\n4 failed in" in run_python(*pytest_there).stdout
     sibling.write_text("from support.faulty import Walk\nA = B = C = Walk")

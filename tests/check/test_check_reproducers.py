@@ -280,15 +280,20 @@ def test_a_long_replay_is_printed_whole_or_not_at_all():
     [
         (faulty.UsesTheGlobalGenerator, "return np.random.uniform()", "np.random"),
         (faulty.IgnoresItsSeed, "self.x, self.t, self.noise = 0, 0,", "self.np_random"),
-        (DropsSeedZero, 'return self.parts["dice"]', "only seed 0 fails"),
         (SamplesItsSpace, "return self.observation_space.sample()", "self.observation_space"),
-        (MakesAGeneratorEachTime, "return np.random.default_rng()", "the system"),
     ],
 )
 def test_an_unseeded_draw_has_its_line(env, line, cause):
     (finding,) = check(env, steps=500).findings
     assert line_of(finding).startswith(line) and cause in finding.message
-    assert ("only seed" in finding.message) == (env is DropsSeedZero)
+    assert "only seed" not in finding.message
+
+
+def test_a_generator_that_is_made_anew_with_no_seed_is_found():
+    (finding,) = check(DropsSeedZero, steps=500).findings
+    assert "only seed 0 fails" in finding.message and "self.parts['dice'] anew" in finding.message
+    (finding,) = check(MakesAGeneratorEachTime, steps=500).findings
+    assert finding.code == "not-deterministic" and "made with no seed" in finding.hint
 
 
 def test_an_id_is_made_without_the_wrappers_that_the_checker_left_out():
@@ -309,6 +314,6 @@ def test_an_id_is_made_without_the_wrappers_that_the_checker_left_out():
         replay(quick("FiveValues-v0").findings[0])
 
 
-def test_a_pyenvironments_scalar_actions_are_plain_numbers():
+def test_a_pyenvironments_replay_has_the_arrays_that_it_was_given():
     finding = quick(partial(Countdown, "early restart")).findings[0]
-    assert finding.reproducer.reproduced and "np.array" not in finding.reproducer.code
+    assert finding.reproducer.reproduced and "np.array" in finding.reproducer.code

@@ -67,26 +67,13 @@ def test_a_games_finding_names_the_agent_that_has_the_fault():
         assert only(report, code).message.endswith("(agent 'runner_1')")
 
 
-def test_a_generator_that_is_never_drawn_from_is_not_blamed():
-    class Decoy(Paid):
+def test_a_generator_that_is_never_drawn_from_hides_no_leak():
+    class Decoy(faulty.KeepsItsScore):
         def reset(self, *, seed=None, options=None):
             self.unused = np.random.default_rng()
             return super().reset(seed=seed)
 
-    class Draws(Decoy):
-        def reward(self):
-            return np.random.default_rng().random()
-
-    class Counts(Decoy):
-        calls = iter(range(10**9))
-
-        def reward(self):
-            return next(self.calls) / 10**4
-
-    finding = only(check(Draws, steps=300), "not-deterministic")
-    assert line_of(finding) == "return np.random.default_rng().random()"
-    finding = only(check(Counts, steps=300), "not-deterministic")
-    assert "unused" not in finding.message and finding.line is None
+    assert codes(check(Decoy, steps=300)) == {("state-leak", "error")}
 
 
 @pytest.mark.parametrize(
@@ -129,12 +116,6 @@ def test_the_replay_of_a_dm_env_shows_its_observation(tmp_path):
     }
     finding = only(check(build("dm_env", tmp_path, **slots), steps=100), "not-deterministic")
     assert finding.reproducer.reproduced and "result[:-1]" not in finding.reproducer.code
-
-
-@pytest.mark.parametrize("api", ["gymnasium", "pettingzoo"])
-def test_a_replay_shows_a_difference_in_results_that_cannot_be_copied(tmp_path, api):
-    env = build(api, tmp_path, convert="(value + np.random.rand(2).astype('f')).flat")
-    assert only(check(env, steps=100), "not-deterministic").reproducer.reproduced
 
 
 def test_each_agent_that_cannot_fit_has_its_own_reason():

@@ -226,8 +226,9 @@ HINTS: dict[str, dict[str, str]] = {
     },
     "not-deterministic": {ANY: "Draw only from $generator. $seed_it"},
     "not-deterministic/unknown": {
-        ANY: "No unseeded generator of Python's or NumPy's was found. Seed any other library from "
-        "the env's seed, and look for a clock, threads, or the order of a set.",
+        ANY: "The env keeps no unseeded generator of Python's or NumPy's. Look for one that is "
+        "made with no seed and used at once, another library's, a clock, threads, or the order of "
+        "a set.",
     },
     "not-deterministic/constructor": {
         ANY: "Draw in $reset, and not in `__init__`. Draw only from $generator. $seed_it",

@@ -7,7 +7,7 @@ import sys
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -32,6 +32,7 @@ _MOST_TRIES = 1000
 _HANG_SECONDS = 5.0
 
 _FinalChecksums = tuple[int, ...]  # the checksums of a run's last observation and reward
+_Attempt = Callable[[list[Any]], list[Any] | None]  # gives what still shows the fault, or None
 
 
 class Output(NamedTuple):
@@ -125,25 +126,23 @@ def _prove(
     judged, test = context.through_checker(fault, runs, tries)
     *earlier, episode = map(context.in_env_form, runs)
 
-    def candidates() -> Iterator[tuple[str, Callable[[Output], bool]]]:
-        """Each code with the way to tell that it has shown the fault."""
-        template = context.template(seeds_globals=context.main.draws_from_globals)
-        for each in context.in_each_action_form(template):
-            if fault.code == "crash" and fault.path in ("reset", "step"):
-                yield each.replay(episode, earlier, tries), partial(_raises, context, fault)
-            elif last is None or fault.code in ("space-invalid", "crash"):
-                break
-            elif fault.code == "obs-aliased":
-                yield each.replay_keeping(episode, earlier), shows_a_difference
-            elif fault.code == "action-mutated":
-                yield each.replay_watching_action(episode, earlier), shows_a_difference
-            # Neither what a method gives nor a game's list of agents is in the result.
-            elif not fault.path.endswith("()") and fault.path != "agents":
-                yield each.replay(episode, earlier), partial(_prints, last)
-        yield judged, lambda output: output.error is None and bool(output.printed[-1])
-
-    shown = next((code for code, shows in candidates() if shows(run_code(context, code))), None)
-    return Reproducer(*episode, shown or next(candidates())[0], earlier, test, shown is not None)
+    template, plain = context.template(seeds_globals=context.main.draws_from_globals), None
+    shows: Callable[[Output], bool] = shows_a_difference
+    if fault.code == "crash" and fault.path in ("reset", "step"):
+        plain, shows = template.replay(episode, earlier, tries), partial(_raises, context, fault)
+    elif last is not None and fault.code not in ("space-invalid", "crash"):
+        if fault.code == "obs-aliased":
+            plain = template.replay_keeping(episode, earlier)
+        elif fault.code == "action-mutated":
+            plain = template.replay_watching_action(episode, earlier)
+        # Neither what a method gives nor a game's list of agents is in the result.
+        elif not fault.path.endswith("()") and fault.path != "agents":
+            plain, shows = template.replay(episode, earlier), partial(_prints, last)
+    if plain and shows(run_code(context, plain)):
+        return Reproducer(*episode, plain, earlier, test, True)
+    output = run_code(context, judged)
+    is_shown = output.error is None and bool(output.printed[-1])
+    return Reproducer(*episode, judged if is_shown else plain or judged, earlier, test, is_shown)
 
 
 def _raises(context: Context, fault: Fault, output: Output) -> bool:
@@ -183,8 +182,12 @@ class _Shrinker:
         else:
             return None
         if cut:
-            earlier = self._cut_history(earlier, seed, shorter)
-            shorter = self._cut(earlier, seed, shorter)
+            actions = shorter
+            earlier = self._cut(
+                earlier, lambda part: None if self._attempt(part, seed, actions) is None else part
+            )
+            attempt = partial(self._attempt, earlier, seed)
+            shorter = self._cut(self._hold(shorter, attempt), attempt)
         # Among so many attempts, one may have shown the fault by luck.
         entry.history, lasts, stop_at = earlier, set(), self._context.calls + _CALLS_A_FINDING // 40
         for _ in range(_CONFIRMATIONS):
@@ -196,34 +199,27 @@ class _Shrinker:
         entry.run = seed, shorter
         return self._last if len(lasts) == 1 else ()
 
-    def _cut_history(self, earlier: list[Episode], seed: int, actions: list[Any]) -> list[Episode]:
-        while len(earlier) > 1 and self._may_go_on():
-            halves = earlier[len(earlier) // 2 :], earlier[: len(earlier) // 2]
-            half = next((h for h in halves if self._attempt(h, seed, actions) is not None), None)
-            if half is None:
-                break
-            earlier = half
-        return earlier
+    def _hold(self, actions: list[Any], attempt: _Attempt) -> list[Any]:
+        """Tries one action throughout, which often gets there sooner."""
+        by_checksum = {checksum(action): action for action in actions}
+        common = Counter(map(checksum, actions)).most_common(3)
+        for action in (*actions[-1:], *(by_checksum[key] for key, _ in common)):
+            if len(actions) > 2 and self._may_go_on():
+                actions = attempt([action] * len(actions)) or actions
+        return actions
 
-    def _cut(self, earlier: list[Episode], seed: int, actions: list[Any]) -> list[Any]:
-        if len(actions) > 2:
-            by_checksum = {checksum(action): action for action in actions}
-            common = Counter(map(checksum, actions)).most_common(3)
-            for action in (actions[-1], *(by_checksum[key] for key, _ in common)):
-                if self._may_go_on():
-                    held = self._attempt(earlier, seed, [action] * len(actions))
-                    actions = actions if held is None else held
-        size = len(actions) // 2 or len(actions)
+    def _cut(self, items: list[Any], attempt: _Attempt) -> list[Any]:
+        """Leaves out ever smaller stretches of actions or episodes, while the fault still shows."""
+        size = len(items) // 2 or len(items)
         while size and self._may_go_on():
             start = 0
-            while start < len(actions) and self._may_go_on():
-                shorter = self._attempt(earlier, seed, actions[:start] + actions[start + size :])
-                if shorter is None:
+            while start < len(items) and self._may_go_on():
+                if (shorter := attempt(items[:start] + items[start + size :])) is None:
                     start += size
                 else:
-                    actions = shorter
+                    items = shorter
             size //= 2
-        return actions
+        return items
 
     def _may_go_on(self) -> bool:
         has_budget = self._context.calls < self._stop_at and self._attempts < _MOST_ATTEMPTS

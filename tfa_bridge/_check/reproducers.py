@@ -36,12 +36,6 @@ _DIFFER = (
     "    except AssertionError:",
     "        return True",
 )
-_AS_ARRAYS = (
-    "def as_arrays(value):",
-    "    if isinstance(value, dict):",
-    "        return {key: as_arrays(item) for key, item in value.items()}",
-    "    return [*map(as_arrays, value)] if isinstance(value, (tuple, list)) else np.array(value)",
-)
 _WIDTH = 80
 _TRIES_AN_ENV = 20  # since making an env, and checking it, takes time
 _FINISHED = "the replay has finished"
@@ -62,7 +56,6 @@ class ReplayTemplate:
     making_seed: int | None = None  # for the global generators, if the constructor draws from them
     is_instance: bool = False
     plain_scalars: bool = True  # 3, and not np.array(3, np.int32)
-    can_copy: bool = True  # whether `deepcopy` takes a result; if not, it is turned into arrays
     other_seed_offset: int = 1  # of a second env that plays beside the first
     keywords: str = ""  # for `check_env`, each after a comma
 
@@ -166,8 +159,7 @@ class ReplayTemplate:
             play = [*self._reset(seed), "if disturbed:", *_indent(other)]
             play += [f"for action in {_action_list(actions, self.plain_scalars)}:"]
             play += _indent(["if disturbed:", *_indent([*map(_on_other, self.step)]), *self.step])
-        keep, helper = ("copy.deepcopy", ()) if self.can_copy else ("as_arrays", _AS_ARRAYS)
-        start = [*helper, head, *_indent([*play, f"return {keep}({seen})"])]
+        start = [head, *_indent([*play, f"return copy.deepcopy({seen})"])]
         loop = [
             *self._making(),
             "first = play(env)",

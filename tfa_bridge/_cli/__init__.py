@@ -28,8 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
-    is_named = bool(words) and words[0] in _COMMANDS
-    name = words[0] if is_named else parser.parse_args(words).command
+    name = parser.parse_args(words[:1]).command
     # Only this one: `doctor` must work in a broken install, and a program may set up NumPy itself.
     command = importlib.import_module(f".{name}", __name__)
     if name == "run":  # the streams and Ctrl-C are the program's

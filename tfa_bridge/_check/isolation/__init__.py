@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from traceback import FrameSummary
 from typing import IO, Any, Literal
 
@@ -26,7 +26,7 @@ from ..rules.table import ADVICE, CODES
 from ..running.context import Entry
 from ..running.driver import MOST_RECORDED
 from ..settings import IMPORT_SECONDS, Settings
-from .child import Call, Job, main, remove_output
+from .child import Call, main, remove_output
 
 _GRACE_SECONDS = 2.0  # the child's own watchdog gives the better report, so it goes first
 _POLL_SECONDS = 0.1
@@ -40,16 +40,11 @@ def check_in_child(
     target: str, settings: Settings, cancel: threading.Event, progress: Callable[[float], None]
 ) -> Report:
     """Checks a target, and leaves no process behind. Raises LoadError if it cannot be loaded."""
-    with _started("check", target, settings, cancel) as child:
+    with _started(target, settings, cancel) as child:
         with suppress(_Lost):
             report: Report = child.follow(progress)
             return report
         loss = child.loss()
-    if loss.reproducer is not None and not loss.fault.ignored_by(settings.ignore):
-        code = loss.reproducer.code
-        with _started("run", code, settings, cancel) as again, suppress(LoadError, _Lost):
-            again.follow()
-        loss.reproducer = replace(loss.reproducer, reproduced=again.lost_by == child.lost_by)
     findings = [] if loss.fault.ignored_by(settings.ignore) else [loss.finding()]
     findings = sorted(findings + child.findings, key=lambda f: SEVERITIES.index(f.severity))
     found = {finding.code for finding in findings}
@@ -62,7 +57,7 @@ def check_in_child(
 
 def match_in_child(pattern: str, settings: Settings) -> list[str]:
     """Lists the targets that a pattern stands for. Finding them imports the user's code."""
-    with _started("match", pattern, settings, threading.Event()) as child:
+    with _started(pattern, settings, threading.Event()) as child:
         try:
             return list(child.follow())
         except _Lost:
@@ -70,9 +65,7 @@ def match_in_child(pattern: str, settings: Settings) -> list[str]:
 
 
 @contextmanager
-def _started(
-    job: Job, target: str, settings: Settings, cancel: threading.Event
-) -> Iterator[_Follower]:
+def _started(target: str, settings: Settings, cancel: threading.Event) -> Iterator[_Follower]:
     if cancel.is_set():
         raise CancelledError
     with ExitStack() as stack:
@@ -81,7 +74,7 @@ def _started(
         output = stack.enter_context(open(descriptor, "rb"))
         child = Child(main)
         stack.callback(child.kill)
-        child.channel.send(pickle.dumps((job, target, settings, name)))
+        child.channel.send(pickle.dumps((target, settings, name)))
         child.channel.set_timeout(_POLL_SECONDS)
         yield _Follower(target, settings, child, output, cancel)
 

@@ -11,18 +11,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from ..._processes import Channel
-from ..._sources.targets import LoadError, matching_ids
+from ..._sources.targets import LoadError, is_pattern, matching_ids
 from ..api import run_check
 from ..report import Finding
 from ..report.machine import plain
 from ..running.driver import Trace
 from ..settings import IMPORT_SECONDS
 from ..watchdog import Hang, Watchdog
-
-Job = Literal["check", "match", "run"]
 
 
 class Call(NamedTuple):
@@ -71,8 +69,8 @@ def remove_output(name: str) -> None:
 
 
 def main(channel: Channel) -> None:
-    """Does the job that the parent sends. The parent then ends this process."""
-    job, target, settings, output = pickle.loads(channel.receive())
+    """Checks the target that the parent sends, or matches a pattern."""
+    target, settings, output = pickle.loads(channel.receive())
     descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
     remove_output(output)
     os.dup2(descriptor, 1)
@@ -82,11 +80,9 @@ def main(channel: Channel) -> None:
     watchdog = _TellingWatchdog(settings.step_timeout, channel)
     try:
         with watchdog:
-            if job == "match":
+            if is_pattern(target):
                 seconds = settings.allowance(IMPORT_SECONDS)
                 result: object = watchdog.call("import", seconds, partial(matching_ids, target))
-            elif job == "run":
-                result = watchdog.call("run", settings.replay_seconds, partial(exec, target, {}))
             else:
                 report = run_check(target, settings, watchdog)
                 result = replace(report, findings=list(map(_portable, report.findings)))

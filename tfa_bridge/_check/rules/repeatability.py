@@ -24,7 +24,7 @@ from ..running.context import Context
 from ..running.driver import MOST_RECORDED, Driver, Trace
 from ..running.exploration import Exploration
 from ..running.memory import shared_values
-from .generators import DrawTracer, find_generators, state_of
+from .generators import find_generators, first_draw, state_of
 
 REPLAY_CODES = ("not-deterministic", "state-leak", "state-shared")
 
@@ -167,18 +167,14 @@ def _reproducer(context: Context, verdict: _Verdict, traces: list[Trace]) -> Rep
             yield [run_of(other.seed, other.step) for other in traces[:_OTHER_SEEDS]]
 
     templates = [template]
-    if (
-        how == "beside" and context.main.has_seen_mask
-    ):  # under the same seed, the same actions are allowed
+    if how == "beside" and context.main.has_seen_mask:  # the same seed allows the same actions
         templates.append(replace(template, other_seed_offset=0))
-    if any(entry.fault.code == "obs-dtype" for entry in context.entries.values()):
-        templates.append(replace(template, can_copy=False))
     episode, first = run_of(trace.seed, step), None
     for earlier in histories():
         calls = sum(len(actions) + 1 for _, actions in (episode, *earlier))
         tries = tries_for(calls) if is_chance and not earlier else _TRIES
         tries = tries if how == "same" else min(tries, _MOST_NEW_ENVS)
-        for each in context.in_each_action_form(*templates):
+        for each in templates:
             written = each.compare(fault, episode, how, earlier, tries)
             if first is not None and not context.has_time(1):
                 return first
@@ -247,20 +243,22 @@ class _Replayer:
 
     def explain(self, divergence: _Divergence, *, on_new_env: bool = False) -> _Verdict:
         """Finds the cause of a divergence: chance, state left by an episode, or shared state."""
-        tracer, name = self._trace_draws(divergence)
-        if name is not None:
+        env, play = self._context.env, partial(self._record, self.main, divergence)
+        play()
+        before = {name: (each, state_of(each)) for name, each in find_generators(env).items()}
+        play()
+        now = find_generators(env)
+        unseeded = [n for n in now if n in before and before[n][1] != state_of(now[n])]
+        if name := next((n for n in unseeded if before[n][0] is now[n]), None):
             cause = f"; it draws from {name}, which the seed does not set"
-            fault = _chance(divergence, cause, "error", case="").fault
-            return _Verdict(
-                fault.at(tracer.draw[1] if tracer.draw else tracer.entropy), divergence, "same"
-            )
+            verdict = _chance(divergence, cause, "error", "same", case="")
+            return verdict._replace(fault=verdict.fault.at(first_draw(env, now[name], play)))
         verdict = self._compare_with_new_envs(divergence, on_new_env)
-        fault = verdict.fault
-        if fault.code == "not-deterministic" and tracer.entropy is not None:
-            message = f"{fault.message}; it draws from the system, which no seed sets"
-            kind = fault.kind.removesuffix("/unknown")
-            fault = fault._replace(kind=kind, message=message).at(tracer.entropy)
-        return verdict._replace(fault=fault)
+        # A generator that each reset makes anew may never be drawn from, so it is only a lead.
+        if unseeded and verdict.fault.kind == "not-deterministic/unknown":
+            cause = f"; each reset makes {unseeded[0]} anew, and not from the seed"
+            return _chance(divergence, cause, verdict.fault.severity, verdict.how, case="")
+        return verdict
 
     def _compare_with_new_envs(self, divergence: _Divergence, on_new_env: bool) -> _Verdict:
         shared_before = self._shared_checksums()
@@ -361,21 +359,6 @@ class _Replayer:
     def _record_on_new_env(self, divergence: _Divergence, make: Callable[[], Any]) -> bytes | None:
         with self._context.extra_env(make) as env:
             return None if env is None else self._record(self._context.driver(env), divergence)
-
-    def _trace_draws(self, divergence: _Divergence) -> tuple[DrawTracer, str | None]:
-        """Names a generator that is in another state each time after the same seeded run."""
-        env, states = self._context.env, []
-        for _ in range(2):
-            self._record(self.main, divergence)
-            routes = find_generators(env)
-            states.append({name: state_of(route) or (None, 0) for name, route in routes.items()})
-        then, now = {**states[1], **states[0]}, states[1]
-        unseeded = {name: route for name, route in routes.items() if then[name][1] != now[name][1]}
-        tracer = DrawTracer(env, unseeded)
-        tracer.follow(partial(self._record, self.main, divergence))
-        # One that each reset makes anew differs too, though it may never be drawn from.
-        moved = (name for name in unseeded if then[name][0] is now[name][0])
-        return tracer, tracer.draw[0] if tracer.draw else next(moved, None)
 
     def _shared_checksums(self) -> dict[str, int]:
         values = shared_values(self._context.env, modules=False)

@@ -203,11 +203,6 @@ class Context:
             keywords="".join(f", {name}={literal(x)}" for name, x in given.items() if x),
         )
 
-    def in_each_action_form(self, *templates: ReplayTemplate) -> list[ReplayTemplate]:
-        """Lists the templates with plain numbers as actions, and for a PyEnvironment arrays too."""
-        forms = (True, False) if self.subject.is_native else (True,)
-        return [replace(each, plain_scalars=form) for form in forms for each in templates]
-
     def through_checker(
         self, fault: Fault, runs: Sequence[Episode], tries: int = 1
     ) -> tuple[str, str]:

@@ -165,6 +165,7 @@ class NativeSubject(Subject):
         return replace(
             template,
             reset=(*["env.seed({seed})"] * self.is_seedable, "result = env.reset()"),
+            plain_scalars=False,  # no wrapper turns a number into an array
             seen="tf.nest.map_structure(np.asarray, result)" if self._is_tf else "result",
         )
 
