@@ -1,0 +1,100 @@
+"""The settings that algorithms share, and what each algorithm must provide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from ..._options import Options, option
+
+if TYPE_CHECKING:
+    from tf_agents.agents import TFAgent
+
+    from ..steps import Step
+    from .parts import Parts
+
+# Is given each step with the run's count of steps, and may adjust the agent, as a schedule does.
+Watcher: TypeAlias = Callable[["Step", int], None]
+
+# Beyond these, a number would become 0 or infinite in float32 arithmetic.
+TINY, HUGE = 1e-30, 1e30
+MOST_COUNTED = 10**18  # it fits an int64
+# What a checkpoint is built on, and so cannot change when a run resumes.
+FIXED = ("layers", "buffer_size", "n_step", "prioritized", "atoms", "min_return", "max_return")
+# These follow the new total when a run resumes, so that a longer run is not saved a thousand times.
+INTERVALS = ("log_every", "eval_every", "checkpoint_every")
+_REPLAY_BYTES = 2**31  # the most that a default replay table holds
+
+
+class Task(NamedTuple):
+    """What the defaults may depend on."""
+
+    steps: int
+    has_images: bool = False
+    step_bytes: int = 1  # of one observation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(Options):
+    """The settings of one run. A subclass adds an algorithm's own, and builds its agent."""
+
+    layers: tuple[int, ...] = option((64, 64), "The hidden layers' sizes.", least=1, most=65_536)
+    learning_rate: float = option(1e-3, "Adam's learning rate.", least=TINY, most=HUGE)
+    gamma: float = option(0.99, "The discount.", least=0, most=1)
+    batch_size: int = option(256, "The steps in one update.", least=1, most=10**6)
+    log_every: int = option(100, "The steps between rows of the history.", least=1)
+    eval_every: int = option(1000, "The steps between evaluations; 0 is none.", least=0)
+    eval_episodes: int = option(10, "The episodes of one evaluation.", least=1, most=10**6)
+    eval_max_steps: int = option(10_000, "Cuts an evaluation's episodes.", least=1)
+    checkpoint_every: int = option(1000, "The steps between checkpoints.", least=1)
+    xla: bool = option(True, "Whether XLA compiles the policy and the update.")
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, object]:
+        """Gives the values that suit a task better than the declared ones."""
+        # XLA's convolutions are slower on a CPU than TensorFlow's own.
+        with_images = {"learning_rate": 2.5e-4, "xla": False} if task.has_images else {}
+        return {
+            "log_every": max(task.steps // 100, cls.log_every),
+            "eval_every": max(task.steps // 20, cls.eval_every),
+            "checkpoint_every": max(task.steps // 10, cls.checkpoint_every),
+            **with_images,
+        }
+
+    def as_dict(self) -> dict[str, Any]:
+        """Gives the settings as they are shown and stored."""
+        return {**vars(self), "layers": list(self.layers)}
+
+    def build(self, parts: Parts) -> TFAgent:
+        """Builds the stock agent."""
+        raise NotImplementedError
+
+    def watchers(self, agent: TFAgent, parts: Parts) -> list[Watcher]:
+        """Gives what must follow the steps of this agent, which may be the user's own."""
+        return []
+
+    def random_steps(self, parts: Parts) -> int:
+        """Gives how many of the first steps take a random action in place of the policy's."""
+        return 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicy(Algorithm):
+    """An algorithm that learns from a replay table."""
+
+    train_every: float = option(1.0, "The env steps for each update.", least=0.001)
+    buffer_size: int = option(1_000_000, "The steps kept for replay.", least=1, most=2**31)
+    learning_starts: int = option(1000, "The random steps before the first update.", least=0)
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, object]:
+        return {
+            **super().defaults(task),
+            "learning_starts": min(cls.learning_starts, task.steps // 2),
+            "buffer_size": min(cls.buffer_size, _REPLAY_BYTES // task.step_bytes),
+            **({"train_every": 4.0} if task.has_images else {}),
+        }
+
+    def random_steps(self, parts: Parts) -> int:
+        return self.learning_starts

@@ -1,0 +1,37 @@
+"""Double DQN."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ..._options import option
+from .base import Task
+from .q_learning import QLearning
+
+if TYPE_CHECKING:
+    from tf_agents.agents import TFAgent
+
+    from .parts import Parts
+
+# A small network's update costs little more at twice the batch, which steadies a higher rate.
+_WITHOUT_IMAGES = {"learning_rate": 2e-3, "batch_size": 128, "n_step": 5, "target_every": 100}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQN(QLearning):
+    """DQN's settings."""
+
+    prioritized: bool = option(False, "Whether surprising steps are replayed more often.")
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, object]:
+        return super().defaults(task) | ({} if task.has_images else _WITHOUT_IMAGES)
+
+    def build(self, parts: Parts) -> TFAgent:
+        from tf_agents.agents.dqn.dqn_agent import DdqnAgent
+        from tf_agents.networks.q_network import QNetwork
+
+        default = partial(QNetwork, parts.seen, parts.action, fc_layer_params=self.layers)
+        return DdqnAgent(*parts.specs, parts.network("q", default), **self.arguments(parts))
