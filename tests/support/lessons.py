@@ -96,3 +96,21 @@ class Lamps(gymnasium.Env):
 
     def step(self, action):
         return self.shown, float(action == self.right), True, False, {}
+
+
+class Stairs(gymnasium.Env):
+    """Climbs one stair a step, shows its number and is paid that much. The top ends the episode."""
+
+    observation_space, action_space = spaces.Box(0, 1000, (1,)), spaces.Discrete(2)
+
+    def __init__(self, height=3):
+        self.height = height
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stair = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.stair += 1
+        return np.float32([self.stair]), float(self.stair), self.stair == self.height, False, {}

@@ -12,7 +12,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import tfa_bridge
 from tfa_bridge import train
-from tfa_bridge._training.settings import defaults
+from tfa_bridge._training.algorithms import C51, DQN, Task
 
 import tensorflow as tf
 from tf_agents.agents import DqnAgent, PPOClipAgent
@@ -163,8 +163,8 @@ JOINT = partial(with_spaces, spaces.MultiDiscrete([2, 3]), np.ones((2, 3), bool)
         ({"steps": 0}, ValueError, "steps: expected a whole number"),
         ({"agent": "a2c"}, ValueError, "one of auto, ppo, dqn, c51, sac, td3"),
         ({"agent": "sac"}, ValueError, "cannot fit this env to sac"),
-        ({"env": JOINT, "agent": "ppo"}, ValueError, "could not obey. Only dqn and c51"),
-        ({"env": partial(with_spaces, Aim().action_space, [1])}, ValueError, "sac could not obey"),
+        ({"env": JOINT, "agent": "ppo"}, ValueError, "Only dqn and c51 can obey"),
+        ({"env": partial(with_spaces, Aim().action_space, [1])}, ValueError, "could not obey"),
         (
             {"env": lambda: tfa_bridge.adapt(tfa_bridge.wrap_env(Aim()), "sac")},
             ValueError,
@@ -191,7 +191,9 @@ def test_c51_says_when_returns_leave_its_range_and_evaluation_when_it_cuts_an_ep
 
 def test_the_manual_gives_the_defaults_of_q_learning_with_and_without_images():
     text = (Path(__file__).parents[2] / "docs/training.md").read_text()
-    plain, images, c51 = defaults("dqn", 1), defaults("dqn", 1, True), defaults("c51", 1)
+    plain, images, c51 = (
+        vars(x) for x in (DQN(**DQN.defaults(Task(1))), DQN(**DQN.defaults(Task(1, True))), C51())
+    )
     for name in ("learning_rate", "batch_size", "n_step", "target_every"):
         assert re.search(rf"\| `{name}` .*\| {plain[name]} \({c51[name]}\) \|", text)
         assert images[name] == (0.00025 if name == "learning_rate" else c51[name])

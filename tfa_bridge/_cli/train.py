@@ -5,39 +5,17 @@ from __future__ import annotations
 import argparse
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
 
 from .._install.native_logs import detach_python_stderr, filtered_native_logs
-from .._options import Options, option
 from .._sources.targets import split_target
 from .._sources.tracebacks import is_library, users_frame
-from .._training.settings import AGENTS, read_settings
+from .._training.options import OPTIONS, read_settings
 from .flags import Values, add_flags, flagged, merge, read_flags
 from .project import TOOL, Table, find_table
 
-
-@dataclass(frozen=True, kw_only=True)
-class _TrainOptions(Options):
-    agent: Literal["auto", "ppo", "dqn", "c51", "sac", "td3"] = option(
-        "auto", "The agent.", flag="--agent NAME"
-    )
-    steps: int | None = option(None, "The env steps in all.", least=1, flag="--steps N")
-    folder: Path | None = option(None, "Gets the run, or resumes it.", flag="--folder FOLDER")
-    seed: int | None = option(None, "By default a random one.", least=0, flag="--seed N")
-    lanes: int | None = option(None, "How many envs step together.", least=1, flag="--lanes N")
-    workers: int | Literal["auto"] | None = option(None, "The processes.", flag="--workers N")
-    max_episode_steps: int | None = option(None, "A time limit.", flag="--max-episode-steps N")
-    bins: int | Sequence[int] | None = option(None, "For dqn and c51.", flag="--bins N")
-    stack: int = option(1, "How many observations the agent sees at once.", flag="--stack N")
-    normalize: bool = option(False, "Whether to normalise the observations.", flag="--normalize")
-    gym_kwargs: Mapping[str, Any] | None = option(None, "For the env.", flag="--env-arg NAME=VALUE")
-    settings: Mapping[str, Any] | None = option(None, "A setting.", flag="--set NAME=VALUE")
-
-
-_FLAGS = flagged(_TrainOptions)
+_FLAGS = flagged(*OPTIONS)
 _TABLE = f"[tool.{TOOL}.train]"
 
 
@@ -97,6 +75,5 @@ def _read(arguments: argparse.Namespace) -> tuple[str, Values]:
         target = f"{table.folder / where}:{name}" if where.endswith(".py") else target
     if "steps" not in options:
         raise ValueError(f"no steps were given: pass --steps, or set steps under {_TABLE}.")
-    agent = options.get("agent")
-    read_settings(options.get("settings"), agent if agent in AGENTS else None)
+    read_settings(options.get("settings") or {}, options.get("agent", "auto"))
     return target, options

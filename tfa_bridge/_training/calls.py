@@ -5,16 +5,15 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
 import tensorflow as tf
 
 from .._patches.changes import replaced
+from .._spaces.errors import warn
 from .._speedups.table import has_internals
-
-Arrays: TypeAlias = list[np.ndarray]
+from .steps import Arrays
 
 _WORDS = (tf.int32, tf.float32, tf.int64, tf.float64)
 _MOST_JOINED_BYTES = 2**15  # past this, the copy costs more than a tensor of its own
@@ -78,7 +77,7 @@ class _Inputs:
 
     def __init__(self, specs: Sequence[tf.TensorSpec], joins: bool) -> None:
         self._specs = specs
-        sizes = [spec.shape.num_elements() * spec.dtype.size for spec in specs]
+        sizes = [*map(byte_size, specs)]
         self._words = {
             place: sizes[place] // 4
             for place, spec in enumerate(specs)
@@ -109,14 +108,14 @@ class _Inputs:
 
 
 class Call:
-    """A function of tensors, traced once. Each call takes arrays, gives arrays and has a new seed.
+    """A function of a seed and tensors, traced once. Each call takes and gives arrays.
 
     Under XLA the agents' checks for NaN are dropped, so the caller must look at the results.
     """
 
     def __init__(
         self,
-        function: Callable[..., Sequence[tf.Tensor]],
+        function: Callable[[tf.Tensor, list[tf.Tensor]], list[tf.Tensor]],
         specs: Sequence[tf.TensorSpec],
         random: np.random.Generator,
         xla: bool,
@@ -127,7 +126,7 @@ class Call:
             def seeded(*given: tf.Tensor) -> list[tf.Tensor]:
                 seed, *tensors = inputs.split(given)
                 with seeded_ops(seed), tf.summary.record_if(False):
-                    return list(function(*tensors))
+                    return function(seed, tensors)
 
             traced = tf.function(seeded, autograph=False, jit_compile=jit_compile)
             with _without_asserts() if jit_compile else nullcontext():
@@ -137,18 +136,22 @@ class Call:
         self._run = trace(xla)
         self._plain = partial(trace, False) if xla else None
         self._key, self._calls = int(random.integers(2**30)), 0
-        self.xla_error: Exception | None = None
 
-    def __call__(self, arrays: Arrays) -> Arrays:
-        self._calls += 1
-        inputs = [np.array([self._key, self._calls], np.int32), *arrays]
+    def __call__(self, arrays: Arrays, seeds: int = 1) -> Arrays:
+        """Runs it with a new seed. It may use so many `seeds`, by adding to the second number."""
+        inputs = [np.array([self._key, self._calls + 1], np.int32), *arrays]
+        self._calls = (self._calls + seeds) % (2**31 - 1)
         if self._plain is None:
             return self._run(inputs)
         plain, self._plain = self._plain, None
         try:
             return self._run(inputs)
         except tf.errors.OpError as error:  # it failed to compile, so no variable has changed
-            self._run, self.xla_error = plain(), error
+            self._run = plain()
+            warn(
+                f"train: XLA cannot compile a part of this agent ({type(error).__name__}), so that "
+                "part runs more slowly. The setting xla=False skips the attempt."
+            )
         return self._run(inputs)
 
 
@@ -163,3 +166,8 @@ def _on_arrays(concrete: tf.types.experimental.ConcreteFunction) -> Callable[[Ar
 def batched(specs: object, *outer: int) -> list[tf.TensorSpec]:
     """Lists a nest's specs, each with these outer axes."""
     return [tf.TensorSpec([*outer, *spec.shape], spec.dtype) for spec in tf.nest.flatten(specs)]
+
+
+def byte_size(spec: tf.TensorSpec) -> int:
+    """Gives the bytes of a tensor of this spec."""
+    return int(spec.shape.num_elements() * spec.dtype.size)

@@ -8,23 +8,21 @@ from typing import Any, NamedTuple
 
 from tf_agents.environments import PyEnvironment
 
-from .._check.targets import resolve
+from .._agents import has_joint_mask, offered_mask
 from .._episodes.options import EnvOptions
 from .._front import load_batch, wrap_env
 from .._sources.apis import is_vector_env
-from .._sources.apis.time_steps import info_of, is_bandit
+from .._sources.apis.time_steps import is_bandit
 from .._sources.layers import (
     all_layers,
     envs_inside,
-    has_mask_method,
     holds_adapted,
     inner_time_limits,
     is_tf_agents_env,
     is_tf_env,
 )
-from .._sources.registry import Recipe
-from .._sources.results import lane_info
 from .._sources.snapshots import legacy_pickling
+from .._sources.targets import find_target, require_arguments
 from .._spaces import nest
 from .._spaces.describe import describe_observation
 from .._spaces.images import channels_of
@@ -40,9 +38,7 @@ class Facts(NamedTuple):
     name: str
     observation: list[Leaf]
     action: list[Leaf]
-    mask: Leaf | None  # where it is one array
-    mask_form: object
-    has_mask: bool
+    has_joint_mask: bool
     has_time_limit: bool
 
     @property
@@ -54,11 +50,15 @@ class Facts(NamedTuple):
 class EnvSource:
     """Makes batches of one env, as often as they are needed, with its mask in the observation."""
 
-    def __init__(self, env: object, options: Mapping[str, Any], place: str = "env") -> None:
+    def __init__(
+        self, env: object, options: Mapping[str, Any], uses_mask: bool, place: str = "env"
+    ) -> None:
         self.options, self._place = dict(options), place
         self._given: Any = None  # a batch or a vector env that the caller made, and will close
         if isinstance(env, str):
-            env = self._resolve(env)
+            env = find_target(env)
+            if callable(env) and (isinstance(env, type) or not hasattr(env, "reset")):
+                require_arguments(env, self.options.get("gym_kwargs") or {})
         if is_tf_env(env):
             env = next((x for x in all_layers(env) if isinstance(x, PyEnvironment)), None)
             if env is None:
@@ -71,16 +71,9 @@ class EnvSource:
             self._given = env if _has_lanes(env) else None
             self._what = partial(_copy_of, env, place)
         self._is_list = isinstance(env, (list, tuple))
-        self.facts = self._look()
+        self.facts = self._look(uses_mask)
 
-    def _resolve(self, name: str) -> object:
-        target = resolve(name, self.options.get("gym_kwargs") or {})
-        if isinstance(target.factory, Recipe):
-            return target.factory.spec.id
-        factory = target.factory.func if isinstance(target.factory, partial) else target.factory
-        return factory or target.instance
-
-    def _look(self) -> Facts:
+    def _look(self, uses_mask: bool) -> Facts:
         """Makes one env and resets it, since a mask in the info shows in no other way."""
         first = self._what[0] if self._is_list and self._what else self._what
         options: dict[str, Any] = {**self.options, "workers": None, "parallel": False}
@@ -99,16 +92,15 @@ class EnvSource:
             if self._given is None:
                 closer.callback(env.close)
             self._require_trainable(env)
-            observation = env.reset().observation
-            has_mask = isinstance(observation, Mapping) and MASK_KEY in observation
-            in_info = MASK_KEY in lane_info(info_of(env), 0, env.batch_size)
-            if not has_mask and (in_info or has_mask_method(env)):
+            place = offered_mask(env) if uses_mask else None
+            is_made = self._is_batch and is_tf_agents_env(made)  # `adapt` then adds the mask
+            if place and not place.startswith("observation") and not is_made:
                 spaces = EnvOptions(info_keys=options.get("info_keys", ())).info_spaces
                 self.options["info_keys"] = options["info_keys"] = {**spaces, MASK_KEY: None}
-                env, has_mask = wrap(), True
+                env = wrap()
                 if made is None:
                     closer.callback(env.close)
-            return _facts_of(env, has_mask, options.get("max_episode_steps"), made is None)
+            return _facts_of(env, bool(place), options.get("max_episode_steps"), made is None)
 
     def _require_trainable(self, env: PyEnvironment) -> None:
         lane = _first_lane(env)[0]
@@ -128,11 +120,9 @@ class EnvSource:
         if not is_tf_agents_env(env):
             return wrap_env(env, **given)
         if given:
-            why = " The env has a mask, which only info_keys can show to the agent."
             raise ValueError(
-                f"{', '.join(given)}: this batch is made already, so the option cannot reach it."
-                f"{why * ('info_keys' in given)} Give it to load_batch, or pass train the env's id "
-                "or class."
+                f"{', '.join(given)}: this batch is made already, so the option cannot reach it. "
+                "Give it to load_batch, or pass train the env's id or class."
             )
         return env
 
@@ -187,18 +177,14 @@ def _copy_of(env: object, place: str) -> object:
 
 
 def _facts_of(env: PyEnvironment, has_mask: bool, limit: object, is_by_id: bool) -> Facts:
-    observation, mask_form = describe_observation(env)
-    mask = observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
     inside = _first_lane(env)
     specs = [x.spec for x in inside if hasattr(getattr(x, "spec", None), "id")]
     registered = is_by_id and specs[0].max_episode_steps
     return Facts(
         specs[0].id if specs else type(inside[-1]).__name__,
-        nest.leaves(observation),
+        nest.leaves(describe_observation(env).observation),
         nest.leaves(nest.describe_specs(env.action_spec(), "action")),
-        mask if isinstance(mask, Leaf) else None,
-        mask_form,
-        has_mask or any(leaf.path.endswith(f"/{MASK_KEY}") for leaf in nest.leaves(observation)),
+        has_mask and has_joint_mask(env),
         bool(limit or registered or any(map(inner_time_limits, inside))),
     )
 

@@ -11,8 +11,9 @@ from typing import Any
 import filelock
 
 from .._install.versions import installed_version
-from .settings import FIXED, Settings
+from .algorithms import FIXED
 
+Settings = dict[str, Any]
 FORMAT_VERSION = 1
 _RECORD, _LOCK, _UNFINISHED = "run.json", ".lock", ".unfinished"
 _LIBRARIES = ("tfa-bridge", "tf-agents", "tensorflow", "gymnasium", "gym", "numpy")
@@ -23,11 +24,6 @@ class RunFolder:
     """The files of one run. Each appears whole or not at all, however the program ends."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if "://" in os.fspath(path):
-            raise ValueError(
-                f"folder: expected a local path, found the URL {path}. Train into a local folder; "
-                "run.export takes a URL."
-            )
         self.path = Path(path).expanduser().absolute()
         self.logs, self.policy = self.path / "logs", self.path / "policy"
         self._checkpoints = self.path / "checkpoints"

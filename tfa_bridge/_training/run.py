@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +13,13 @@ from tf_agents.agents import TFAgent
 from tf_agents.policies import TFPolicy
 from tf_agents.policies.greedy_policy import GreedyPolicy
 
-from .._agents.adapted import AdaptedEnvironment
-from .._agents.results import Evaluation
-from .._front import evaluate, export_policy
-from .._spaces.errors import warn
+from .._agents import AdaptedEnvironment, Evaluation, evaluate, export_policy
+from .._spaces.errors import require_whole, warn
 from .curve import learning_curve
-from .settings import Settings
+from .envs import EnvSource
+from .history import History
 
-COLUMNS = ("steps", "episodes", "return", "length", "loss", "eval_return")
+_MOST_EVALUATION_LANES = 10
 
 
 class Run:
@@ -47,8 +47,8 @@ class Run:
         title: str,
         agent: TFAgent,
         env: AdaptedEnvironment,
-        new_env: Callable[[int, ExitStack], AdaptedEnvironment],
-        settings: Settings,
+        judges: EnvSource,
+        settings: dict[str, Any],
         seed: int,
         folder: Path | None,
     ) -> None:
@@ -56,8 +56,8 @@ class Run:
         self.folder, self.steps = folder, 0
         is_sampling = agent.policy is agent.collect_policy  # as SAC's is
         self.policy: TFPolicy = GreedyPolicy(agent.policy) if is_sampling else agent.policy
-        self._title, self._new_env = title, new_env
-        self._rows: list[list[float]] = []
+        self._title, self._judges = title, judges
+        self._history = History(env.batch_size)
 
     @property
     def history(self) -> dict[str, np.ndarray]:
@@ -67,11 +67,7 @@ class Run:
         episodes, and the mean `loss`, since the row before; and the `eval_return` of an evaluation
         at that step. A figure with nothing behind it is NaN.
         """
-        columns = np.array(self._rows, np.float64).reshape(-1, len(COLUMNS)).T
-        return {
-            name: column.astype(np.int64 if name in COLUMNS[:2] else np.float64)
-            for name, column in zip(COLUMNS, columns, strict=True)
-        }
+        return self._history.columns()
 
     def evaluate(
         self,
@@ -105,6 +101,11 @@ class Run:
         self._warn_if_cut(result)
         return result
 
+    def _new_env(self, episodes: int, closer: ExitStack) -> AdaptedEnvironment:
+        count = min(require_whole("episodes", episodes), _MOST_EVALUATION_LANES)
+        batch = self._judges.for_evaluation(count, self.settings["eval_max_steps"], closer)
+        return self.env.for_evaluation(batch)
+
     def _warn_if_cut(self, result: Evaluation) -> None:
         if (most := self.settings["eval_max_steps"]) in result.lengths:
             warn(
@@ -135,6 +136,9 @@ class Run:
 
     def _repr_html_(self) -> str:
         return f"<p>Run of {html.escape(self._summary())}</p>{learning_curve(self.history)}"
+
+
+RunCallback = Callable[[Run], object]
 
 
 def derived_seed(seed: int, purpose: str, steps: int = 0) -> int:

@@ -1,0 +1,46 @@
+"""What the loop asks of a store of experience."""
+
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+import tensorflow as tf
+
+from ..calls import byte_size
+from ..steps import Batch, BatchShape, Step
+
+_MOST_UPDATES, _MOST_BYTES = 16, 2**20  # in one call; beyond these, its own cost is negligible
+
+
+class Experience(Protocol):
+    """Takes steps, says when updates are due, and gives their batches."""
+
+    shape: BatchShape
+
+    def add(self, step: Step, steps: int) -> int:
+        """Takes the step that brought the run to `steps`. Gives how many updates are now due."""
+
+    def sample(self, k: int) -> Batch:
+        """Gives the batches for k of the updates that are due."""
+
+    def finish(self, last: Step) -> int:
+        """Takes the run's last observation, and gives how many updates are due on what is left."""
+        return 0
+
+    def report(self, errors: np.ndarray) -> None:
+        """Takes the temporal-difference errors, [k, size], of a sample that had weights."""
+        return
+
+    def save(self, folder: Path) -> None:
+        """Writes what a resumed run needs."""
+        return
+
+    def restore(self, folder: Path) -> None:
+        """Reads what `save` wrote."""
+        return
+
+
+def updates_in_a_call(due: int, batch: list[tf.TensorSpec]) -> int:
+    """Gives how many updates to take in one call, where so many are due at a time."""
+    return max(min(due, _MOST_UPDATES, _MOST_BYTES // sum(map(byte_size, batch))), 1)

@@ -1,0 +1,112 @@
+"""Experience in a table of the embedded store: windows of each lane's steps."""
+
+import math
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+
+import tensorflow as tf
+from tf_agents.agents import TFAgent
+
+from ..._replay.info import PrioritizedOptions, SelectorOptions
+from ..._replay.steps import Item, Spec, layout_of, window_of
+from ..._replay.steps import Step as Record
+from ..._replay.store import archive
+from ..._replay.store.limiter import Limiter
+from ..._replay.store.table import Settings as TableSettings
+from ..._replay.store.table import Table
+from ..algorithms import DQN, OffPolicy
+from ..calls import batched
+from ..steps import Batch, BatchShape, Step
+from .base import Experience, updates_in_a_call
+
+REPLAY_FILE = "replay.zip"
+_PRIORITY_EXPONENT, _FIRST_BETA, _LEAST_PRIORITY = 0.6, 0.4, 1e-6
+
+
+class Replay(Experience):
+    """Has an update due every `train_every` steps, from `learning_starts` to `total`."""
+
+    def __init__(
+        self,
+        agent: TFAgent,
+        lanes: int,
+        settings: OffPolicy,
+        random: np.random.Generator,
+        total: int,
+    ) -> None:
+        specs, length, size = (
+            agent.collect_data_spec,
+            agent.train_sequence_length,
+            settings.batch_size,
+        )
+        self._settings, self._total = settings, total
+        is_prioritized = isinstance(settings, DQN) and settings.prioritized
+        # Each update changes the priorities from which the next is drawn.
+        due = 1 if is_prioritized else math.ceil(lanes / settings.train_every)
+        updates = updates_in_a_call(due, batched(specs, size, length))
+        self.shape = BatchShape(updates, size, length, is_prioritized)
+        flat = tf.nest.flatten(specs)
+        self._layout = layout_of(
+            tuple(Spec(np.dtype(spec.dtype.as_numpy_dtype), tuple(spec.shape)) for spec in flat)
+        )
+        self._form = window_of(self._layout, length)
+        self._windows = [deque[Record](maxlen=length) for _ in range(lanes)]
+        self._valid = deque[list[bool]](maxlen=length)
+        self._table = Table(self._table_settings(), int(random.integers(2**62)))
+        self._items, self._top_priority = 0, 1.0
+        self._next_update: float | None = None
+
+    def _table_settings(self) -> TableSettings:
+        sampler = SelectorOptions("uniform")
+        if self.shape.has_weights:
+            options = PrioritizedOptions(_PRIORITY_EXPONENT)
+            sampler = SelectorOptions("prioritized", prioritized=options)
+        remover = SelectorOptions("fifo", is_deterministic=True)
+        never_waits = Limiter(1.0, 1, -1e300, 1e300)
+        return TableSettings("replay", sampler, remover, self._settings.buffer_size, never_waits)
+
+    def add(self, step: Step, steps: int) -> int:
+        self._like, self._steps = step, steps
+        layout, arrays = self._layout, step.flat()
+        self._valid.append(step.valid.tolist())
+        for lane, window in enumerate(self._windows):
+            window.append(Record(layout, layout.pack([array[lane] for array in arrays]), 0, 0))
+            if len(window) == window.maxlen and self._valid[0][lane]:
+                self._table.insert(Item("replay", self._top_priority, tuple(window), self._form))
+                self._items += 1
+        due = 0
+        if self._items and steps >= self._settings.learning_starts:
+            self._next_update = self._next_update or steps
+            while self._next_update <= steps:
+                self._next_update += self._settings.train_every
+                due += 1
+        return due
+
+    def sample(self, k: int) -> Batch:
+        outer = k, self.shape.size
+        [self._drawn] = self._table.sample(k * self.shape.size)
+        steps = self._like.with_flat(x.reshape(outer + x.shape[1:]) for x in self._drawn.columns)
+        if not self.shape.has_weights:
+            return Batch(steps)
+        beta = _FIRST_BETA + (1 - _FIRST_BETA) * min(self._steps / self._total, 1)
+        weights = self._drawn.probabilities.reshape(outer) ** -beta
+        return Batch(steps, (weights / weights.max()).astype(np.float32))
+
+    def report(self, errors: np.ndarray) -> None:
+        priorities = np.abs(errors.ravel(), dtype=np.float64) + _LEAST_PRIORITY
+        self._table.mutate(self._drawn.keys, priorities)
+        self._top_priority = max(self._top_priority, priorities.max())
+
+    def save(self, folder: Path) -> None:
+        with open(folder / REPLAY_FILE, "wb") as file:
+            archive.write(file, [self._table])
+
+    def restore(self, folder: Path) -> None:
+        with open(folder / REPLAY_FILE, "rb") as file:
+            [saved] = archive.read(file)
+        totals, items = saved.save()
+        self._table.load(totals, items)  # into our own table, whose generator is seeded
+        self._items = len(items.priorities)
+        self._top_priority = float(np.max(items.priorities, initial=1.0))

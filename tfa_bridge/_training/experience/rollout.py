@@ -1,0 +1,77 @@
+"""PPO's experience: a rollout of every lane, its advantages, and some passes in minibatches."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+import tensorflow as tf
+from tf_agents.agents import PPOAgent
+
+from ..._sources.results import LAST
+from ..algorithms import PPO
+from ..calls import Call, batched
+from ..steps import Arrays, Batch, BatchShape, Step
+from .base import Experience, updates_in_a_call
+
+
+class Rollout(Experience):
+    """Keeps steps until each lane has `rollout` of them, and the observation after those."""
+
+    def __init__(
+        self, agent: PPOAgent, lanes: int, settings: PPO, random: np.random.Generator
+    ) -> None:
+        self._agent, self._random, self._epochs = agent, random, settings.epochs
+        self._length = length = settings.rollout
+        self._steps: list[Step] = []
+        self._columns: Arrays = []  # of the rollout in training, with one outer axis to pick from
+        self._picks: Iterator[np.ndarray] = iter(())
+        # A user's agent may work out its advantages in `train`, and then takes rollouts whole.
+        self._takes_minibatches = "advantage" in agent.training_data_spec.policy_info
+        self.shape = BatchShape(1, lanes, length + 1)
+        if self._takes_minibatches:
+            size = min(settings.batch_size, lanes * length)
+            due = settings.epochs * math.ceil(lanes * length / size)
+            updates = updates_in_a_call(due, batched(agent.training_data_spec, size))
+            self.shape = BatchShape(updates, size, 1)
+        whole = batched(agent.collect_data_spec, lanes, length + 1)
+        self._prepare = Call(self._with_advantages, whole, random, settings.xla)
+
+    def _with_advantages(self, seed: tf.Tensor, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        steps = tf.nest.pack_sequence_as(self._agent.collect_data_spec, tensors)
+        return list(tf.nest.flatten(self._agent.preprocess_sequence(steps)))
+
+    def add(self, step: Step, steps: int) -> int:
+        due = self._close(step) if len(self._steps) == self._length else 0
+        self._steps.append(step)
+        return due
+
+    def finish(self, last: Step) -> int:
+        valid = sum(np.count_nonzero(step.valid) for step in self._steps)
+        is_enough = self._takes_minibatches and valid >= self.shape.size
+        return self._close(last) if is_enough or len(self._steps) == self._length else 0
+
+    def _close(self, last: Step) -> int:
+        steps, self._steps, count = self._steps, [], len(self._steps)
+        padded = [step.flat() for step in steps] + [last.flat()] * (self._length + 1 - count)
+        rollout = last.with_flat(np.stack(column, axis=1) for column in zip(*padded, strict=True))
+        # As at a time-out, the returns go on from the last observation's value, and no further.
+        rollout.next_step_type[:, count - 1] = LAST
+        if not (valid := rollout.valid[:, :count]).any():
+            return 0
+        self._like, self._columns = last, self._prepare(rollout.flat())
+        if not self._takes_minibatches:
+            self._picks = iter([np.arange(self.shape.size)])
+            return 1
+        self._columns = [column[:, :count][valid][:, None] for column in self._columns]
+        total, size = len(self._columns[0]), self.shape.size
+        # The last minibatch is filled up from the first, since its size is fixed.
+        shape = math.ceil(total / size), size
+        epochs = (np.resize(self._random.permutation(total), shape) for _ in range(self._epochs))
+        self._picks = (picks for epoch in epochs for picks in epoch)
+        return self._epochs * shape[0]
+
+    def sample(self, k: int) -> Batch:
+        picks = np.stack([*islice(self._picks, k)])
+        return Batch(self._like.with_flat(column[picks] for column in self._columns))
