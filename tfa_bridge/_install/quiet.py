@@ -1,4 +1,4 @@
-"""Keeping Gym's and TF-Agents' noise out of imports. No TensorFlow."""
+"""Keeping Gym's and TF-Agents' noise out of a program's output. No TensorFlow."""
 
 from __future__ import annotations
 
@@ -6,10 +6,16 @@ import logging
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from .._gym_notice import without_gym_notice
+
+_FALSE_ALARMS = (
+    "back_prop=False is deprecated",
+    "ReplayBuffer.get_next (from tf_agents",
+    "is not a valid tf.function parameter name",
+)
 
 
 @contextmanager
@@ -21,6 +27,18 @@ def quiet_imports() -> Iterator[None]:
         without_logs(is_about_an_old_name, "tensorflow"),
     ):
         yield
+
+
+def without_false_alarms() -> Iterator[AbstractContextManager[None]]:
+    """Gives the filters for what TensorFlow says of TF-Agents' code, on which no user can act."""
+    # AutoGraph compiles each function again. A user's own was warned of at its first compiling.
+    yield without_syntax_warnings(".*__autograph_generated")
+    for logger in ("absl", "tensorflow"):
+        yield without_logs(_is_false_alarm, logger)
+
+
+def _is_false_alarm(message: str) -> bool:
+    return any(text in message for text in _FALSE_ALARMS) or is_about_an_old_name(message)
 
 
 def is_about_an_old_name(message: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._install import keras_switch, wrapt_switch
+from .._install import keras_switch, quiet, wrapt_switch
 from .._install.versions import release
 from . import late_keras, pools, reverb_alias, state, suites
 from .changes import Repair, changes_in
@@ -128,7 +128,7 @@ REPAIRS = (
     ),
     Repair(
         "AutoGraph and TensorFlow warn about TF-Agents' own code.",
-        changes_in("false_alarms.changes"),
+        quiet.without_false_alarms,
         option="is_called",
     ),
     Repair(
