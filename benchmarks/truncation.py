@@ -55,7 +55,7 @@ if __name__ == "__main__":
     start_table("Training episodes", "Seed", "Env steps", "Return, repaired", "Return, stock")
     for limit in (200, 25):
         for seed in SEEDS:
-            with patch(truncation=True):
-                repaired = run(seed, limit)
+            with patch(truncation=False):
+                stock = run(seed, limit)
             steps = f"{LANES * LENGTH * ROUNDS:,}"
-            print_row(f"{limit} steps", seed, steps, repaired, run(seed, limit))
+            print_row(f"{limit} steps", seed, steps, run(seed, limit), stock)

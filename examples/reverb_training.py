@@ -19,7 +19,7 @@ import os
 
 import tfa_bridge
 
-tfa_bridge.patch(suites=True)  # gives `reverb` on any Python, and observers that take a batch
+tfa_bridge.patch(suites=True)  # gives `reverb` on any Python
 
 import reverb
 import tensorflow as tf
