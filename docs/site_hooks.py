@@ -23,5 +23,8 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
-    """Points the links at those copies."""
+    """Points the links at those copies, and shows the README's commands where a page marks them."""
+    readme = (_DOCS.parent / "README.md").read_text(encoding="utf-8")
+    commands = re.findall(r"(?s)```sh\n.*?```", readme)[0]
+    markdown = markdown.replace("<!-- the README's commands -->", commands)
     return _OUTSIDE.sub(r"](\1", markdown)
