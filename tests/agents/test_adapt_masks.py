@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from tfa_bridge import BridgeWarning, SpaceError, adapt, load, load_batch, patch, wrap_env
+from tfa_bridge import SpaceError, adapt, load, load_batch, patch, wrap_env
 from tfa_bridge._agents import has_joint_mask, offered_mask
 
 from tf_agents.environments import (
@@ -251,6 +251,6 @@ class NeverFirst(PyEnvironment):
 @pytest.mark.parametrize("make", [NeverFirst, lambda: BatchedPyEnvironment([NeverFirst()], False)])
 def test_a_step_from_last_to_mid_is_named(make):
     env = adapt(make(), "dqn")
-    with pytest.warns(BridgeWarning, match="expected FIRST or LAST, found MID"):
+    with pytest.raises(ValueError, match="expected FIRST or LAST, found MID"):
         for _ in range(4):
             env.step(np.zeros(env.batch_size if env.batched else (), np.int64))

@@ -88,5 +88,5 @@ def test_reset_options_are_for_that_reset_alone():
     env = to_gymnasium(adapt(wrap_env(raw, reset_options={"level": 1}), "dqn", mask=False))
     env.reset(options={"level": 3}), env.reset()
     assert [options["level"] for _, options in raw.resets] == [3, 1]
-    with pytest.warns(UserWarning, match="Countdown takes no reset options"):
+    with pytest.raises(TypeError, match="Countdown takes no reset options"):
         to_gymnasium(Countdown()).reset(options={"level": 3})

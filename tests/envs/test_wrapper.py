@@ -280,8 +280,14 @@ def test_what_an_env_cannot_take_is_said():
         wrap_env(Duck(), reset_options={})
     raw = Duck()
     raw.seed = None
-    with pytest.warns(UserWarning, match="Duck cannot be seeded"):
+    with pytest.raises(NotImplementedError, match="Duck cannot be seeded"):
         wrap_env(raw).seed(1)
+    with pytest.raises(NotImplementedError, match="Duck cannot be seeded"):
+        wrap_env(raw, gym_env_wrappers=[gymnasium.wrappers.RecordEpisodeStatistics]).seed(1)
+    with pytest.raises(NotImplementedError, match="Duck has its own generator"):
+        tfa_bridge.validate_py_environment(wrap_env(raw), seed=1)
+    with pytest.raises(NotImplementedError, match="Duck cannot be seeded"):
+        tfa_bridge.to_gymnasium(wrap_env(raw)).reset(seed=1)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from tfa_bridge import (
-    BridgeWarning,
     adapt,
     check_env,
     load,
@@ -133,8 +132,8 @@ def test_faults_of_a_native_lane_are_named(fault, message):
 
 
 def test_what_a_native_lane_cannot_do_is_said():
-    with pytest.warns(BridgeWarning, match="Countdown cannot be seeded"):
-        load_batch(Countdown, 1, seed=0).reset()
+    with pytest.raises(NotImplementedError, match="Countdown cannot be seeded"):
+        load_batch(Countdown, 1, seed=0)
     with pytest.raises(ValueError, match="found the batched"):
         load_batch(lambda: load_batch(Countdown, 2), 1)
 
@@ -204,9 +203,8 @@ def test_a_raw_dm_env():
 @pytest.mark.parametrize(
     "around", [lambda env: env, lambda env: BatchedPyEnvironment([env], False)]
 )
-def test_the_tf_env_warns_once_of_an_episode_with_no_first(around):
+def test_the_tf_env_refuses_an_episode_with_no_first(around):
     env = to_tf_env(around(Countdown("no restart")))
     env.reset(), env.step([0])
-    with pytest.warns(BridgeWarning, match="expected FIRST or LAST, found MID.*handle_auto_reset"):
+    with pytest.raises(ValueError, match="expected FIRST or LAST, found MID.*handle_auto_reset"):
         env.step([1])
-    env.step([0]), env.step([1])

@@ -12,15 +12,15 @@ from gymnasium import spaces
 
 from tf_agents.environments import py_environment
 
-from .._sources import global_random
+from .._sources import NoSeedError, global_random
 from .._sources.apis.time_steps import info_of, reset_with
-from .._sources.layers import mask_method
+from .._sources.layers import envs_inside, mask_method
 from .._sources.results import DISCOUNT_KEY, HAS_DISCOUNT
 from .._sources.snapshots import try_deepcopy
 from .._spaces import nest
 from .._spaces.containers import NestCodec
 from .._spaces.describe import SPEC_HINT, SpaceOptions, describe
-from .._spaces.errors import SpaceError, show, warn
+from .._spaces.errors import SpaceError, show
 from .._spaces.leaf import Leaf, largest_float
 from .base import Forwarding
 
@@ -68,7 +68,10 @@ class GymnasiumEnv(Forwarding, gymnasium.Env[Any, Any]):
             try:
                 self.py_env.seed(seed)
             except NotImplementedError:
-                # Such an env can only be drawing on the global generators; it gets its own copy.
+                if owner := global_random.generator_owner(envs_inside(self.py_env)):
+                    problem = f"seed: {type(owner).__name__} cannot be seeded"
+                    raise NoSeedError(problem, "Give it a seed(n) method.") from None
+                # It can only be drawing on the global generators, so it gets its own copy of them.
                 with global_random.borrowed_globals(seed):
                     self._own_globals = global_random.get_globals()
         self._running = False
@@ -77,16 +80,15 @@ class GymnasiumEnv(Forwarding, gymnasium.Env[Any, Any]):
         return self._observation_codec.decode(time_step.observation), self._info()
 
     def _usable(self, options: object) -> object:
-        """Gives the reset options, or None if they are empty or the env cannot take them."""
+        """Gives the reset options, or None if they are empty."""
         if options is None or (isinstance(options, Mapping) and not options):
             return None
         if hasattr(self.py_env, "set_reset_options"):
             return options
-        warn(
-            f"options: {type(self.py_env).__name__} takes no reset options, so they are left "
-            "out. Give it a set_reset_options(options) method that returns the earlier ones."
+        raise TypeError(
+            f"options: {type(self.py_env).__name__} takes no reset options. Give it a "
+            "set_reset_options(options) method that returns the earlier ones."
         )
-        return None
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if not self._running:

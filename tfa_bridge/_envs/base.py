@@ -17,7 +17,6 @@ from .._sources.layers import all_layers, envs_inside, find_attribute, holds_ada
 from .._sources.results import LAST
 from .._spaces import nest
 from .._spaces.describe import Description
-from .._spaces.errors import warn
 from .._spaces.leaf import Leaf
 from .stepping import Stepper
 
@@ -162,7 +161,7 @@ class Layer(Forwarding, wrappers.PyEnvironmentBaseWrapper):
 
 
 class OrderCheck:
-    """Steps a PyEnvironment that is not the bridge's, and warns if an episode has no FIRST."""
+    """Steps a PyEnvironment that is not the bridge's, and refuses an episode with no FIRST."""
 
     def __init__(self, env: py_environment.PyEnvironment) -> None:
         self._env = env
@@ -176,11 +175,7 @@ class OrderCheck:
         types = None if before is None or not self.is_needed else np.array(before.step_type)
         time_step = self._env.step(action)
         if types is not None and LAST in types and (error := order_error(types, time_step[0])):
-            self.is_needed = False
-            warn(
-                f"{type(all_layers(self._env)[-1]).__name__}, {error} Until then, agents and "
-                "metrics run two episodes together."
-            )
+            raise ValueError(f"{type(all_layers(self._env)[-1]).__name__}, {error}")
         return time_step
 
 

@@ -11,9 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from .._sampling.arrays import random_stream
+from .._sources import NoSeedError
 from .._sources.apis.time_steps import require_time_step
-from .._sources.global_random import borrowed_globals
-from .._sources.layers import is_tf_agents_env, is_tf_env
+from .._sources.global_random import borrowed_globals, generator_owner
+from .._sources.layers import envs_inside, is_tf_agents_env, is_tf_env
 from .._sources.results import LAST
 from .._spaces import nest
 from .._spaces.arrays import ArrayCheck
@@ -33,17 +34,26 @@ def validate(
         )
     with borrowed_globals(seed):
         if seed is not None:
-            seed_env(env, seed)
+            seed_env(env, seed, is_promised=True)
         _Validation(env, splitter, np.random.default_rng(seed)).run(episodes, max_steps)
 
 
-def seed_env(env: Any, seed: int) -> None:
-    """Seeds a TF-Agents env, or the lanes of a stock batch, as far as they take a seed."""
+def seed_env(env: Any, seed: int, *, is_promised: bool = False) -> None:
+    """Seeds a TF-Agents env, or the lanes of a stock batch, for a caller who seeds the globals.
+
+    An env that takes no seed still repeats then, unless it has a generator of its own. If the user
+    was promised that it repeats, such an env is refused.
+    """
     try:
         env.seed(seed)
-    except (NotImplementedError, AttributeError):
-        for lane, inner in enumerate(getattr(env, "envs", ())):  # stock batches have no `seed`
-            seed_env(inner, seed + lane)
+    except (NotImplementedError, AttributeError) as error:
+        lanes = getattr(env, "envs", ())  # stock batches have no `seed`
+        for lane, inner in enumerate(lanes):
+            seed_env(inner, seed + lane, is_promised=is_promised)
+        if is_promised and not lanes and (owner := generator_owner(envs_inside(env))):
+            problem = f"seed: {type(owner).__name__} has its own generator, and cannot be seeded"
+            fix = "Give it a seed(n) method or reset(seed=), or pass no seed."
+            raise NoSeedError(problem, fix) from error
 
 
 def first_mismatch(env: Any, time_step: Any) -> SpaceError | None:

@@ -55,6 +55,8 @@ class EnvRunner:
 
     def seed(self, seed: object) -> Any:
         """Seeds the next reset."""
+        if seed is not None:
+            self.source.require_seed()
         self.next_seed = None if seed is None else whole_seed(seed)
 
     def set_reset_options(self, options: object) -> None:

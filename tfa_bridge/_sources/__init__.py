@@ -34,6 +34,13 @@ class UnfitEnvError(Refusal, ValueError):
     """An env that follows its API, but that TF-Agents cannot use."""
 
 
+class NoSeedError(Refusal, NotImplementedError):
+    """A seed that cannot reach the env. A PyEnvironment's own `seed` raises this base class too."""
+
+    def __init__(self, problem: str, fix: str = "Give its reset a seed argument.") -> None:
+        super().__init__(problem, fix)
+
+
 class Autoreset(Enum):
     """When a lane whose episode has ended starts the next one."""
 
@@ -117,6 +124,11 @@ class Source(Protocol):
         Both set `result`. `options` is the source code of the reset options.
         """
         return [reset_code(self.abilities.takes_seed, options)], ["result = env.step(action)"]
+
+    def require_seed(self) -> None:
+        """Raises NoSeedError if the env takes no seed."""
+        if not self.abilities.takes_seed:
+            raise NoSeedError(f"seed: {self.name} cannot be seeded")
 
     def require_options(self, options: object) -> None:
         """Raises TypeError if there are reset options and the env takes none."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from types import CellType
 from typing import Any
@@ -51,6 +52,11 @@ class CopyGuard:
             f"copy: a copy of this env would not behave as the original does ({cause}). Make "
             "another env in the way that you made this one."
         )
+
+
+def exact_copy(env: Any) -> Any:
+    """Copies a Gym env with all that it refers to, or raises a TypeError."""
+    return copy.deepcopy([CopyGuard(env), env])[1]
 
 
 class _GuardPickler(EnvPickler):

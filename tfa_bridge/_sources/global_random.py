@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+
+
+def generator_owner(layers: Iterable[object]) -> object:
+    """Finds a layer that keeps a generator of its own, and so does not follow the global ones."""
+    kinds = (random.Random, np.random.RandomState, np.random.Generator)
+    held = ((layer, x) for layer in layers for x in getattr(layer, "__dict__", {}).values())
+    return next((layer for layer, value in held if isinstance(value, kinds)), None)
 
 
 def seed_globals(seed: int) -> None:

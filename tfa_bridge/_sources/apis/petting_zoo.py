@@ -10,7 +10,7 @@ from ..._spaces.errors import SpaceError, show
 from .. import Abilities, Source, UnfitEnvError, options_keyword, reset_code
 from ..layers import from_metadata, inherits, mask_method, takes
 from ..results import final_key
-from .single import SingleSource, warn_of_no_seed
+from .single import SingleSource
 
 _LIST_AGENTS = "Set self.possible_agents in __init__ to a list of every agent that can ever play."
 _RESULTS = {
@@ -73,8 +73,6 @@ class PettingZooSource(Source):
         keywords = options_keyword(options)
         if self.abilities.takes_seed:
             keywords["seed"] = seed
-        elif seed is not None:
-            warn_of_no_seed(self.name, "Give its reset a seed argument.")
         self.results = self._checked("reset", self.env.reset(**keywords))
         self._has_reset_itself = False
         return self.results

@@ -6,8 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ..._spaces.errors import warn
-from .. import Abilities, Source, options_keyword, reset_code
+from .. import Abilities, NoSeedError, Source, options_keyword, reset_code
 from ..layers import find_attribute, inherits, layers, takes
 
 
@@ -39,11 +38,16 @@ class SingleSource(Source):
             return find_attribute(self.env, "reward_space", None)
         return getattr(self.env, f"{name}_space")
 
-    def prepare_seed(self, seed: int, *, between_episodes: bool) -> Any:
-        """Warns if the env cannot be seeded, and between episodes calls old Gym's `seed` now."""
-        self.seed_given = None
+    def require_seed(self) -> None:
         if not self.passes_seed and self._seed_method() is None:
-            warn_of_no_seed(self.name, "Give its reset a seed argument.")
+            raise NoSeedError(f"seed: {self.name} cannot be seeded")
+        for layer in layers(self.env):  # an adapter takes a seed, whatever lies under it
+            if inherits(layer, "tfa_bridge", "Adapter"):
+                SingleSource(layer.env).require_seed()
+
+    def prepare_seed(self, seed: int, *, between_episodes: bool) -> Any:
+        """Calls old Gym's `seed` now, if no episode is running."""
+        self.seed_given = None
         return self._call_seed_method(seed) if between_episodes else None
 
     def reset(self, seed: int | None, options: object) -> Any:
@@ -84,8 +88,3 @@ class SingleSource(Source):
         ):
             return None
         return next(iter(self._seed_methods()), None)
-
-
-def warn_of_no_seed(name: str, fix: str) -> None:
-    """Warns that a seed cannot reach the env."""
-    warn(f"seed: {name} cannot be seeded, so its episodes may not repeat. {fix}")

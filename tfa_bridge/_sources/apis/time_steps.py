@@ -15,13 +15,12 @@ from ..._spaces.containers import SpecLeaves
 from ..._spaces.describe import describe_observation, with_guessed_kind
 from ..._spaces.errors import SpaceError, show
 from ..._spaces.leaf import Leaf
-from .. import Abilities, UnfitEnvError
-from ..layers import envs_inside, inherits, is_py_env, tf_agents_layers
+from .. import Abilities, NoSeedError, UnfitEnvError
+from ..layers import envs_inside, inherits, is_forwarding, is_py_env, tf_agents_layers
 from ..results import DISCOUNT_KEY, FIRST, LAST, MID
-from .single import SingleSource, warn_of_no_seed
+from .single import SingleSource
 
 _NAMES = {FIRST: "FIRST", MID: "MID", LAST: "LAST"}
-_SEED_FIX = "Give it a seed(n) method, or seed it in the factory."
 
 
 class PyEnvironmentSource(SingleSource):
@@ -34,7 +33,11 @@ class PyEnvironmentSource(SingleSource):
         super().__init__(env)
         takes_options = hasattr(env, "set_reset_options")
         self.abilities = Abilities(
-            "py_environment", takes_options=takes_options, gives_discount=True, restarts_itself=True
+            "py_environment",
+            takes_seed=_seed_owner(env) is not None,
+            takes_options=takes_options,
+            gives_discount=True,
+            restarts_itself=True,
         )
         self.step_type: int | None = None  # of its latest time step
         discounts = nest.leaves(nest.describe_specs(self._spec("discount"), "discount"))
@@ -72,17 +75,18 @@ class PyEnvironmentSource(SingleSource):
     def has_ended(self) -> bool:
         return self.step_type == LAST
 
-    def prepare_seed(self, seed: int, *, between_episodes: bool) -> None:
+    def require_seed(self) -> None:
         if not self.abilities.takes_seed:
-            warn_of_no_seed(self.name, _SEED_FIX)
+            fix = "Give it a seed(n) method, or seed it in the factory."
+            raise NoSeedError(f"seed: {self.name} cannot be seeded", fix)
+
+    def prepare_seed(self, seed: int, *, between_episodes: bool) -> None:
+        if is_forwarding(_seed_owner(self.env)):  # it waits for the reset, but may refuse now
+            self.env.seed(seed)
 
     def reset(self, seed: int | None, options: object) -> Any:
         if seed is not None and self.abilities.takes_seed:
-            try:
-                self.env.seed(seed)
-            except NotImplementedError:  # a PyEnvironment has no other way to say so
-                self.abilities = replace(self.abilities, takes_seed=False)
-                warn_of_no_seed(self.name, _SEED_FIX)
+            self.env.seed(seed)
         time_step = reset_with(self.env, options)
         self._step_type(time_step, "reset")
         return time_step.observation, info_of(self.env)
@@ -131,6 +135,15 @@ class DmEnvSource(PyEnvironmentSource):
         if hasattr(self.env, "physics"):  # dm_control
             return self.env.physics.render(**(keywords or {}))
         raise NotImplementedError(f"render: {self.name} is a dm_env, whose API has no frames.")
+
+
+def _seed_owner(env: object) -> Any:
+    """Finds the layer whose `seed` method does more than to pass the call on, or gives None."""
+    for layer in tf_agents_layers(env):
+        method = getattr(layer.seed, "__qualname__", "")
+        if method != "PyEnvironmentBaseWrapper.seed":
+            return None if method == "PyEnvironment.seed" else layer
+    return None
 
 
 def reset_with(env: Any, options: object) -> Any:

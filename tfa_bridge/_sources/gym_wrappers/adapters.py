@@ -45,8 +45,6 @@ class Adapter:
 
     def _reset(self, seed: int | None, options: object) -> tuple[Any, Any]:
         self._source.require_options(options)
-        if seed is not None:
-            self._source.prepare_seed(seed, between_episodes=False)  # warns if it cannot be
         observation, info = read_reset(self._source.reset(seed, options), self._codec)
         return observation, info or {}
 
