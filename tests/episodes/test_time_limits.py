@@ -68,14 +68,20 @@ def test_frame_skipping_keeps_its_results(limit):
     assert cut.done and cut.get_info()["episode_frame_number"] == 4 * limit
 
 
-def test_an_old_wrapper_that_drops_the_info_hears_a_time_out_and_makes_no_death():
-    class Forgetful(gym.Wrapper):
-        def step(self, action):
-            observation, reward, self.heard, _ = self.env.step(action)
-            return observation, reward, self.heard, {}
+@pytest.mark.parametrize(("fatal_step", "discount"), [(3, 0), (4, 1)])
+@pytest.mark.parametrize("make", [load, suite_gym.load])
+def test_an_old_wrapper_can_end_the_task_on_the_limits_step(make, fatal_step, discount):
+    class Deadline(gym.Wrapper):
+        steps = 0
 
-    env = suite_gym.load("Pendulum-v1", max_episode_steps=3, gym_env_wrappers=[Forgetful])
-    assert episode(env)[-1].discount == 1 and env.heard
+        def step(self, action):
+            observation, reward, done, _ = self.env.step(action)
+            self.steps += 1
+            return observation, reward, done or self.steps == fatal_step, {}
+
+    env = make("Pendulum-v1", max_episode_steps=3, gym_env_wrappers=[STATISTICS, Deadline])
+    assert episode(env)[-1].discount == discount
+    assert list(env.return_queue) != []
 
 
 def test_wrappers_keep_the_very_env_that_they_were_given():

@@ -206,5 +206,5 @@ def test_a_raw_dm_env():
 def test_the_tf_env_refuses_an_episode_with_no_first(around):
     env = to_tf_env(around(Countdown("no restart")))
     env.reset(), env.step([0])
-    with pytest.raises(ValueError, match="expected FIRST or LAST, found MID.*handle_auto_reset"):
+    with pytest.raises(ValueError, match=r"expected FIRST or LAST, found MID.*handle_auto_reset"):
         env.step([1])

@@ -10,8 +10,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._sources import Source
-from .._sources.layers import has_twin_time_limit, layers, shadowed
+from .._sources import Source, UnfitEnvError
+from .._sources.layers import (
+    has_twin_time_limit,
+    is_from_library,
+    layers,
+    shadowed,
+    skips_frames,
+)
 from .._sources.results import FLAGS, MID, STEP_SIZES, write_step
 from .._spaces.errors import warn
 from .options import EnvOptions
@@ -36,11 +42,12 @@ def outcome_of(terminated: Any, truncated: Any, steps: _Count, limit: int) -> _C
 
 
 def warn_of_inner_limit(source: Source, limit: int) -> None:
-    """Warns of a limit inside the env that defeats ours, or that hides a time-out."""
+    """Warns of a limit inside the env that defeats ours. Refuses one that hides a time-out."""
     if has_twin_time_limit(source.env):
-        warn(
-            f"{source.name}: Gym's TimeLimit lies over another of the same length, and so reports "
-            "the time-out as a termination. Take the wrapper out, and pass max_episode_steps."
+        raise UnfitEnvError(
+            f"{source.name}: Gym's TimeLimit lies over another of the same length, and so would "
+            "report the time-out as a termination",
+            "Take the wrapper out, and pass max_episode_steps.",
         )
     limits = source.time_limits()
     # A limit that is inside too is the registered one, which a wrapper may shorten on purpose.
@@ -57,7 +64,8 @@ class TimeOutRelay:
 
     The limit counts the agent's steps, so it cannot simply lie under the wrappers. On the last
     step, each layer's `step` is shadowed instead, to report a truncation on its last call. A
-    wrapper that skips frames is not told, since it would stop early and give other results.
+    wrapper that skips frames is not told, since it would stop early and give other results. Nor is
+    a user's wrapper of old Gym, whose one flag would hide a termination that it adds on that step.
     """
 
     def __init__(self, env: Any, wrapped: object, steps_left: Callable[[], int]) -> None:
@@ -65,15 +73,18 @@ class TimeOutRelay:
         depth = next((i for i, layer in enumerate(stack) if layer is wrapped), len(stack))
         self._env = env
         self._layers = stack[: depth + 1]
+        # By layer: whether the wrapper above it is known to add no termination.
+        self._is_known = [True, *(is_from_library(x.step) for x in self._layers[:-1])]
         self._steps_left = steps_left
         self._seen: list[set[int]] = [set() for _ in self._layers]
         self._calls: list[int] = []
+        self._has_terminated = False  # by a wrapper that has heard of our truncation
         self._is_ours = False  # whether the truncation on its way up is one that we added
 
     def step(self, action: Any) -> Any:
         if (left := self._steps_left()) > _WATCHED_STEPS:
             return self._env.step(action)
-        self._calls, self._is_ours = [0] * len(self._layers), False
+        self._calls, self._is_ours, self._has_terminated = [0] * len(self._layers), False, False
         last_calls = self._last_calls() if left <= 1 else None
         with ExitStack() as hooks:
             for depth, layer in enumerate(self._layers):
@@ -87,8 +98,8 @@ class TimeOutRelay:
 
     def _last_calls(self) -> list[int]:
         """Gives, for each layer, the number of the call to truncate, or 0 to truncate none."""
-        if not any(self._seen):  # a limit of one step: there is nothing to go by but names
-            return [1] + [int(_steps_once(wrapper)) for wrapper in self._layers[:-1]]
+        if not any(self._seen):  # a limit of one step: no step has been watched
+            return [1] + [int(not skips_frames(wrapper)) for wrapper in self._layers[:-1]]
         pairs = zip(self._seen, [{1}, *self._seen], strict=False)
         return [max(seen) if len(seen) == 1 and seen == above else 0 for seen, above in pairs]
 
@@ -107,19 +118,16 @@ class TimeOutRelay:
         is_step = isinstance(result, (tuple, list)) and len(result) in STEP_SIZES
         if last_calls is None or not is_step:
             return result
-        is_last = self._calls[depth] == last_calls[depth]
+        may_hear = len(result) == 5 or self._is_known[depth]
+        is_last = may_hear and self._calls[depth] == last_calls[depth]
         if self._is_ours or (is_last and not _has_ended(result)):
             self._is_ours = is_last
-            # Written anew at each layer: an old wrapper that drops the info makes it a death.
-            terminated = len(result) == 5 and result[2]
-            return write_step((result[0], result[1], terminated, is_last, result[-1]), len(result))
+            # Written anew at each layer, since old Gym's four values cannot hold both endings.
+            self._has_terminated |= len(result) == 5 and bool(result[2])
+            step_values = result[0], result[1], self._has_terminated, is_last, result[-1]
+            return write_step(step_values, len(result))
         return result
 
 
 def _has_ended(result: Any) -> bool:
     return isinstance(result, (tuple, list)) and any(result[FLAGS])
-
-
-def _steps_once(wrapper: object) -> bool:
-    """Guesses, from the names of its attributes, whether a wrapper skips no frames."""
-    return not any("skip" in name or "repeat" in name for name in vars(wrapper))

@@ -102,6 +102,17 @@ def has_old_gym_api(env_class: type) -> bool:
     return any(cls.__module__ == "gym.core" and "seed" in vars(cls) for cls in env_class.__mro__)
 
 
+def is_from_library(method: object) -> bool:
+    """Tells whether a wrapper's method comes from a library whose wrappers are known."""
+    library = str(getattr(method, "__module__", "")).partition(".")[0]
+    return library in ("gym", "gymnasium", "pettingzoo", "tfa_bridge")
+
+
+def skips_frames(wrapper: object) -> bool:
+    """Tells whether a wrapper has a setting that is named as those of frame skips are."""
+    return any("skip" in name or "repeat" in name for name in vars(wrapper))
+
+
 def holds_adapted(env: object) -> bool:
     """Tells whether the env, or any env inside it, came from `adapt`, even in a worker."""
     return any(
