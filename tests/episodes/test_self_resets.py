@@ -7,8 +7,9 @@ import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from tfa_bridge import BridgeWarning, adapt, load_batch, to_gymnasium, wrap_env
+from tfa_bridge import adapt, load_batch, to_gymnasium, wrap_env
 
+from support.envs import Scripted
 from support.games import Relay
 
 
@@ -56,20 +57,36 @@ def test_info_keys_read_the_final_info():
     assert [env.step(0).observation["t"] for _ in range(4)] == [0, 1, 2, 0]
 
 
-def test_a_wrapper_that_resets_above_a_transform_is_believed():
-    class Resets(gymnasium.Wrapper):
-        def step(self, action):
-            observation, reward, _, truncated, _ = self.env.step(action)
-            info = {"final_observation": observation} if truncated else {}
-            return self.reset()[0] if truncated else observation, reward, False, truncated, info
-
-    assert shown(wrap_env(Resets(doubled(Restless(resets=False))))) == [0, 2, 4] * 2
+class Resets(gymnasium.Wrapper):
+    def step(self, action):
+        observation, reward, _, truncated, _ = self.env.step(action)
+        info = {"final_observation": observation} if truncated else {}
+        return self.reset()[0] if truncated else observation, reward, False, truncated, info
 
 
-@pytest.mark.parametrize(("resets", "last"), [(True, 0), (False, 4)])
-def test_a_final_observation_that_missed_a_transform_is_named_and_not_used(resets, last):
-    with pytest.warns(BridgeWarning, match="final_obs: it has not been through Transform"):
-        assert shown(wrap_env(doubled(Restless(resets=resets))))[:3] == [0, 2, last]
+class Shifts(gymnasium.Wrapper):
+    def reset(self, **keywords):
+        observation, info = self.env.reset(**keywords)
+        return observation + 1, info
+
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        return observation + 1, *rest
+
+
+def test_a_wrapper_may_do_the_reset():
+    assert shown(wrap_env(Resets(Restless(resets=False)))) == [0, 1, 2] * 2
+
+
+@pytest.mark.parametrize(("wrap", "name"), [(doubled, "Transform"), (Shifts, "Shifts")])
+def test_a_final_observation_that_may_have_missed_a_wrapper_is_refused(wrap, name):
+    with pytest.raises(ValueError, match=f"info/final_obs: .*not have been through {name}"):
+        shown(wrap_env(wrap(Restless())))
+
+
+def test_a_final_observation_outside_the_space_is_refused():
+    with pytest.raises(ValueError, match=r"info/final_obs: .*found str 'over'"):
+        shown(wrap_env(Scripted(spaces.Box(0, 1, (1,)), length=2, info={"final_obs": "over"})))
 
 
 def test_an_adapted_env_keeps_its_own_final_observation():

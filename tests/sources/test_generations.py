@@ -167,6 +167,9 @@ def test_a_mask_in_the_info_comes_through():
 
 
 class FiveValues(gym.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed, options=options)
+
     def step(self, action):
         observation, reward, terminated, truncated, info = self.env.step(action)
         return observation, reward, terminated, truncated, info
@@ -252,8 +255,8 @@ def test_a_seed_reaches_a_new_wrappers_generator_over_an_old_env():
     assert reward(5) == reward(5) != reward(6)
 
 
-def test_an_old_limit_that_would_hide_its_twins_time_out_is_named():
-    with pytest.warns(UserWarning, match="reports the time-out as a termination"):
+def test_an_old_limit_that_would_hide_its_twins_time_out_is_refused():
+    with pytest.raises(ValueError, match="report the time-out as a termination"):
         load("MountainCar-v0", gym_env_wrappers=[lambda env: gym.wrappers.TimeLimit(env, 200)])
 
 
@@ -280,40 +283,9 @@ def test_old_envs_draw_or_say_that_they_cannot():
         assert pendulum.render().shape == (500, 500, 3)
 
 
-def _unpacked(result):
-    observation, reward, terminated, truncated, info = result
-    return observation, reward, terminated, truncated, info
+def test_an_old_wrapper_that_expects_five_values_is_told_its_base_class():
+    class Undeclared(gym.Wrapper):
+        step = FiveValues.step
 
-
-class FiveInAHelper(gym.Wrapper):
-    def step(self, action):
-        return _unpacked(self.env.step(action))
-
-
-class FiveInAParent(FiveValues):
-    def step(self, action):
-        return super().step(action)
-
-
-class FourThenFive(gym.Wrapper):
-    def step(self, action):
-        observation, reward, done, info = self.env.step(action)
-        x, *_ = _x, _v, _angle, _spin, _paid = *observation, reward
-        return observation, x, done, info
-
-
-@pytest.mark.parametrize(
-    "base", [OldDouble, FiveValues, FiveInAHelper, FiveInAParent, FourThenFive]
-)
-def test_a_wrappers_step_gets_only_the_steps_that_were_asked_for(base):
-    log = []
-
-    class Logged(base):
-        def step(self, action):
-            log.append(action)
-            return super().step(action)
-
-    env = wrap_env(CartPoleEnv(), gym_env_wrappers=[Logged])
-    assert log == []
-    steps = episode(env, 1)
-    assert log == [1] * (len(steps) - 1)
+    with pytest.raises(TypeError, match=r"expects five\. Derive it from gymnasium\.Wrapper"):
+        episode(wrap_env(CartPoleEnv(), gym_env_wrappers=[Undeclared]), 1)

@@ -12,8 +12,16 @@ import numpy as np
 from .._sources import Source
 from .._sources.apis.single import SingleSource
 from .._sources.apis.time_steps import PyEnvironmentSource
-from .._sources.code import step_mentions
-from .._sources.layers import find_attribute, inherits, layers, mask_method, understands_return_info
+from .._sources.gym_wrappers import explain_unpacking
+from .._sources.layers import (
+    find_attribute,
+    inherits,
+    is_from_library,
+    layers,
+    mask_method,
+    skips_frames,
+    understands_return_info,
+)
 from .._sources.results import (
     FIRST,
     FLAGS,
@@ -29,8 +37,7 @@ from .._sources.results import (
     read_step,
 )
 from .._spaces.casting import EXACT_IN_FLOAT32
-from .._spaces.codec import Codec
-from .._spaces.errors import warn, whole_seed
+from .._spaces.errors import SpaceError, show, whole_seed
 from .._spaces.masks import MASK_KEY
 from .codecs import Codecs
 from .info_keys import with_mask
@@ -200,7 +207,11 @@ class Lane(RawLane):
 
     def step(self, action: Any) -> tuple[int, Any, Any]:
         """Takes an action in the env's own form; gives the outcome, reward and observation."""
-        result = self._step_target.step(action)
+        try:
+            result = self._step_target.step(action)
+        except ValueError as error:
+            explain_unpacking(error, self.gym)
+            raise
         steps = self.steps + 1
         size = len(result) if type(result) is tuple else 0
         if (  # nothing ends, as on most steps, so the flags need no reading
@@ -226,9 +237,14 @@ class Lane(RawLane):
         abilities = self.source.abilities
         if not (abilities.is_gym or abilities.kind == "game") or self._gives_discount:
             return shown  # a PyEnvironment has put it in its time step, in its own encoding
-        obstacle = missed(wrapper_skipping(self.gym, key))
-        is_usable = accept_final(self.info, key, self._observations, obstacle, self.source.name)
-        return self.info[key] if is_usable else shown
+        if (wrapper := wrapper_skipping(self.gym, key)) is not None:
+            found = f"one that may not have been through {type(wrapper).__name__}"
+        elif self._observations.fits(self.info[key]):
+            return self.info[key]
+        else:
+            found = show(self.info[key])
+        fix = f"Leave the reset to the bridge, and take {key!r} out of the info."
+        raise SpaceError("structure", f"info/{key}", "the final observation", found, fix)
 
     def _info_to_observe(self, info: Any, outcome: int) -> Any:
         """Gives the info that `info_keys` are read from, with the final info or the mask added."""
@@ -283,26 +299,12 @@ class TimeStepLane(Lane):
         return outcome, self.codecs.rewards.encode(reward), observation
 
 
-def accept_final(info: Any, key: str, codec: Codec, obstacle: str | None, name: str) -> bool:
-    """Tells whether LAST can show the final observation in `info[key]`, and warns if not."""
-    if obstacle is None and codec.fits(info[key]):
-        return True
-    warn(
-        f"info/{key}: it {obstacle or 'is no value of the observation space'}, so LAST shows what "
-        f"step returned. If {name} resets itself inside step, that is the next episode's first "
-        "observation: leave the reset to the bridge."
-    )
-    return False
-
-
-def missed(wrapper: object) -> str | None:
-    """Words the obstacle for `accept_final`, if there is a wrapper that the observation missed."""
-    return None if wrapper is None else f"has not been through {type(wrapper).__name__}"
-
-
 def wrapper_skipping(env: Any, key: str) -> Any:
-    """Finds a wrapper that changes observations but not the one in `info[key]`, or gives None."""
-    above = takewhile(lambda layer: not step_mentions(type(layer), key), layers(env)[:-1])
+    """Finds a wrapper that changes observations but perhaps not the one in `info[key]`, or None.
+
+    Unless Gym's own wrapper does the reset, the env at the bottom may be the one that does.
+    """
+    above = takewhile(lambda x: not inherits(x, "gym", "AutoResetWrapper"), layers(env)[:-1])
     return next((layer for layer in above if _changes_observations(layer)), None)
 
 
@@ -310,4 +312,9 @@ def _changes_observations(wrapper: Any) -> bool:
     if inherits(wrapper, "tfa_bridge", "Adapter"):  # it has the same space, in the other library
         return False
     spaces = (getattr(env, "observation_space", None) for env in layers(wrapper)[:2])
-    return hasattr(type(wrapper), "observation") or operator.ne(*spaces)
+    if hasattr(type(wrapper), "observation") or operator.ne(*spaces):
+        return True
+    if is_from_library(wrapper.step):
+        return skips_frames(wrapper)
+    # A wrapper that changes observations has to change the first one too.
+    return not is_from_library(wrapper.reset)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import traceback
+import inspect
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import Any
 
 from .. import NotAnEnvError
 from ..apis import open_single_source
-from ..code import unpacks_five_values
 from ..layers import descends, has_old_gym_api, inherits, layers
 
 Wrapper = Callable[[Any], Any]
@@ -35,36 +35,53 @@ def _apply(wrapper: Wrapper, env: Any) -> Any:
         try:
             result = wrapper(env)
         except Exception as error:
-            frames = traceback.walk_tb(error.__traceback__)
-            builders = [type(frame.f_locals.get("self")) for frame, _ in frames]
-            refusing = [cls for cls in builders if _library(cls)][:1]
-            if (adapter := _adapter(refusing, env, has_refused=True)) is None:
-                raise
-        else:
-            stack = layers(result)
-            added = list(takewhile(lambda layer: layer is not env, stack))
-            if added == stack or (adapter := _adapter(map(type, reversed(added)), env)) is None:
-                return result
+            return _apply_over_adapter(wrapper, env, error)
+        stack = layers(result)
+        added = list(takewhile(lambda layer: layer is not env, stack))
+        if added == stack or (adapter := _adapter(map(type, reversed(added)), env)) is None:
+            return result
     return wrapper(adapter(env))
 
 
-def _adapter(classes: Iterable[type], env: Any, *, has_refused: bool = False) -> Wrapper | None:
+def _apply_over_adapter(wrapper: Wrapper, env: Any, error: Exception) -> Any:
+    """Tries a wrapper that failed with `error` on the other generation's form of the env."""
+    for library in ("gymnasium", "gym"):
+        if (adapter := _adapter_for(library, env)) is not None:
+            if library == "gymnasium" and isinstance(error, AssertionError):
+                return wrapper(adapter(env))  # Gymnasium refused the env before anything else
+            with suppress(Exception):
+                return wrapper(adapter(env))
+    raise error
+
+
+def _adapter(classes: Iterable[type], env: Any) -> Wrapper | None:
     """Chooses the adapter between `env` and wrappers of these classes, innermost first, if any."""
-    cls = next((cls for cls in classes if has_refused or not _only_forwards(cls)), object)
-    library = _library(cls)
+    cls = next((cls for cls in classes if not _only_forwards(cls)), object)
+    return None if _fits_gymnasium(cls) else _adapter_for(_library(cls), env)
+
+
+def _adapter_for(library: str | None, env: Any) -> Wrapper | None:
+    """Chooses the adapter that shows `env` to a library's wrappers, if they need one."""
     if library == "gymnasium" and not inherits(env, "gymnasium", "Env") and _is_single(env):
         from .adapters import AsGymnasium
 
         return AsGymnasium
-    if library == "gym" and (has_refused or not _takes_five_values(cls)):
-        deciding_layer = next(
-            (layer for layer in layers(env) if not _fits_gymnasium(type(layer))), None
-        )
-        if inherits(deciding_layer, "gymnasium", "Env") and _is_single(env):
-            from .as_gym import AsGym
+    deciding_layer = next((x for x in layers(env) if not _fits_gymnasium(type(x))), None)
+    if library == "gym" and inherits(deciding_layer, "gymnasium", "Env") and _is_single(env):
+        from .as_gym import AsGym
 
-            return AsGym
+        return AsGym
     return None
+
+
+def explain_unpacking(error: ValueError, env: object) -> None:
+    """Raises a TypeError if `error` came from a Gym wrapper that wanted Gymnasium's five values."""
+    has_adapter = any(inherits(layer, "tfa_bridge", "AsGym") for layer in layers(env))
+    if has_adapter and "(expected 5, got 4)" in str(error):
+        raise TypeError(
+            "gym_env_wrappers: a gym.Wrapper is given old Gym's four values from step, but one of "
+            "these expects five. Derive it from gymnasium.Wrapper."
+        ) from error
 
 
 def _library(cls: type) -> str | None:
@@ -95,11 +112,12 @@ def _only_forwards(cls: type) -> bool:
 def _takes_five_values(cls: Any) -> bool:
     """Tells whether a Gym wrapper's `step` expects five values from its env.
 
-    That is so from gym 0.26 on, and for a wrapper that is written for Gymnasium but has an older
-    Gym's base class.
+    That is so from gym 0.26 on, and for a wrapper with an older Gym's base class whose `reset`
+    has Gymnasium's arguments.
     """
     if descends(cls, "tfa_bridge", "AsGym"):
         return False
     if not has_old_gym_api(cls):
         return True
-    return not cls.step.__module__.startswith("gym.") and unpacks_five_values(cls)
+    arguments = inspect.signature(cls.reset).parameters.keys()
+    return arguments >= {"seed", "options"} and "return_info" not in arguments
