@@ -18,6 +18,7 @@ STACKS = {
     "Gym wrappers": lambda raw: wrap_env(
         raw, gym_env_wrappers=[gym.wrappers.RecordEpisodeStatistics, gymnasium.Wrapper]
     ),
+    "TF-Agents' wrappers": lambda raw: wrap_env(raw, env_wrappers=[wrappers.RunStats] * 2),
     "TF env": to_tf_env,
     "TF env on a thread": lambda raw: to_tf_env(wrappers.RunStats(wrap_env(raw)), isolation=True),
 }

@@ -170,6 +170,14 @@ def test_a_copy_goes_on_as_the_original_and_apart_from_it(link, duplicate):
     assert_same([twin.step(0) for _ in range(3)], [env.step(0) for _ in range(3)])
 
 
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickled])
+def test_tf_agents_wrappers_are_copied_with_the_env(duplicate):
+    env = load("CartPole-v1", env_wrappers=[partial(wrappers.HistoryWrapper, history_length=2)])
+    env.reset(), env.step(np.int64(0))
+    twin = duplicate(env)
+    assert_same(*([each.step(np.int64(1)) for _ in range(3)] for each in (twin, env)))
+
+
 @pytest.mark.parametrize(
     ("make", "duplicate", "cause"),
     [

@@ -69,6 +69,11 @@ REPAIRS = (
     ),
     Repair("Drivers do so too, and stop early.", changes_in("episode_drivers.changes")),
     Repair(
+        "The env wrappers cannot be copied, and keep an attribute that is set on them from the "
+        "bridge's env.",
+        changes_in("stock_wrappers.changes"),
+    ),
+    Repair(
         "An n-step transition has NaN in its unused fields, so "
         "`tf.debugging.enable_check_numerics()` stops DQN's first step.",
         changes_in("fixes.n_step_filler"),
