@@ -30,6 +30,7 @@ class Case(NamedTuple):
 
 
 CASES = []
+LATE_START = "api-invalid:wrap_env"  # which is the lot of the VecEnv that the cases start from
 
 
 def case(kind, fault, mend=None, apis=APIS, but=(), **options):
@@ -286,6 +287,15 @@ def masked(mask, size=3):
 case("mask-invalid", masked([1, 1], 2), masked([1, 1, 1]))
 case("mask-invalid/values", masked([2, 1, 1]), masked([1, 1, 1]))
 case("mask-invalid/empty", masked([0, 0, 0]), masked([0, 1, 0]))
+case(
+    "mask-invalid/nested",
+    {
+        "space": f"keyed({{'inner': {masked([1, 1, 1])['space']}}})",
+        "convert": f"{{'inner': {masked([1, 1, 1])['convert']}}}",
+    },
+    masked([1, 1, 1]),
+    (GYMNASIUM, PY),
+)
 FUSSY = {"move": "assert action != 1", "info": "{'action_mask': lift(np.int8([1, 0, 1]))}"}
 case("mask-invalid/reset", FUSSY, masked([1, 0, 1]), (*GYMS, GAME, VECTOR))
 case(
@@ -369,6 +379,8 @@ def run(case, folder, slots, **options):
     unrelated = set(CODES) - {code, "crash", "api-invalid", "space-invalid"}
     settings = {"steps": steps, "tf": False, "ignore": unrelated, "fail_on": code}
     settings |= {**options, "max_size": slots.pop("max_size", None)}
+    if case.api == VEC_ENV:
+        settings["ignore"] = {*settings["ignore"], LATE_START}
     if code in ADVICE:
         slots.setdefault("horizon", "20")  # for enough steps in few episodes
     return check_with_tf(build(case.api, folder, **slots), **settings)
@@ -402,7 +414,7 @@ def test_following_the_hint_takes_the_finding_away(case, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("api", APIS)
 def test_the_env_that_the_cases_start_from_is_sound(api, tmp_path):
-    assert quick(build(api, tmp_path)).findings == []
+    assert quick(build(api, tmp_path), ignore=[LATE_START] * (api == VEC_ENV)).findings == []
 
 
 def test_every_cell_of_the_table_has_a_case():

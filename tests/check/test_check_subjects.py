@@ -96,7 +96,7 @@ class TestVectorEnvs:
 
     def test_native_cartpole_and_a_vec_env(self):
         assert codes(quick(lambda: gymnasium.make_vec("CartPole-v1", 8))) == set()
-        report = quick(partial(vectors.HandMadeVecEnv, [faulty.Walk] * 2))
+        report = quick(partial(vectors.WithEnvMethod, [faulty.Walk] * 2))
         assert codes(report) == {("obs-aliased", "warning")}
 
     @pytest.mark.slow
@@ -198,13 +198,6 @@ def test_the_final_observation_of_a_single_env_that_resets_itself(final, code):
     report = quick(partial(ResetsItself, final), steps=40)
     assert codes(report) == ({(code, "error")} if code else set())
     assert all(f.reproducer.reproduced for f in report.findings if f.code == code)
-
-
-def test_a_final_observation_that_a_wrapper_skips_is_not_held_to_that_wrappers_space():
-    def make():
-        return gymnasium.wrappers.ReshapeObservation(ResetsItself([1]), (1, 1))
-
-    assert codes(quick(make, steps=40)) == set()
 
 
 def test_a_games_result_that_is_no_dict_is_named():

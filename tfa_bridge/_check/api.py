@@ -208,7 +208,9 @@ def _report(context: Context, explored: Exploration | None) -> Report:
     nests = subject.observation_leaves, subject.actions.structure, subject.reward_structure
     specs = [_summary(leaf, context.main.seen.get(leaf.path)) for leaf in nest.leaves(nests)]
     coverage = Coverage(played.steps, played.episodes, checks, skipped, advice)
-    return report(coverage, specs, agent_fit(*nests), played.ranges())
+    return report(
+        coverage, specs, agent_fit(*nests, subject.mask and subject.mask.form), played.ranges()
+    )
 
 
 def _summary(leaf: Leaf, seen: Range | None) -> LeafSummary:

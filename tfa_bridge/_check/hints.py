@@ -294,6 +294,7 @@ HINTS: dict[str, dict[str, str]] = {
     },
     "mask-invalid": {ANY: "$fix"},
     "mask-invalid/values": {ANY: "Give 1 for each action that is allowed and 0 for the others."},
+    "mask-invalid/nested": {ANY: "Move the key 'action_mask' to the outermost dict."},
     "mask-invalid/empty": {ANY: "Always allow one action, such as 'pass', or end the episode."},
     "mask-invalid/reset": {
         ANY: "Give the mask at reset too, in the info or the observation.",

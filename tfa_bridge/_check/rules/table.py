@@ -15,6 +15,7 @@ from .frames import check_rendering
 from .learning import check_actions, check_channels, check_constants, check_scale, check_signal
 from .observations import AliasRule, ObservationRule
 from .repeatability import REPLAY_CODES, check_replays
+from .wrapping import check_wrapping
 
 _OBS_FORM = ("obs-shape", "obs-dtype", "obs-structure")
 _OBS_VALUES = ("obs-bounds", "obs-not-finite", "obs-lossy-cast")
@@ -74,6 +75,7 @@ RULES = (
     Rule(("no-signal",), check_signal, Stage.ADVICE),
     Rule(("scale",), check_scale, Stage.ADVICE),
     Rule(("obs-channels-first",), check_channels, Stage.ADVICE),
+    Rule((), check_wrapping, Stage.ADVICE),  # last, since wrapping may change the env
 )
 CODES = tuple(code for rule in RULES for code in rule.codes)
 ADVICE = tuple(code for rule in RULES if rule.stage is Stage.ADVICE for code in rule.codes)

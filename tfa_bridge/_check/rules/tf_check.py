@@ -76,8 +76,8 @@ def _validate(env: Any, actions: Iterator[Any]) -> None:
 def _allowed_actions(env: Any, seed: int) -> Iterator[Any]:
     subject, rng = NativeSubject(env), np.random.default_rng(seed)
     for action in ActionSpace(subject.action_leaves, subject.outer).random(seed):
-        outcome = Outcome(env.current_time_step().observation, info=subject.info())
-        found = subject.mask and subject.find_mask(outcome)
+        subject.time_step = env.current_time_step()
+        found = subject.mask and subject.find_mask(Outcome(subject.time_step.observation))
         allowed = found and subject.allowed(*found, ended=True)
         yield subject.mask.obey(action, allowed, rng) if subject.mask and allowed else action
 

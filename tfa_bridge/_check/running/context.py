@@ -76,6 +76,7 @@ class Context:
         self.env = target.instance
         self.options = SpaceOptions(max_size=settings.max_size, guess_size=_GUESSED_SIZE)
         self.entries: dict[tuple[str, ...], Entry] = {}
+        self.errors: set[str] = set()  # the codes of those seen, even if they are ignored
         self.history: list[Episode] = []  # what the main env has played
         self.skipped: dict[str, str] = {}
         self.unused_ignores = set(settings.ignore)
@@ -150,6 +151,8 @@ class Context:
 
     def add(self, fault: Fault, trace: Trace | None = None) -> Entry | None:
         """Counts a fault that `trace` led to, and gives its entry if it is new."""
+        if fault.severity == "error" and fault.code != "tf-failure":
+            self.errors.add(fault.code)
         if used := fault.ignored_by(self.settings.ignore):
             self.unused_ignores -= used
             return None

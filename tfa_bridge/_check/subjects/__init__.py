@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,21 +17,20 @@ from ..._sources.apis import open_source
 from ..._sources.layers import envs_inside, is_tf_agents_env
 from ..._sources.results import Sink
 from ..._spaces import nest
+from ..._spaces.casting import EXACT_IN_FLOAT32
 from ..._spaces.codec import Codec
 from ..._spaces.describe import SpaceOptions, signature
 from ..._spaces.errors import SpaceError, first_of, show
 from ..._spaces.leaf import Leaf
-from ..._spaces.masks import MASK_KEY, Allowed, Mask, find_mask
+from ..._spaces.masks import Allowed, FoundMask, Mask, require_flags
 from ..._spaces.rewards import FLOAT32_MAX, as_float32, reward_array
 from ..faults import Fault, from_error
 from ..report.words import Severity
 from ..reproducers import ReplayTemplate, literal
 
-METHOD_PATH = "action_masks()"
 # Their wrappers and batches only hold the env that the user wrote.
 _GYMNASIUM_LIBRARIES = ("tfa_bridge", "gymnasium", "stable_baselines3")
 _WRAPPER_LIBRARIES = (*_GYMNASIUM_LIBRARIES, "gym", "tf_agents", "pettingzoo", "supersuit")
-FoundMask = tuple[str, Any]  # its path, and its value
 
 
 class Outcome(NamedTuple):
@@ -60,9 +59,6 @@ class Subject(ABC):
     is_native = False  # TF-Agents takes its values as they are, and no wrapper casts them
     stacks_lanes = False  # the batch is the checker's own, and only the lanes are the env's
     is_bandit = False  # every step is an episode, and shows the context of the next
-    _call_action_masks: Callable[[], Any] | None = (
-        None  # calls the `action_masks()` under the wrappers
-    )
 
     def __init__(self, env: Any, outer: tuple[int, ...]) -> None:
         self.env, self.outer, self.api = env, outer, _authors_api(env)
@@ -114,7 +110,7 @@ class Subject(ABC):
         """Lists what is wrong with a reward's structure, shape and values."""
         structure, faults = self.reward_structure, list[Fault]()
         is_plain = isinstance(structure, Leaf) and not structure.shape and not outer
-        if is_plain and isinstance(reward, float) and -FLOAT32_MAX <= reward <= FLOAT32_MAX:
+        if is_plain and isinstance(reward, float) and abs(reward) <= EXACT_IN_FLOAT32:
             return faults
         try:
             parts = nest.flatten(structure, reward, "reward")
@@ -135,9 +131,9 @@ class Subject(ABC):
             faults.append(from_error("reward-invalid", error))
         return faults
 
+    @abstractmethod
     def find_mask(self, outcome: Outcome) -> FoundMask | None:
-        """The action mask that goes with an outcome, wherever the env gives it."""
-        return find_mask(outcome.observation, outcome.info) or self._mask_by_method()
+        """Gives the action mask that goes with the latest outcome, wherever the env gives it."""
 
     def allowed(self, path: str, value: Any, ended: Any) -> Allowed | None:
         """Reads and checks a mask. None stands for one that cannot be read."""
@@ -149,38 +145,27 @@ class Subject(ABC):
             if value is not None or not np.all(ended):
                 self.flag(from_error("mask-invalid", error))
             return None
-        array = mask.flatten(value, path).reshape(*self.outer, -1)
-        if np.count_nonzero(odd := (array != 0) & (array != 1)):
-            message = f"expected 0 or 1, found {first_of(array, odd)}"
-            self.flag(Fault("mask-invalid/values", path, message))
+        try:
+            require_flags(mask.flatten(value, path), path)
+        except SpaceError as error:
+            self.flag(from_error("mask-invalid/values", error))
         if not all((part.any(axis=-1) | ended).all() for part in parts):
             message = "expected an allowed action while the episode runs, found none"
             self.flag(Fault("mask-invalid/empty", path, message))
         return parts
 
-    def _stack_masks(self, lanes: list[Any], path: str = f"info/{MASK_KEY}") -> FoundMask | None:
-        """One mask for a batch, which allows everything where a lane has none."""
-        known = next((value for value in lanes if value is not None), None)
-        if (mask := self.mask) is None or known is None:
-            return None
+    def _stack_masks(self, lanes: Sequence[FoundMask | None]) -> FoundMask | None:
+        """Gives one mask for a batch, which allows everything where a lane has none."""
+        known = next((found for found in lanes if found and found[1] is not None), None)
+        if (mask := self.mask) is None or known is None or not self.outer:
+            return known
         with suppress(ValueError):  # `allowed` then says what is wrong with the first
-            anything = np.ones_like(mask.flatten(known, path))
-            return path, np.stack([anything if x is None else mask.flatten(x, path) for x in lanes])
-        return path, known
-
-    def _mask_by_method(self) -> FoundMask | None:
-        """Gives the mask from `action_masks()`, or None if there is none for this action space."""
-        value: Any = self._call_action_masks and self._call_action_masks()
-        is_list = self.outer and nest.is_sequence(value)
-        found = self._stack_masks(list(value), METHOD_PATH) if is_list else (METHOD_PATH, value)
-        if found is None or value is None or self.mask is None:
-            self._call_action_masks = None  # asking may be a call to each worker
-            return None
-        with suppress(SpaceError):  # one that does not fit is for the actions under a wrapper
-            if len(envs_inside(self.env)) > 1:
-                self.mask.allowed(found[1], METHOD_PATH, self.outer)
-            return found
-        return None
+            path, anything = known[0], np.ones_like(mask.flatten(known[1], known[0]))
+            values = [found and found[1] for found in lanes]
+            return path, np.stack(
+                [anything if x is None else mask.flatten(x, path) for x in values]
+            )
+        return known
 
 
 class SourceSubject(Subject, Sink):

@@ -15,9 +15,9 @@ from ..._spaces import nest
 from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import SpaceError, without_warnings
 from ..._spaces.leaf import Leaf
-from ..._spaces.masks import find_mask
+from ..._spaces.masks import FoundMask, find_mask
 from ..faults import Fault
-from . import FoundMask, Outcome, SourceSubject
+from . import Outcome, SourceSubject
 
 
 class GameSubject(SourceSubject):
@@ -57,7 +57,7 @@ class GameSubject(SourceSubject):
         rewards = self.codecs.rewards.zero(self.outer)
         terminated, truncated = np.zeros((2, *self.outer), bool)
         observations, playing = {}, self._source.playing
-        self._masks, self._mask_path = [None] * len(self._agents), ""
+        self._masks: list[FoundMask | None] = [None] * len(self._agents)
         for lane, source in enumerate(self._agents):
             known = len(self.faults)
             if source.agent in acted and (step := read_step(source.step(None), self)):
@@ -77,8 +77,8 @@ class GameSubject(SourceSubject):
             observations[source.agent] = observation
             with suppress(SpaceError), without_warnings():
                 self._rows[lane] = self.observations.encode(observation)
-            if source.agent in playing and (found := find_mask(observation, info)):
-                self._mask_path, self._masks[lane] = found
+            if source.agent in playing:
+                self._masks[lane] = find_mask(observation, info, source.mask)
         batch = nest.stack(self.observation_leaves, self._rows)
         have_acted = np.array([agent in acted for agent in self._source.agents])
         each = (*observations.values(),), (*observations,)
@@ -88,4 +88,4 @@ class GameSubject(SourceSubject):
         return self._source.results[:2]
 
     def find_mask(self, outcome: Outcome) -> FoundMask | None:
-        return self._stack_masks(self._masks, self._mask_path)
+        return self._stack_masks(self._masks)

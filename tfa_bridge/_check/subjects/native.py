@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,19 +15,19 @@ from ..._sources.layers import (
     has_idle_lanes,
     inner_time_limits,
     is_tf_env,
-    masks_by_method,
 )
-from ..._sources.results import FIRST, LAST, lane_info
+from ..._sources.masks import lane_masks
+from ..._sources.results import FIRST, LAST
 from ..._spaces import nest
 from ..._spaces.arrays import ArrayCheck
 from ..._spaces.containers import codec_of_leaves
 from ..._spaces.describe import describe_observation
 from ..._spaces.errors import SpaceError
 from ..._spaces.leaf import Leaf
-from ..._spaces.masks import MASK_KEY, Mask, find_mask
+from ..._spaces.masks import FoundMask, Mask, find_mask
 from ..faults import Fault, from_error
 from ..reproducers import ReplayTemplate
-from . import FoundMask, Outcome, Subject
+from . import Outcome, Subject
 
 _STEP_TYPE = Leaf.of("step_type", (), np.int32, FIRST, LAST)
 
@@ -52,7 +51,6 @@ class NativeSubject(Subject):
         self._discounts = _discount_structure(env)
         leaves = (_STEP_TYPE, *nest.leaves(self._discounts))
         self._checks = {leaf: ArrayCheck(leaf, self.outer) for leaf in leaves}
-        self._call_action_masks = partial(masks_by_method, env)
 
     def describe_again(self) -> tuple[Any, Any]:
         return (
@@ -100,7 +98,8 @@ class NativeSubject(Subject):
             message = f"expected {wrong.expected} {when}, found {wrong.found}"
             self.flag(Fault(f"api-invalid/{case}", call, message))
         playing = (types != FIRST) & ((before != LAST) | self.is_bandit)
-        return Outcome(observation, reward, last & is_final, last & ~is_final, self.info(), playing)
+        self.time_step = time_step._replace(step_type=types, discount=~is_final)
+        return Outcome(observation, reward, last & is_final, last & ~is_final, None, playing)
 
     def _check_containers(self, observation: Any) -> None:
         with suppress(SpaceError):  # the observation's own rules say more of a part that is missing
@@ -150,16 +149,8 @@ class NativeSubject(Subject):
         return np.asarray(value)
 
     def find_mask(self, outcome: Outcome) -> FoundMask | None:
-        found, info = find_mask(outcome.observation, None), outcome.info
-        if found is None and self.outer and isinstance(info, dict) and f"_{MASK_KEY}" in info:
-            lanes = [lane_info(info, lane, *self.outer) for lane in range(*self.outer)]
-            found = self._stack_masks([lane.get(MASK_KEY) for lane in lanes])  # some may have none
-        return found or super().find_mask(outcome)
-
-    def info(self) -> Any:
-        """The env's latest info. That is optional, and stock batches cannot stack all infos."""
-        with suppress(Exception):
-            return self.env.get_info()
+        found = find_mask(outcome.observation, None)
+        return found or self._stack_masks(lane_masks(self.env, self.time_step))
 
     def template(self, template: ReplayTemplate) -> ReplayTemplate:
         return replace(

@@ -12,9 +12,10 @@ from ..._sources.layers import mask_method
 from ..._sources.results import TERMINATED, TRUNCATED, final_key, is_pair, read_discount
 from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import show
+from ..._spaces.masks import FoundMask, find_mask
 from ..faults import Fault
 from ..reproducers import ReplayTemplate
-from . import METHOD_PATH, FoundMask, Outcome, SourceSubject
+from . import Outcome, SourceSubject
 
 
 class SingleSubject(SourceSubject):
@@ -92,5 +93,5 @@ class SingleSubject(SourceSubject):
         seen = "result[0]" if self._reset_gives_info else "result"
         return replace(super().template(template), seen_at_reset=seen)
 
-    def _mask_by_method(self) -> FoundMask | None:
-        return (METHOD_PATH, self._mask_method()) if self._mask_method else None
+    def find_mask(self, outcome: Outcome) -> FoundMask | None:
+        return find_mask(outcome.observation, outcome.info, self._mask_method)

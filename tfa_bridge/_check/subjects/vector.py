@@ -16,10 +16,10 @@ from ..._sources.results import final_observation, lane_info, read_step
 from ..._spaces import nest
 from ..._spaces.describe import SpaceOptions
 from ..._spaces.errors import SpaceError, show, without_warnings
-from ..._spaces.masks import MASK_KEY, find_mask
+from ..._spaces.masks import MASK_KEY, METHOD_PATH, FoundMask, find_mask
 from ..faults import Fault
 from ..measures import Range, widen
-from . import FoundMask, Outcome, SourceSubject
+from . import Outcome, SourceSubject
 
 _ENOUGH = {"start": 6, "end": 5, "after": 5}  # observations of each kind, to compare their ranges
 
@@ -32,7 +32,7 @@ class VectorSubject(SourceSubject):
     def __init__(self, source: VectorSource, spaces: SpaceOptions, options: EnvOptions) -> None:
         super().__init__(source, spaces, options)
         self._size, self._mode = source.outer[0], source.abilities.autoreset
-        self._call_action_masks = source.lane_masks
+        self._may_have_method = True
         # Of the observations after a reset, on the call that ends an episode, and one call later.
         self._ranges: dict[str, Range] = {}
         self._counts = dict.fromkeys(_ENOUGH, 0)
@@ -81,8 +81,12 @@ class VectorSubject(SourceSubject):
         may_be_in_info = not isinstance(outcome.info, Mapping) or MASK_KEY in outcome.info or resets
         if found is None and may_be_in_info:
             infos = [resets.get(i) or lane_info(outcome.info, i, size) for i in range(size)]
-            found = self._stack_masks([info.get(MASK_KEY) for info in infos])
-        return found or self._mask_by_method()
+            found = self._stack_masks([find_mask(None, info) for info in infos])
+        if found is None and self._may_have_method:  # asking may be a call to each worker
+            masks = self._source.lane_masks()
+            found = self._stack_masks([(METHOD_PATH, x) for x in (() if masks is None else masks)])
+            self._may_have_method = found is not None
+        return found
 
     def conclude(self) -> None:
         """Flags resets that come one call earlier or later than the declared mode says.
