@@ -379,7 +379,7 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
             observation = self._stream.convert(time_step[0], observation, learn=learn)
         if mask:
             given, shown = time_step[3][MASK_KEY], observation[MASK_KEY]
-            if (checked := mask.checked(given, shown, time_step.is_last())) is not shown:
+            if (checked := mask.checked(given, shown, time_step[0])) is not shown:
                 observation = nest.rebuild(observation, {**observation, MASK_KEY: checked})
         self._is_broken = False
         return new_tuple(type(time_step), (*time_step[:3], observation))

@@ -13,11 +13,12 @@ from tf_agents.environments import PyEnvironment
 from tf_agents.trajectories import TimeStep
 
 from .._envs.base import BridgeEnvironment, Layer, specs_of
-from .._envs.stepping import BatchStepper, needs_reset
+from .._envs.stepping import BatchStepper, needs_reset, new_tuple
 from .._episodes.info_keys import OBSERVATION_KEY
 from .._sources.global_random import borrowed_globals
 from .._sources.layers import declared_mask_form, envs_inside, has_mask_method
-from .._sources.masks import lane_masks
+from .._sources.masks import OutsideMasks, lane_masks
+from .._sources.results import LAST
 from .._spaces import nest
 from .._spaces.describe import Description, describe_observation
 from .._spaces.errors import SpaceError
@@ -93,7 +94,7 @@ def _any_mask(env: PyEnvironment, time_step: TimeStep) -> FoundMask | None:
     try:
         masks = lane_masks(env, time_step)
     except SpaceError:  # the info cannot leave its worker
-        masks = lane_masks(env, time_step, METHOD_PATH) if has_mask_method(env) else []
+        masks = OutsideMasks(env, METHOD_PATH).read(time_step) if has_mask_method(env) else []
     return next((found for found in masks if found and found[1] is not None), None)
 
 
@@ -116,6 +117,7 @@ class MaskedEnvironment(Layer):
     def __init__(self, env: PyEnvironment, observation: Nest, first: FoundMask) -> None:
         super().__init__(env)
         self._place, value = first
+        self._masks = OutsideMasks(env, self._place)
         self._mask, self._is_broken = _reader(env), False
         shape, form = self._flatten(value, self._place).shape, None
         if self._mask is not None:
@@ -147,34 +149,29 @@ class MaskedEnvironment(Layer):
 
     def _with_masks(self, time_step: TimeStep) -> TimeStep:
         self._is_broken = True  # the env has moved, so a failure here loses a time step
-        is_last = np.ravel(time_step.is_last())
-        masks = np.ones((len(is_last), *self._leaf.shape), np.int32)
-        for lane, found in enumerate(lane_masks(self._env, time_step, self._place)):
-            try:
-                if (mask := self._read(found, is_last[lane])) is not None:
-                    masks[lane] = mask
-            except SpaceError as error:
-                raise error.in_lane(lane) if self.batched else error from None
+        types, rows = time_step.step_type, []
+        try:
+            for found, step_type in zip(self._masks.read(time_step), np.ravel(types), strict=True):
+                rows.append(self._read(found, step_type == LAST))
+        except SpaceError as error:
+            raise error.in_lane(len(rows)) if self.batched else error from None
+        masks = np.array(rows if np.ndim(types) else rows[0])
+        require_flags(masks, self._place)
         self._is_broken = False
-        seen = (
-            (OBSERVATION_KEY, time_step.observation),
-            (MASK_KEY, masks[... if self.batched else 0]),
-        )
-        return time_step._replace(observation=OrderedDict(seen))
+        seen = (OBSERVATION_KEY, time_step.observation), (MASK_KEY, masks.astype(np.int32))
+        return new_tuple(TimeStep, (*time_step[:3], OrderedDict(seen)))
 
-    def _read(self, found: FoundMask | None, is_last: bool) -> np.ndarray | None:
-        """Gives a lane's mask, or None where an episode has ended without one."""
+    def _read(self, found: FoundMask | None, is_last: bool) -> np.ndarray:
         if found is None or found[1] is None:
-            if is_last:
-                return None
+            if is_last:  # no action follows, but a policy still draws one
+                return self._leaf.high
             fix = "Give one with every step, until the episode ends."
             raise SpaceError("structure", self._place, "a mask", "none", fix)
         mask = self._flatten(found[1], found[0])
         if mask.shape != self._leaf.shape:
             expected, fix = f"shape {self._leaf.shape}", "Give masks of one shape."
             raise SpaceError("shape", found[0], expected, f"shape {mask.shape}", fix)
-        require_flags(mask, found[0])
-        return None if is_last and not mask.any() else mask
+        return mask
 
     def _flatten(self, mask: object, path: str) -> np.ndarray:
         return join_masks(mask, path) if self._mask is None else self._mask.flatten(mask, path)

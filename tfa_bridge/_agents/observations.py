@@ -13,6 +13,7 @@ from itertools import accumulate
 import numpy as np
 
 from .._episodes.info_keys import OBSERVATION_KEY
+from .._sources.results import LAST
 from .._spaces import nest
 from .._spaces.errors import SpaceError, show, show_some
 from .._spaces.images import Channels, channels_of
@@ -101,17 +102,20 @@ class _FlatMask:
         self.joined = mask.sizes if join and not is_joint and len(mask.sizes) > 1 else []
         size = math.prod(self.joined) if self.joined else shown.size
         self.result = Leaf.of(path, (size,), np.int32, 0, 1, "flag")
-        self._starts = [0] if is_joint or self.joined else np.cumsum([0, *mask.sizes[:-1]])
+        self._starts = np.cumsum([0] if is_joint or self.joined else [0, *mask.sizes[:-1]])
+        self._are_flags = all(leaf.kind == "flag" for leaf in self._leaves)  # which codecs check
 
-    def checked(self, given: Nest, mask: np.ndarray, is_last: np.ndarray) -> np.ndarray:
+    def checked(self, given: Nest, mask: np.ndarray, step_type: np.ndarray) -> np.ndarray:
         """Returns the mask that `encode` made of `given`, once each running lane has an action."""
         path = self.result.path
-        for part in nest.flatten(self._shown, given, path):
-            require_flags(np.asarray(part), path)
-        has_action = np.asarray(np.logical_or.reduceat(mask, self._starts, axis=-1).all(axis=-1))
-        if has_action.all():
+        if not self._are_flags:
+            for part in nest.flatten(self._shown, given, path):
+                require_flags(np.asarray(part), path)
+        is_open = np.logical_or.reduceat(mask, self._starts, axis=-1)
+        if np.count_nonzero(is_open) == is_open.size:
             return mask
-        if (stuck := ~has_action & ~is_last).any():
+        has_action = np.asarray(is_open.all(axis=-1))
+        if (stuck := ~has_action & (step_type != LAST)).any():
             fix = "Always allow one action, such as 'pass', or end the episode."
             error = SpaceError("bounds", path, "an allowed action", "none", fix)
             raise error.in_lane(int(stuck.argmax())) if stuck.shape else error

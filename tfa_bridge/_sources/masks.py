@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._spaces import nest
 from .._spaces.masks import METHOD_PATH, FoundMask, find_mask
-from .layers import all_layers, holds_adapted, inherits, is_py_env, mask_by_method
+from .layers import (
+    all_layers,
+    holds_adapted,
+    inherits,
+    is_py_env,
+    layer_having,
+    mask_by_method,
+    mask_method,
+)
 from .results import LAST, final_info, final_key, lane_info
 
 
@@ -27,48 +36,71 @@ def lane_infos(env: Any) -> list[Mapping[Any, Any]]:
     return [info if isinstance(info, Mapping) else {}]
 
 
-def lane_masks(env: Any, time_step: Any, place: str | None = None) -> list[FoundMask | None]:
-    """Gives the mask that goes with the env's present time step in each lane, where there is one.
-
-    `place` is where the env is known to give it, which saves asking workers for their infos.
-    """
-    is_last = np.ravel(time_step.step_type) == LAST
+def lane_masks(env: Any, time_step: Any) -> list[FoundMask | None]:
+    """Gives the mask that goes with the env's present time step in each lane, where it has one."""
     if found := find_mask(time_step.observation, None):
         path, masks = found
         if not env.batched:
             return [found]
         columns = [masks] if isinstance(masks, np.ndarray) else nest.leaves(masks)
         return [(path, nest.pack(masks, row)) for row in zip(*columns, strict=True)]
-    if place is None and holds_adapted(env):  # a mask from further inside is for other actions
-        return [None] * len(is_last)
-    infos = lane_infos(env) if place != METHOD_PATH or is_last.any() else [{}] * len(is_last)
-    masks = [
-        find_mask(None, final_info(info) if has_ended else info)
-        for info, has_ended in zip(infos, is_last, strict=True)
-    ]
-    # After a termination, or a reset inside `step`, the method has no mask for this step.
-    discounts = np.reshape(nest.leaves(time_step.discount)[0], (len(is_last), -1))
-    wanted = [
-        mask is None and bool(not has_ended or (discount.any() and final_key(info) is None))
-        for mask, has_ended, discount, info in zip(masks, is_last, discounts, infos, strict=True)
-    ]
-    if any(wanted) and (answers := _by_method(env, wanted)) is not None:
-        nest.require_length(len(wanted), answers, METHOD_PATH)
-        for lane in np.flatnonzero(wanted):
-            masks[lane] = None if answers[lane] is None else (METHOD_PATH, answers[lane])
-    return masks
+    if holds_adapted(env):  # a mask from further inside is for other actions
+        return [None] * np.size(time_step.step_type)
+    return OutsideMasks(env).read(time_step)
 
 
-def _by_method(env: Any, wanted: Sequence[bool]) -> Any:
-    """Gives what `action_masks()` does in each lane, or None if there is no such method."""
-    for layer in all_layers(env):
+class OutsideMasks:
+    """Reads the masks that an env gives outside its observation, step after step."""
+
+    def __init__(self, env: Any, place: str | None = None) -> None:
+        """`place` is where it is known to give them, which saves asking workers for their infos."""
+        self._env, self._reads_infos, self._ask = env, place != METHOD_PATH, _asker(env)
+
+    def read(self, time_step: Any) -> list[FoundMask | None]:
+        """Gives the mask of each lane for the env's present time step, where there is one."""
+        types = np.asarray(time_step.step_type).ravel().tolist()
+        masks: list[FoundMask | None] = [None] * len(types)
+        wanted = [True] * len(types)
+        if self._reads_infos or LAST in types:
+            for lane, info in enumerate(lane_infos(self._env)):
+                masks[lane] = find_mask(None, final_info(info) if types[lane] == LAST else info)
+                wanted[lane] = masks[lane] is None
+                # After a termination, or a reset inside `step`, the method has none for this step.
+                if wanted[lane] and types[lane] == LAST:
+                    discounts = np.reshape(nest.leaves(time_step.discount)[0], (len(types), -1))
+                    wanted[lane] = bool(discounts[lane].any()) and final_key(info) is None
+        if any(wanted) and (answers := self._ask(wanted)) is not None:
+            nest.require_length(len(types), answers, METHOD_PATH)
+            for lane, answer in enumerate(answers):
+                if wanted[lane] and answer is not None:
+                    masks[lane] = METHOD_PATH, answer
+        return masks
+
+
+def _asker(env: Any) -> Callable[[Sequence[bool]], Any]:
+    """Finds how to get what `action_masks()` gives in the wanted lanes. It gives None for none."""
+    inside = [layer for layer in all_layers(env) if is_py_env(layer)] or [env]
+    for layer in inside:
         if inherits(layer, "tfa_bridge", "BatchEnvironment"):
-            return layer._stepper.lanes.masks_by_method(wanted)
+            return layer._stepper.lanes.masks_by_method  # type: ignore[no-any-return]
         if lanes := _stock_lanes(layer):
-            pairs = zip(lanes, wanted, strict=True)
-            return [mask_by_method(lane) if is_wanted else None for lane, is_wanted in pairs]
-    is_one = not [x for x in all_layers(env) if is_py_env(x) or x is env][-1].batched
-    return [mask_by_method(env)] if is_one else mask_by_method(env)
+            return partial(_ask_each, [*map(_masking_layer, lanes)])
+    return (
+        partial(_ask_all, env) if inside[-1].batched else partial(_ask_each, [_masking_layer(env)])
+    )
+
+
+def _masking_layer(env: object) -> Any:
+    return layer_having(env, "action_masks") if mask_method(env) else None
+
+
+def _ask_each(layers: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    pairs = zip(layers, wanted, strict=True)
+    return [x.action_masks() if is_wanted and x is not None else None for x, is_wanted in pairs]
+
+
+def _ask_all(env: Any, wanted: Sequence[bool]) -> Any:
+    return mask_by_method(env)
 
 
 def _stock_lanes(env: Any) -> list[Any]:

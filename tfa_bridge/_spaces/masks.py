@@ -60,7 +60,7 @@ class Mask:
     def flatten(self, mask: Any, path: str) -> np.ndarray:
         """Joins a dict or tuple of masks end to end, and gives any other mask as it is."""
         actions = self._actions
-        if not is_nested(mask):
+        if type(mask) is np.ndarray or not is_nested(mask):
             return as_numbers(mask, path)
         if not isinstance(mask, Mapping) and self._is_rows(mask):
             rows = np.stack([as_numbers(row, path) for row in mask])
@@ -224,7 +224,7 @@ def find_mask(
 
 def require_flags(mask: np.ndarray, path: str) -> None:
     """Raises for a value other than 0 and 1, as in a list of actions or a mask for logits."""
-    if np.count_nonzero(odd := (mask != 0) & (mask != 1)):
+    if mask.dtype != bool and np.count_nonzero(odd := (mask != 0) & (mask != 1)):
         raise SpaceError("bounds", path, "0 or 1", first_of(mask, odd), _ENTRIES_FIX)
 
 
