@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 START = """
 import os, signal, sys, threading, time
 from concurrent.futures import ThreadPoolExecutor
-from tfa_bridge._replay import reverb, threads
+from tfa_bridge._replay import reverb
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 server = reverb.Server([reverb.Table.queue(name, 1) for name in ("empty", "full", "later", *"abc")])
@@ -19,9 +19,9 @@ client = server.localhost_client()
 client.insert(0, {"full": 1.0})
 
 def interrupted(call):
-    def press():  # once the main thread has been in one call for a while
-        main, earlier = threading.main_thread(), None
-        while not (now := threads.library_call(main)) or now is not earlier:
+    def press():  # once the main thread has been in one function for a while
+        main, earlier = threading.main_thread().ident, None
+        while (now := sys._current_frames()[main].f_code) is not earlier:
             earlier = now
             time.sleep(0.3)
         os.kill(os.getpid(), signal.SIGINT)
@@ -88,7 +88,8 @@ for name, wrap in zip("abc", wraps):
 fresh = iter(dataset("full").prefetch(2))
 print(int(next(fresh).data))  # its thread is blocked from here on
 many = iter(tf.data.Dataset.range(4).interleave(lambda _: dataset("empty"), 4, 1, 4))
-threading.Thread(target=lambda: list(many)).start()
+threading.Thread(target=lambda: list(many), daemon=True).start()
+threading.Thread(target=lambda: list(dataset("empty"))).start()
 print("exit", file=sys.stderr)
 """
     result = run_python("-c", START + code)

@@ -1,21 +1,13 @@
 """Which backend an address leads to: an embedded server of this process, or a real one."""
 
-from __future__ import annotations
-
 import functools
 import os
 import socket
 import threading
 
 from .backend import Backend
-from .status import Code, StatusError
+from .status import REAL_SERVER, Code, StatusError
 from .store.embedded import Store
-
-REAL_SERVER = (
-    "To share tables between processes, run the server's program with real Reverb: "
-    "`pip install dm-reverb` on Linux with Python 3.11, and no `--replay embedded`. "
-    "Its clients can stay on any Python."
-)
 
 _lock = threading.RLock()
 _running: dict[int, Store] = {}

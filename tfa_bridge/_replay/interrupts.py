@@ -2,29 +2,27 @@
 
 Python runs signal handlers only in the main thread, between bytecodes. Its wake-up descriptor is
 the one way for another thread to hear of a signal. An earlier descriptor still gets each one.
+That thread then sends the main thread a harmless signal, and an answer shows that it is not stuck.
 """
-
-from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import os
 import signal
 import socket
 import threading
 import time
-from types import FrameType
 
 from .status import Code, StatusError
-from .threads import WATCHER, is_foreign, library_call
 
-_PAUSE = 0.05
+WATCHER = "tfa_bridge Ctrl-C"  # the name of this package's one lasting thread
 _PATIENCE = 0.3  # most calls end by themselves, and then no wait needs to be broken
 
 
 class _Watcher:
     def __init__(self) -> None:
-        self.call: FrameType | None = None  # the call that Ctrl-C came in, while it lasts
+        self._asked_at: float | None = None  # set while the main thread has not answered
         self._sender: socket.socket | None = None
         self._earlier = -1
         self._is_repeated = False
@@ -33,6 +31,7 @@ class _Watcher:
         if self._sender is None:
             receiver, self._sender = socket.socketpair()
             self._sender.setblocking(False)
+            signal.signal(signal.SIGURG, self._answer)  # which a process ignores by default
             threading.Thread(None, self._listen, WATCHER, (receiver,), daemon=True).start()
         earlier = signal.set_wakeup_fd(self._sender.fileno(), warn_on_full_buffer=False)
         if earlier != self._sender.fileno():
@@ -42,22 +41,22 @@ class _Watcher:
         if self._sender is not None:
             signal.set_wakeup_fd(-1)
             self._sender.close()
-            self._sender = self.call = None
+            self._sender = self._asked_at = None
+
+    def is_main_stuck(self) -> bool:
+        return time.monotonic() - (self._asked_at or math.inf) > _PATIENCE
 
     def _listen(self, receiver: socket.socket) -> None:
         while numbers := receiver.recv(64):
             if self._earlier != -1:
                 with contextlib.suppress(OSError):
                     os.write(self._earlier, numbers)
-            if signal.SIGINT in numbers:
-                self._follow(library_call(threading.main_thread()))
+            if signal.SIGINT in numbers and signal.getsignal(signal.SIGURG) == self._answer:
+                self._asked_at, self._is_repeated = time.monotonic(), False
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
 
-    def _follow(self, call: FrameType | None) -> None:
-        time.sleep(_PATIENCE)
-        self.call, self._is_repeated = call, False
-        while _is_main_in(call):
-            time.sleep(_PAUSE)
-        self.call = None
+    def _answer(self, number: int, frame: object) -> None:
+        self._asked_at = None
 
     def repeat(self) -> None:
         """Queues a second KeyboardInterrupt for the main thread, since the first will be lost.
@@ -71,10 +70,6 @@ class _Watcher:
             ctypes.pythonapi.PyThreadState_SetAsyncExc(main, ctypes.py_object(KeyboardInterrupt))
 
 
-def _is_main_in(call: FrameType | None) -> bool:
-    return call is not None and call is library_call(threading.main_thread())
-
-
 _watcher = _Watcher()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_watcher.forget)
@@ -82,12 +77,17 @@ if hasattr(os, "register_at_fork"):
 
 def watch() -> None:
     """Lets Ctrl-C break the waits of TensorFlow's threads. It acts only in the main thread."""
-    if threading.current_thread() is threading.main_thread():
+    if threading.current_thread() is threading.main_thread() and hasattr(signal, "SIGURG"):
         _watcher.watch()
+
+
+def is_foreign(thread: threading.Thread) -> bool:
+    """Says whether a thread was started outside Python, as TensorFlow's are."""
+    return isinstance(thread, threading._DummyThread)
 
 
 def check() -> None:
     """Raises CANCELLED in one of TensorFlow's threads if the main thread waits to handle Ctrl-C."""
-    if _is_main_in(_watcher.call) and is_foreign(threading.current_thread()):
+    if _watcher.is_main_stuck() and is_foreign(threading.current_thread()):
         _watcher.repeat()
         raise StatusError(Code.CANCELLED, "Ctrl-C ended a wait for a replay table. Call again.")

@@ -1,8 +1,12 @@
 """The one error that a backend raises. Reverb's API turns it into Reverb's error types."""
 
-from __future__ import annotations
-
 import enum
+
+REAL_SERVER = (
+    "To share tables between processes, run the server's program with real Reverb: "
+    "`pip install dm-reverb` on Linux with Python 3.11, and no `--replay embedded`. "
+    "Its clients can stay on any Python."
+)
 
 
 class Code(enum.IntEnum):

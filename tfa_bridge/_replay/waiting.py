@@ -3,20 +3,17 @@
 Every wait is cut into short slices. Between them a thread looks whether it should give up.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
 from collections.abc import Iterator
-from types import FrameType
 
 from . import interrupts
-from .addresses import REAL_SERVER
-from .threads import library_call, other_threads
+from .status import REAL_SERVER
 
 SLICE = 0.05
 _EXIT_GRACE = 1.0  # how long every thread must be stuck, once the main thread has ended
@@ -31,21 +28,14 @@ def slices(timeout: float | None = None) -> Iterator[float]:
         SystemExit: There is no time-out, and this wait is all that keeps the program from ending.
         StatusError: Ctrl-C was pressed, and the main thread waits for TensorFlow.
     """
-    start = time.monotonic()
-    if timeout is not None:
-        yield min(timeout, SLICE)
-        while (left := start + timeout - time.monotonic()) > 0:
-            interrupts.check()
-            yield min(left, SLICE)
-        return
-    warned = False
-    while True:
-        yield SLICE
+    start, warned = time.monotonic(), False
+    limit = math.inf if timeout is None else timeout
+    yield min(limit, SLICE)
+    while (waited := time.monotonic() - start) < limit:
         interrupts.check()
-        waited = time.monotonic() - start
-        if program_is_over(waited):
+        if program_is_over(waited if timeout is None else 0):
             raise SystemExit
-        if not warned and waited > _WARN_AFTER and not other_threads():
+        if timeout is None and not warned and waited > _WARN_AFTER and not other_threads():
             warned = True
             _log.warning(
                 "A call has waited %d s for a replay table. If the table is embedded, only this "
@@ -53,6 +43,15 @@ def slices(timeout: float | None = None) -> Iterator[float]:
                 _WARN_AFTER,
                 REAL_SERVER,
             )
+        yield min(limit - waited, SLICE)
+
+
+def other_threads() -> set[threading.Thread]:
+    """Returns the program's other Python threads, without TensorFlow's and the watcher."""
+    threads = {each for each in threading.enumerate() if not interrupts.is_foreign(each)}
+    return {each for each in threads if each.name != interrupts.WATCHER} - {
+        threading.current_thread()
+    }
 
 
 class _Exit:
@@ -65,18 +64,15 @@ class _Exit:
         self.begun = False
         self.callbacks: set[int] = set()
         self.last_callback = -1.0
-        self._calls: list[FrameType | None] = []
-        self._since = 0.0
+        self._stuck_at: dict[threading.Thread, float] = {}
 
     def only_waits_are_left(self) -> bool:
+        """Notes that this thread is stuck, and says whether every other has lately said so too."""
         if not getattr(threading, "_SHUTTING_DOWN", False):  # set before the threads are joined
             return False
-        main = threading.main_thread()
-        joined = [each for each in threading.enumerate() if not each.daemon and each is not main]
-        calls = [library_call(thread) for thread in joined]
-        if calls != self._calls:
-            self._calls, self._since = calls, time.monotonic()
-        return bool(calls) and all(calls) and time.monotonic() - self._since > _EXIT_GRACE
+        now = self._stuck_at[threading.current_thread()] = time.monotonic()
+        others = other_threads() - {threading.main_thread()}
+        return all(now - self._stuck_at.get(each, -math.inf) < 4 * SLICE for each in others)
 
     def drain(self) -> None:
         self.begun = True
@@ -96,11 +92,12 @@ if hasattr(os, "register_at_fork"):
 def program_is_over(waited: float) -> bool:
     """Says whether a wait that has lasted so many seconds should give up.
 
-    It should if the main thread has ended, and each thread that Python waits for is stuck.
+    It should if the main thread has ended, and every other is stuck on an embedded table. A stream
+    to a real server has a thread of its own, which never is.
     """
     if threading.current_thread() is threading.main_thread():
         return False
-    return _exit.begun or (_exit.only_waits_are_left() and waited > _EXIT_GRACE)
+    return _exit.begun or (waited > _EXIT_GRACE and _exit.only_waits_are_left())
 
 
 def exit_has_begun() -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Iterator
 
@@ -57,7 +58,9 @@ class Channel:
         data, reason = request.SerializeToString(), "it is silent"
         future = send.future(data)
         try:
-            for seconds in waiting.slices(timeout):
+            for seconds in waiting.slices(
+                math.inf if timeout is None else timeout
+            ):  # never gives up
                 try:
                     answer = future.result(seconds)
                 except grpc.FutureTimeoutError:

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 from .. import addresses, signatures, waiting
 from ..finalizers import on_collection
+from ..status import REAL_SERVER
 from ..store import table as stored
 from ..store.checkpoints import Checkpoints
 from ..store.embedded import Store
-from ..threads import other_threads
 from . import item_selectors, rate_limiters
 from ._calls import python_errors
 from ._left_out import left_out
@@ -226,7 +226,7 @@ class Server:
             _log.warning(
                 "This reverb.Server is embedded, so only its own process can reach port %d. %s",
                 port,
-                addresses.REAL_SERVER,
+                REAL_SERVER,
             )
 
     def __repr__(self) -> str:
@@ -249,12 +249,12 @@ class Server:
             RuntimeError: No other thread is running, so nothing could use the server or stop it.
         """
         while not self._stopped.wait(waiting.SLICE):
-            others = other_threads() - self._earlier_daemons
+            others = waiting.other_threads() - self._earlier_daemons
             if not any(thread.is_alive() for thread in others) and not self._stopped.is_set():
                 raise RuntimeError(
                     "Server.wait() would wait for ever. This server is embedded: it opens no port, "
                     f"so no other process can reach it, and no other thread is running. "
-                    f"{addresses.REAL_SERVER}"
+                    f"{REAL_SERVER}"
                 )
 
     def localhost_client(self) -> Client:
