@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811
 
+import collections
 import gc
 
 import numpy as np
@@ -10,6 +11,7 @@ from replaying import api, items, serve, size, table  # noqa: F401
 
 from tfa_bridge._replay import datasets, reverb
 from tfa_bridge._replay.batched import batched_dataset
+from tfa_bridge._spaces import nest
 
 import tensorflow as tf
 from tf_agents.replay_buffers import reverb_replay_buffer
@@ -81,7 +83,7 @@ def test_items_and_signatures_that_do_not_match_the_dataset_are_refused(api):
         next(iter(dataset_of(api.TrajectoryDataset, client, [3])))
     with pytest.raises(ValueError, match="signature"):
         api.TrajectoryDataset.from_table_signature(client.server_address, "t", 1)
-    with pytest.raises(tf.errors.OpError, match="missing"):
+    with pytest.raises(tf.errors.NotFoundError, match="missing"):
         next(iter(dataset_of(api.TrajectoryDataset, client, name="missing")))
     signed = serve(table(api, signature=SPEC), api=api)
     with pytest.raises(tf.errors.InvalidArgumentError, match="ignature"):
@@ -130,10 +132,10 @@ def test_the_tf_client_inserts_samples_and_updates_in_order(api, wrap):
         ops.update_priorities("missing", info.key[None], ones)
 
 
-def buffer_on(api, client, monkeypatch, length, **options):
+def buffer_on(api, client, monkeypatch, length, spec=SPEC, **options):
     monkeypatch.setattr(reverb_replay_buffer, "reverb", api)
     return reverb_replay_buffer.ReverbReplayBuffer(
-        SPEC, "t", length, client.server_address, **options
+        spec, "t", length, client.server_address, **options
     )
 
 
@@ -178,6 +180,29 @@ def test_whole_batches_are_what_stock_gives(
         ),
     )
     assert ours == stock and ours[2]
+
+
+N, X = SPEC["n"], SPEC["x"][0]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        (N, (X,)),
+        collections.OrderedDict(x=X, n=N),
+        collections.namedtuple("Step", "second first")({"n": N}, (X, ())),
+    ],
+)
+@pytest.mark.parametrize("batch, steps", [(2, 2), (2, 1)])
+def test_whole_batches_come_in_stocks_containers(api, monkeypatch, spec, batch, steps):
+    def first(api, build):
+        client = filled_queue(api, [2, 2])
+        dataset = build(buffer_on(api, client, monkeypatch, 2, spec, rate_limiter_timeout_ms=100))
+        found = dataset.element_spec[0], next(iter(dataset))[0]
+        return repr(nest.map_leaves(repr, found))  # without TensorFlow's tracking proxies
+
+    stock = first(api, lambda each: each._single_deterministic_pass_dataset(batch, steps))
+    assert first(reverb, lambda each: batched_dataset(each, batch, steps, None, True)) == stock
 
 
 def test_one_iterator_serves_eager_code_and_graphs(monkeypatch):

@@ -1,14 +1,20 @@
-"""Random sequences of calls, played against the embedded store and against real Reverb."""
+"""Calls that are played against the embedded store and against real Reverb."""
 
+import collections
 import dataclasses
+import enum
 import tempfile
+import types
 
 import numpy as np
 import pytest
+import tree
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfa_bridge._replay import reverb as embedded
+
+import tensorflow as tf
 
 real = pytest.importorskip("reverb")
 if real is embedded:
@@ -261,3 +267,157 @@ def test_random_tables_give_the_same_probabilities(players, sampler, remover, ro
             assert info[1:4] == pytest.approx(theirs[number][1:4])
         for side, infos in zip(sides, seen, strict=True):
             side.client.mutate_priorities("t", {infos[min(infos)].key: update})
+
+
+# Single calls, whose results must have the same types and values, or whose errors the same type.
+
+Pair = collections.namedtuple("Pair", "second first")
+Name = enum.Enum("Name", {"T": "t"}, type=str)
+Steps, Fields = type("Steps", (tuple,), {}), type("Fields", (dict,), {})
+NAMES = ["t", b"t", np.str_("t"), np.bytes_(b"t"), Name.T, "missing", "", 1, None, tf.constant("t")]
+NESTS = [
+    Pair(1, 2),
+    Pair([1], {"x": 2}),
+    {"b": 1, "a": 2},
+    {2: 1, 1: 2},
+    {"a": 1, 0: 2},
+    collections.OrderedDict(b=1, a=2),
+    collections.defaultdict(int, b=1, a=2),
+    Fields(b=1, a=2),
+    Steps((1, 2)),
+    [1, [2]],
+    (1, (), 2, {}),
+]
+ONE, ONES = tf.TensorShape([1]), tf.ones([1], tf.float64)
+
+
+def described(value):
+    if isinstance(value, tf.Tensor | np.ndarray):
+        return isinstance(value, tf.Tensor), plain(np.asarray(value))
+    if isinstance(value, dict):
+        return type(value).__name__, [(key, described(each)) for key, each in value.items()]
+    if isinstance(value, tuple | list):
+        return type(value).__name__, [described(each) for each in value]
+    return value.path() if hasattr(value, "path") else (type(value), value)
+
+
+def written(side, *steps, table="t", **options):
+    with side.client.trajectory_writer(2, **options) as writer:
+        for step in steps:
+            writer.append(step)
+        writer.create_item(table, 1.0, tree.map_structure(lambda x: x[-1], writer.history))
+        return writer.history
+
+
+def first(side, table="t", dtypes=(tf.int64,) * 2, shapes=None, kind="Trajectory", **options):
+    shapes = shapes or tree.map_structure(lambda _: ONE, dtypes)
+    make = getattr(side.api, f"{kind}Dataset")
+    return next(iter(make(side.address, table, dtypes, shapes, 1, max_samples=1.0, **options))).data
+
+
+def like(nest, leaf):
+    return tree.map_structure(lambda _: leaf, nest)
+
+
+def in_graph(call):
+    return lambda *arguments: tf.function(lambda: call(*arguments), autograph=False)()
+
+
+def update(side, table="t", keys=(1,), priorities=ONES):
+    side.ops.update_priorities(table, keys, priorities)
+
+
+def signature_of(side, nest):
+    return side.api.Table.queue("t", 1, signature=like(nest, tf.TensorSpec([]))).info.signature
+
+
+WITH_A_NAME = {
+    "Table": lambda side, name: side.api.Table.queue(name, 1).name,
+    "sample": lambda side, name: next(side.client.sample(name))[0].data,
+    "insert": lambda side, name: side.client.insert([1, 2], {name: 1.0}),
+    "mutate": lambda side, name: side.client.mutate_priorities(name, {1: 1.0}),
+    "reset": lambda side, name: side.client.reset(name),
+    "item": lambda side, name: written(side, [1, 2], table=name),
+    "unchecked item": lambda side, name: written(side, [1, 2], table=name, validate_items=False),
+    "dataset": first,
+    "op": lambda side, name: side.ops.sample(name, [tf.int64] * 2).data,
+}
+WITH_A_NEST = {
+    "insert": lambda side, nest: side.client.insert(nest, {"t": 1.0}),
+    "history": lambda side, nest: written(side, nest, nest),
+    "dataset": lambda side, nest: first(side, dtypes=like(nest, tf.int64)),
+    "op": lambda side, nest: side.ops.sample("t", like(nest, tf.int64)).data,
+    "signature": signature_of,
+}
+OTHERS = {
+    "missing table of steps": lambda side: first(side, "missing", kind="Timestep"),
+    "missing table, time-out": lambda side: first(side, "missing", rate_limiter_timeout_ms=500),
+    "missing table, graph": in_graph(lambda side: first(side, "missing")),
+    "missing table, op": in_graph(lambda side: side.ops.sample("missing", tf.int64).data + 1),
+    "missing table, update": in_graph(lambda side: update(side, "missing")),
+    "missing long name": lambda side: first(side, "é" * 300),
+    "wrong dtype": lambda side: first(side, dtypes=(tf.int32,) * 2),
+    "shapes of other keys": lambda side: first(side, "t", {"a": tf.int64}, {"b": ONE}),
+    "shapes in a list": lambda side: first(side, "t", {"a": tf.int64}, [ONE]),
+    "float32 priorities": lambda side: update(side, priorities=tf.ones(1)),
+    "float32 priorities, graph": in_graph(lambda side: update(side, priorities=tf.ones(1))),
+    "int32 keys": lambda side: update(side, keys=tf.constant([1])),
+    "more keys": lambda side: update(side, keys=[1, 2]),
+    "no arrays": lambda side: side.client.insert({}, {"t": 1.0}),
+    "an OrderedDict grows": lambda side: written(side, NESTS[5], {"a": 1, "b": 2, "c": 3}),
+    "a subclass grows": lambda side: written(side, Fields(b=1), Fields(a=1, b=2)),
+    "a list grows": lambda side: written(side, [1], [1, 2]),
+    "a value becomes a nest": lambda side: written(side, {"a": 1}, {"a": {"b": 1}}),
+    "address as bytes": lambda side: list(side.api.Client(side.address.encode()).server_info()),
+    "address as a number": lambda side: side.api.TFClient(8000),
+    "priority as text": lambda side: side.client.mutate_priorities("t", {1: "2"}),
+    "updates as pairs": lambda side: side.client.mutate_priorities("t", [(1, 2.0)]),
+    "size as text": lambda side: side.api.rate_limiters.Queue("1"),
+    "fraction of a chunk": lambda side: side.client.writer(2, chunk_length=1.5),
+    "fraction of a sample": lambda side: side.api.Table.queue("t", 1).can_sample(1.5),
+}
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    """Gives what a call does on each side, where the table `t` has one item of two numbers."""
+    sides = []
+    for api in (embedded, real):
+        fifo, limiter = api.selectors.Fifo, api.rate_limiters.MinSize(1)
+        server = api.Server([api.Table("t", fifo(), fifo(), 9, limiter)])
+        client = server.localhost_client()
+        parts = {"address": client.server_address, "ops": api.TFClient(client.server_address)}
+        sides.append(types.SimpleNamespace(api=api, server=server, client=client, **parts))
+
+    def outcome(side, call, arguments):
+        side.client.reset("t")
+        side.client.insert([3, 4], {"t": 1.0})
+        try:
+            result = described(call(side, *arguments))
+        except Exception as error:
+            result = type(error)
+        return result, side.client.server_info()["t"].current_size
+
+    yield lambda call, *arguments: [outcome(side, call, arguments) for side in sides]
+    for side in sides:
+        side.server.stop()
+
+
+@pytest.mark.parametrize("call", WITH_A_NAME)
+def test_names_of_every_kind_are_taken_or_refused_alike(outcomes, call):
+    for name in NAMES:
+        ours, theirs = outcomes(WITH_A_NAME[call], name)
+        assert ours == theirs, name
+
+
+@pytest.mark.parametrize("call", WITH_A_NEST)
+def test_nests_of_every_kind_come_back_in_the_same_containers(outcomes, call):
+    for nest in NESTS:
+        ours, theirs = outcomes(WITH_A_NEST[call], nest)
+        assert ours == theirs, nest
+
+
+@pytest.mark.parametrize("call", OTHERS)
+def test_odd_calls_give_the_same_result_or_type_of_error(outcomes, call):
+    ours, theirs = outcomes(OTHERS[call])
+    assert ours == theirs

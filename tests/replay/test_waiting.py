@@ -89,7 +89,6 @@ fresh = iter(dataset("full").prefetch(2))
 print(int(next(fresh).data))  # its thread is blocked from here on
 many = iter(tf.data.Dataset.range(4).interleave(lambda _: dataset("empty"), 4, 1, 4))
 threading.Thread(target=lambda: list(many), daemon=True).start()
-threading.Thread(target=lambda: list(dataset("empty"))).start()
 print("exit", file=sys.stderr)
 """
     result = run_python("-c", START + code)
@@ -97,6 +96,18 @@ print("exit", file=sys.stderr)
     assert not [
         line for line in result.stderr.rpartition("exit\n")[2].splitlines() if "End of" not in line
     ]
+
+
+def test_a_thread_that_waits_for_a_slow_daemon_thread_is_served_after_the_main_thread_ends():
+    code = """
+def write_late():
+    time.sleep(2)
+    client.insert(7, {"later": 1.0})
+
+threading.Thread(target=write_late, daemon=True).start()
+threading.Thread(target=lambda: print(next(client.sample("later"))[0].data[0])).start()
+"""
+    assert run_code(START + code) == "7"
 
 
 def test_a_dataset_that_starts_over_at_each_end_does_not_hold_up_the_exit():

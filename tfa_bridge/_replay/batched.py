@@ -16,17 +16,18 @@ import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.framework.ops import EagerTensor
 
-from . import callbacks, nests, signatures, waiting
-from .datasets import Wrapped, read_table
+from .._spaces import nest
+from . import callbacks, signatures, waiting
+from .datasets import Wrapped, read_table, without_lists
 from .finalizers import on_collection
-from .reading import INFO_FIELDS, Reader, Request, Rows
+from .reading import Reader, Request, Rows
+from .reverb._calls import as_text
 from .reverb.replay_sample import SampleInfo
 from .status import StatusError
 
 if TYPE_CHECKING:
     from tf_agents.replay_buffers.reverb_replay_buffer import ReverbReplayBuffer
 
-_Pack = Callable[[list[object]], object]
 _HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 _STOCK_SHUFFLE = 100  # windows for each item of a batch, where the items' length is not known
 _built: weakref.WeakKeyDictionary[object, dict[object, tf.data.Dataset]] = (
@@ -62,31 +63,33 @@ def _build(
     sequence_preprocess_fn: Callable[[object], object] | None,
     deterministic: bool,
 ) -> tf.data.Dataset:
-    address, table, length = buffer._server_address, buffer._table_name, buffer._sequence_length
+    address, table, length = (
+        as_text(buffer._server_address),
+        buffer._table_name,
+        buffer._sequence_length,
+    )
     batch_size = int(sample_batch_size or 1)
     splits = bool(num_steps) and num_steps != length
     whole = bool(sample_batch_size) and not splits and not sequence_preprocess_fn
-    data_specs = tf.nest.map_structure(
-        lambda spec: tf.TensorSpec([length, *spec.shape], spec.dtype), buffer.data_spec
+    data_spec = without_lists(
+        nest.map_leaves(lambda x: tf.TensorSpec([length, *x.shape], x.dtype), buffer.data_spec)
     )
-    specs = [tf.TensorSpec([length], dtype) for dtype in SampleInfo.tf_dtypes()]
-    specs += tf.nest.flatten(data_specs)
+    spec = data_spec, SampleInfo._make(tf.TensorSpec([length], x) for x in SampleInfo.tf_dtypes())
     windows = (length or _STOCK_SHUFFLE * num_steps) // num_steps if num_steps else 1
     timeout_ms = buffer._rate_limiter_timeout_ms
     request = Request(
-        signatures.expected_of(data_specs),
+        signatures.expected_of(data_spec),
         Rows.BATCH if whole else Rows.ITEMS,
         size=max(batch_size // windows, 1),
         in_flight=1 if deterministic else buffer._dataset_buffer_size or 3 * batch_size,
         timeout=None if timeout_ms < 0 else timeout_ms / 1000,
-        info_per_step=True,
+        for_tf_agents=True,
     )
-    pack = functools.partial(_pack, nests.builder(data_specs))
-    dataset = read_table(address, table, request, specs, pack)
     if whole:
+        spec = nest.map_leaves(lambda x: tf.TensorSpec([batch_size, *x.shape], x.dtype), spec)
         open_reader = functools.partial(Reader, address, table, request)
-        build_data = nests.builder(dataset.element_spec[0])  # as TensorFlow's own iterator packs
-        return _Batches(dataset, open_reader, functools.partial(_pack, build_data))
+        return _Batches(read_table(address, table, request, spec), open_reader)
+    dataset = read_table(address, table, request, spec)
     if sequence_preprocess_fn:
         dataset = dataset.flat_map(  # a `map` would read ahead: see `datasets`
             lambda data, info: tf.data.Dataset.from_tensors((sequence_preprocess_fn(data), info))
@@ -102,10 +105,6 @@ def _build(
     return dataset.batch(batch_size, drop_remainder=True) if sample_batch_size else dataset
 
 
-def _pack(build_data: _Pack, tensors: list[object]) -> object:
-    return build_data(tensors[INFO_FIELDS:]), SampleInfo._make(tensors[:INFO_FIELDS])
-
-
 class _Batches(Wrapped):
     """Whole batches, which an eager loop reads straight from the table.
 
@@ -113,27 +112,26 @@ class _Batches(Wrapped):
     Any other transformation gives an ordinary dataset.
     """
 
-    def __init__(self, dataset: tf.data.Dataset, open: Callable[[], Reader], pack: _Pack) -> None:
-        super().__init__(dataset)
+    def __init__(self, dataset: tf.data.Dataset, open: Callable[[], Reader]) -> None:
+        super().__init__(dataset, dataset.element_spec)
         self._open = open
-        self._pack = pack
 
     def prefetch(self, buffer_size: int, name: str | None = None) -> _Batches:
-        return _Batches(self._dataset.prefetch(buffer_size, name=name), self._open, self._pack)
+        return _Batches(self._dataset.prefetch(buffer_size, name=name), self._open)
 
     def __iter__(self) -> OwnedIterator:
         if not tf.executing_eagerly():
             return super().__iter__()
-        return _BatchIterator(self, self._open(), self._pack)
+        return _BatchIterator(self, self._open())
 
 
 class _BatchIterator(OwnedIterator):
     """TensorFlow's own iterator in a graph, and a plain reader outside one."""
 
-    def __init__(self, dataset: tf.data.Dataset, reader: Reader, pack: _Pack) -> None:
+    def __init__(self, dataset: tf.data.Dataset, reader: Reader) -> None:
         super().__init__(dataset)
         self._reader = reader
-        self._pack = pack
+        self._pack = nest.packer(dataset.element_spec)
         self._reading = threading.Lock()  # threads may share an iterator
         on_collection(self, reader.close)
 

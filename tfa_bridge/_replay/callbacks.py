@@ -1,34 +1,20 @@
 """Calling a backend from TensorFlow, eagerly or in a graph, with TensorFlow's error types."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
+import numpy as np
+
 import tensorflow as tf
+from tensorflow.python.framework import errors_impl
 
 from . import interrupts, waiting
 from .status import Code, StatusError
 from .steps import Array
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
-_ERRORS = {
-    Code.CANCELLED: tf.errors.CancelledError,
-    Code.INVALID_ARGUMENT: tf.errors.InvalidArgumentError,
-    Code.DEADLINE_EXCEEDED: tf.errors.DeadlineExceededError,
-    Code.NOT_FOUND: tf.errors.NotFoundError,
-    Code.ALREADY_EXISTS: tf.errors.AlreadyExistsError,
-    Code.PERMISSION_DENIED: tf.errors.PermissionDeniedError,
-    Code.RESOURCE_EXHAUSTED: tf.errors.ResourceExhaustedError,
-    Code.FAILED_PRECONDITION: tf.errors.FailedPreconditionError,
-    Code.ABORTED: tf.errors.AbortedError,
-    Code.OUT_OF_RANGE: tf.errors.OutOfRangeError,
-    Code.UNIMPLEMENTED: tf.errors.UnimplementedError,
-    Code.INTERNAL: tf.errors.InternalError,
-    Code.UNAVAILABLE: tf.errors.UnavailableError,
-    Code.DATA_LOSS: tf.errors.DataLossError,
-    Code.UNAUTHENTICATED: tf.errors.UnauthenticatedError,
-}
+_NO_MESSAGE = np.zeros(0, object)
+_LONGEST_NAME = 255  # of a file
 
 
 def unconverted(function: _Function) -> _Function:
@@ -38,8 +24,14 @@ def unconverted(function: _Function) -> _Function:
 
 def op_error(error: StatusError) -> Exception:
     """Returns the error that one of Reverb's TensorFlow ops would raise."""
-    made: Exception = _ERRORS.get(error.code, tf.errors.UnknownError)(None, None, error.message)
+    made: Exception = errors_impl.exception_type_from_error_code(error.code)(None, None, str(error))
     return made
+
+
+def name_tensor(name: object) -> tf.Tensor:
+    """Returns a table's name or a server's address as a string scalar."""
+    tensor = tf.convert_to_tensor(name, tf.string)
+    return tensor if tensor.shape.rank == 0 else tf.ensure_shape(tensor, [])
 
 
 def call(
@@ -50,9 +42,8 @@ def call(
 ) -> list[tf.Tensor]:
     """Calls a function of arrays, at once or as an op of the graph being built.
 
-    A string scalar reaches the function as `bytes`. In a graph, TensorFlow lets Python raise only
-    a few of its errors: a bad argument or a missing table is InvalidArgumentError, and any other
-    failure is UnknownError.
+    A string scalar reaches the function as `bytes`. In a graph, a bad argument is an
+    InvalidArgumentError, a missing table a NotFoundError, and any other failure an UnknownError.
     """
     if tf.executing_eagerly():
         try:
@@ -63,12 +54,26 @@ def call(
     def from_graph(*arrays: Array) -> Sequence[Array]:
         with waiting.callback():
             try:
-                return function(*arrays)
+                return [_NO_MESSAGE, *function(*arrays)]
             except StatusError as error:
-                if error.code in (Code.INVALID_ARGUMENT, Code.NOT_FOUND):
+                if error.code == Code.NOT_FOUND:
+                    message = np.array([error.message.encode()[:_LONGEST_NAME]], object)
+                    return [message, *(np.zeros(0, dtype.as_numpy_dtype) for dtype in dtypes)]
+                if error.code == Code.INVALID_ARGUMENT:
                     raise ValueError(error.message) from None
                 raise
 
     interrupts.watch()
-    outputs: list[tf.Tensor] = tf.numpy_function(from_graph, list(inputs), list(dtypes), name=name)
-    return outputs
+    missing, *outputs = tf.numpy_function(from_graph, list(inputs), [tf.string, *dtypes], name=name)
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):  # a dataset's
+        found = tf.cond(tf.size(missing) > 0, lambda: _not_found(missing[0]), lambda: True)
+    with tf.control_dependencies([found]):
+        return list(tf.identity_n(outputs))
+
+
+def _not_found(message: tf.Tensor) -> tf.Tensor:
+    """No error of Python's becomes a NotFoundError, but opening a file of this name gives one."""
+    with tf.control_dependencies(
+        [tf.raw_ops.Assert(condition=False, data=[tf.io.read_file(message)])]
+    ):
+        return tf.constant(False)

@@ -7,12 +7,10 @@ No plain `map` may follow the read. TensorFlow would make it parallel, or fuse i
 would then read ahead, and a `take` that ends would wait for an item which may never come.
 """
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Callable
 
 import numpy as np
+import tree
 
 import tensorflow as tf
 from tensorflow.python.data.ops.map_op import _MapDataset
@@ -29,30 +27,23 @@ _unread: set[int] = set()
 
 @callbacks.unconverted
 def read_table(
-    address: str | tf.Tensor,
-    table: str | tf.Tensor,
-    request: Request,
-    specs: list[tf.TensorSpec],
-    pack: Callable[[list[object]], object],
+    address: str | tf.Tensor, table: str | tf.Tensor, request: Request, element_spec: object
 ) -> tf.data.Dataset:
     """Returns a dataset in which each iterator has a `Reader` of its own.
 
-    Args:
-        address: The server's address.
-        table: The table's name.
-        request: What to read. An element is a whole result for BATCH, and otherwise one row.
-        specs: The specs of one row: the info's five, and then the data's.
-        pack: Makes an element of its tensors.
+    An element is a whole result for a request of BATCH, and otherwise one row. `element_spec` is
+    any nest whose leaves are the specs of a reader's arrays.
     """
-    whole = request.rows is Rows.BATCH
+    whole, specs = request.rows is Rows.BATCH, tree.flatten(element_spec)
     dtypes = [spec.dtype for spec in specs]
     nothing = [np.zeros(0, dtype.as_numpy_dtype) for dtype in dtypes]
 
-    def start(address: bytes, table: bytes) -> list[Array]:
+    @waiting.callback()
+    def start(address: bytes, table: bytes) -> Array:
         if waiting.exit_has_begun():
             # Here this is a quiet error, which also stops a pipeline that starts over at each end.
             raise StopIteration
-        return [_token_for(Reader(address.decode(), table.decode(), request))]
+        return _token_for(Reader(address.decode(), table.decode(), request))
 
     def read(token: Array) -> list[Array]:
         number = token.item()
@@ -67,25 +58,26 @@ def read_table(
             raise StopIteration
         return nothing
 
-    def start_op(address: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
-        return callbacks.call(start, [address, table], [tf.int64])[0]
-
     def read_op(token: tf.Tensor) -> object:
         tensors = callbacks.call(read, [token], dtypes)
-        rows = tf.TensorShape([None, request.size] if whole else [None])
         for tensor, spec in zip(tensors, specs, strict=True):
-            tensor.set_shape(rows.concatenate(spec.shape))
-        return pack(list(tensors))
+            tensor.set_shape(tf.TensorShape([None]).concatenate(spec.shape))
+        return tuple(tensors)
 
     plain = callbacks.unconverted
     tokens = (
-        tf.data.Dataset.from_tensors((address, table))
-        .map(plain(start_op))
+        tf.data.Dataset.from_tensors((callbacks.name_tensor(address), callbacks.name_tensor(table)))
+        .map(plain(lambda *names: tf.numpy_function(start, names, tf.int64)))
         .flat_map(plain(lambda token: tf.data.Dataset.from_tensors(token).repeat()))
     )
     # It waits on the iterator's own thread, which no graph needs, and StopIteration ends it.
     options = {"use_inter_op_parallelism": False, "preserve_cardinality": False}
-    return _MapDataset(tokens, plain(read_op), **options).unbatch()
+    return Wrapped(_MapDataset(tokens, plain(read_op), **options).unbatch(), element_spec)
+
+
+def without_lists(nest: object) -> object:
+    """Returns a nest with tuples for its lists, which `tf.data` would take for tensors."""
+    return tree.traverse(lambda x: tuple(x) if isinstance(x, list) else x, nest, top_down=False)
 
 
 def _token_for(reader: Reader) -> Array:
@@ -109,10 +101,11 @@ def _release(number: int) -> None:
 
 
 class Wrapped(tf.data.Dataset):
-    """A dataset that stands for another, as the base of a dataset with methods of its own."""
+    """A dataset that gives the tensors of another, in the containers of `element_spec`."""
 
-    def __init__(self, dataset: tf.data.Dataset) -> None:
+    def __init__(self, dataset: tf.data.Dataset, element_spec: object) -> None:
         self._dataset = dataset
+        self._element_spec = element_spec
         super().__init__(dataset._variant_tensor)
 
     def _inputs(self) -> list[tf.data.Dataset]:
@@ -121,4 +114,4 @@ class Wrapped(tf.data.Dataset):
     @property
     def element_spec(self) -> object:
         """The specs of one element."""
-        return self._dataset.element_spec
+        return self._element_spec

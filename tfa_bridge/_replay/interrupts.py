@@ -7,7 +7,6 @@ That thread then sends the main thread a harmless signal, and an answer shows th
 
 import contextlib
 import ctypes
-import math
 import os
 import signal
 import socket
@@ -17,13 +16,17 @@ import time
 from .status import Code, StatusError
 
 WATCHER = "tfa_bridge Ctrl-C"  # the name of this package's one lasting thread
+_PAUSE = 0.01
 _PATIENCE = 0.3  # most calls end by themselves, and then no wait needs to be broken
 
 
 class _Watcher:
     def __init__(self) -> None:
-        self._asked_at: float | None = None  # set while the main thread has not answered
+        # Holds the harmless signal until the main thread handles it. The handler is this dict's
+        # `pop`, since a KeyboardInterrupt could land inside one that is written in Python.
+        self._asked: dict[int, object] = {}
         self._sender: socket.socket | None = None
+        self._asked_at = 0.0
         self._earlier = -1
         self._is_repeated = False
 
@@ -31,7 +34,7 @@ class _Watcher:
         if self._sender is None:
             receiver, self._sender = socket.socketpair()
             self._sender.setblocking(False)
-            signal.signal(signal.SIGURG, self._answer)  # which a process ignores by default
+            signal.signal(signal.SIGURG, self._asked.pop)  # which a process ignores by default
             threading.Thread(None, self._listen, WATCHER, (receiver,), daemon=True).start()
         earlier = signal.set_wakeup_fd(self._sender.fileno(), warn_on_full_buffer=False)
         if earlier != self._sender.fileno():
@@ -41,22 +44,26 @@ class _Watcher:
         if self._sender is not None:
             signal.set_wakeup_fd(-1)
             self._sender.close()
-            self._sender = self._asked_at = None
+            self._sender = None
+            self._asked.clear()
 
     def is_main_stuck(self) -> bool:
-        return time.monotonic() - (self._asked_at or math.inf) > _PATIENCE
+        return bool(self._asked) and time.monotonic() - self._asked_at > _PATIENCE
 
     def _listen(self, receiver: socket.socket) -> None:
         while numbers := receiver.recv(64):
             if self._earlier != -1:
                 with contextlib.suppress(OSError):
                     os.write(self._earlier, numbers)
-            if signal.SIGINT in numbers and signal.getsignal(signal.SIGURG) == self._answer:
+            if signal.SIGINT in numbers:
                 self._asked_at, self._is_repeated = time.monotonic(), False
+                self._asked[signal.SIGURG] = None
+            # Each question comes back here too, so it is asked again until it is answered.
+            if self._asked and signal.getsignal(signal.SIGURG) == self._asked.pop:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
-
-    def _answer(self, number: int, frame: object) -> None:
-        self._asked_at = None
+                time.sleep(_PAUSE)
+            else:
+                self._asked.clear()
 
     def repeat(self) -> None:
         """Queues a second KeyboardInterrupt for the main thread, since the first will be lost.

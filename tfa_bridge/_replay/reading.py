@@ -37,7 +37,7 @@ class Request(NamedTuple):
     in_flight: int
     timeout: float | None = None  # the dataset ends when the rate limiter allows nothing so long
     max_samples: int | None = None
-    info_per_step: bool = False  # repeat each item's info for its steps, as TF-Agents does
+    for_tf_agents: bool = False  # the info comes after the data, and is repeated for each step
 
 
 class Reader:
@@ -55,7 +55,7 @@ class Reader:
         self._accepted: object = None
 
     def read(self, timeout: float) -> list[Array] | None:
-        """Returns the info's five arrays and then the data's.
+        """Returns the flat arrays of one result.
 
         It returns None if they are not there after `timeout` seconds, or if the reader has ended.
         """
@@ -123,15 +123,14 @@ class Reader:
             subject = f"An item of the table {self._table!r}"
             signatures.check(request.columns, found, "the dataset", subject)
             self._accepted = found
-        if request.info_per_step:
+        if request.for_tf_agents:
             length = run.columns[0].shape[1]
-            for field in range(INFO_FIELDS):
-                arrays[field] = arrays[field].repeat(length).reshape(-1, length)
+            return run.columns + [field.repeat(length).reshape(-1, length) for field in run.info()]
         return arrays
 
     def _join(self, parts: Sequence[list[Array]]) -> list[Array]:
         columns = list(zip(*parts, strict=True))
-        for arrays in reversed(columns):
+        for arrays in columns:
             if len(shapes := {array.shape[1:] for array in arrays}) > 1:
                 raise StatusError(
                     Code.INVALID_ARGUMENT,

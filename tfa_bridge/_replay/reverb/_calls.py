@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 from collections.abc import Iterator
 
 from .. import signatures, waiting
@@ -48,10 +49,28 @@ def sample_items(backend: Backend, table: str, count: int) -> Iterator[Samples]:
 
 
 def require_positive(**arguments: int) -> None:
-    """Raises ValueError for an argument that is under 1."""
+    """Raises ValueError for an argument that is under 1, and TypeError for a fraction."""
     for name, value in arguments.items():
-        if value < 1:
+        if operator.index(value) < 1:
             raise ValueError(f"{name} must be a positive integer, but it is {value}.")
+
+
+def require_chunk(length: int | None, most: int, name: str) -> None:
+    """Checks a chunk's length as Reverb does, though the bridge has no use for it."""
+    if length is not None and not 1 <= operator.index(length) <= most:
+        raise ValueError(f"A chunk's length must be from 1 to {name} ({most}), but it is {length}.")
+
+
+def as_text(name: object) -> str:
+    """Returns a table's name or a server's address as a plain string. Reverb takes bytes too."""
+    if not isinstance(name, str | bytes | bytearray):
+        raise TypeError(f"A table's name or a server's address must be a string, not {name!r}.")
+    return (name.encode() if isinstance(name, str) else name).decode()
+
+
+def as_number(value: float) -> float:
+    """Returns a number as a float. Unlike `float`, it refuses a string, as Reverb does."""
+    return math.ldexp(value, 0)
 
 
 def as_priority(priority: float) -> float:

@@ -1,15 +1,13 @@
 """What Reverb's two datasets share, which is all but what an element is."""
 
-from __future__ import annotations
-
 from typing import ClassVar, TypeVar
 
 import tree
 
 import tensorflow as tf
 
-from .. import nests, signatures
-from ..datasets import Wrapped, read_table
+from .. import signatures
+from ..datasets import Wrapped, read_table, without_lists
 from ..reading import Request, Rows
 from ._calls import require_positive
 from .client import Client
@@ -58,25 +56,24 @@ class TableDataset(Wrapped):
         }
         require_positive(
             max_in_flight_samples_per_worker=max_in_flight_samples_per_worker,
-            **{name: value for name, value in optional.items() if value != -1},
+            **{name: int(value) for name, value in optional.items() if value != -1},
         )
         if rate_limiter_timeout_ms < -1:
             raise ValueError(
                 f"rate_limiter_timeout_ms must be -1 or more, but it is {rate_limiter_timeout_ms}."
             )
-        structure = tree.traverse(_list_as_tuple, dtypes, top_down=False)
-        columns = list(map(tf.TensorSpec, tree.flatten(shapes), tree.flatten(dtypes)))
+        columns = tree.map_structure(tf.TensorSpec, without_lists(shapes), without_lists(dtypes))
         request = Request(
-            signatures.expected_of(tree.unflatten_as(structure, columns)),
+            signatures.expected_of(columns),
             self._rows,
             size=max_in_flight_samples_per_worker,
             in_flight=max_in_flight_samples_per_worker,
             timeout=None if rate_limiter_timeout_ms == -1 else rate_limiter_timeout_ms / 1000,
-            max_samples=None if max_samples == -1 else max_samples,
+            max_samples=None if max_samples == -1 else int(max_samples),
         )
-        specs = [tf.TensorSpec([], dtype) for dtype in SampleInfo.tf_dtypes()] + columns
-        pack = nests.builder(ReplaySample(SampleInfo.zeros(), structure))
-        super().__init__(read_table(server_address, table, request, specs, pack))
+        info = SampleInfo._make(tf.TensorSpec([], dtype) for dtype in SampleInfo.tf_dtypes())
+        spec = ReplaySample(info, columns)
+        super().__init__(read_table(server_address, table, request, spec), spec)
 
     @classmethod
     def from_table_signature(
@@ -117,7 +114,3 @@ class TableDataset(Wrapped):
             rate_limiter_timeout_ms,
             max_samples,
         )
-
-
-def _list_as_tuple(nest: object) -> object:
-    return tuple(nest) if isinstance(nest, list) else nest

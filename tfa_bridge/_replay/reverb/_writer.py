@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import itertools
+import operator
 from collections.abc import Sequence
 from types import TracebackType
 
@@ -43,6 +44,7 @@ class StepWriter:
 
     def create_item(self, table: str, length: int, priority: float) -> None:
         """Sends an item of the last `length` steps."""
+        table, length = _calls.as_text(table), operator.index(length)
         if length > len(self._steps):
             raise StatusError(
                 Code.INVALID_ARGUMENT,
@@ -51,7 +53,9 @@ class StepWriter:
             )
         steps = list(itertools.islice(reversed(self._steps), length))[::-1]
         specs = dict.fromkeys(step.layout.specs for step in steps)
-        if len(specs) > 1 or not steps[0].layout.specs:
+        if not any(specs):
+            raise StatusError(Code.INTERNAL, "An item's steps must hold at least one array.")
+        if len(specs) > 1:
             found = [[signatures.describe(*spec) for spec in each] for each in specs]
             message = f"An item's steps must hold arrays of the same kinds, but they hold {found}."
             raise StatusError(Code.INVALID_ARGUMENT, message)

@@ -13,7 +13,7 @@ from .. import addresses, signatures
 from ..backend import Backend, Samples
 from ..status import Code, StatusError
 from . import _calls
-from ._calls import python_errors, require_positive
+from ._calls import as_text, python_errors, require_positive
 from ._left_out import left_out
 from ._writer import StepWriter, Writer
 from .errors import DeadlineExceededError
@@ -41,9 +41,7 @@ class Client:
     """
 
     def __init__(self, server_address: str) -> None:
-        if not isinstance(server_address, str):
-            raise TypeError(f"server_address must be 'host:port', but it is {server_address!r}.")
-        self._server_address = server_address
+        self._server_address = as_text(server_address)
 
     def __reduce__(self) -> tuple[type[Client], tuple[str]]:
         return type(self), (self._server_address,)
@@ -97,11 +95,7 @@ class Client:
             ValueError: A number is under 1, or `chunk_length` is over `max_sequence_length`.
         """
         require_positive(max_sequence_length=max_sequence_length)
-        if chunk_length is not None and not 1 <= chunk_length <= max_sequence_length:
-            raise ValueError(
-                f"chunk_length must be from 1 to max_sequence_length ({max_sequence_length}), "
-                f"but it is {chunk_length}."
-            )
+        _calls.require_chunk(chunk_length, max_sequence_length, "max_sequence_length")
         in_flight = 1_000_000 if max_in_flight_items is None else max_in_flight_items
         require_positive(max_in_flight_items=in_flight)
         with python_errors():
@@ -152,6 +146,7 @@ class Client:
             ValueError: `emit_timesteps` is true, and an item's columns differ in length.
             RuntimeError: The table does not exist.
         """
+        table = as_text(table)
         if num_samples != -1:
             require_positive(num_samples=num_samples)
         with python_errors():
@@ -189,16 +184,16 @@ class Client:
             RuntimeError: The table does not exist.
         """
         updates = {} if updates is None else updates
+        priorities = np.array([_calls.as_number(priority) for priority in updates.values()])
         keys = np.array(_keys(list(updates)), np.uint64)
-        priorities = np.array([float(priority) for priority in updates.values()])
         with python_errors():
             doomed = [] if deletes is None else _keys(deletes)
-            self._backend.mutate_priorities(table, keys, priorities, doomed)
+            self._backend.mutate_priorities(as_text(table), keys, priorities, doomed)
 
     def reset(self, table: str) -> None:
         """Empties a table, and resets its rate limiter."""
         with python_errors():
-            self._backend.reset(table)
+            self._backend.reset(as_text(table))
 
     def server_info(self, timeout: float | None = None) -> dict[str, TableInfo]:
         """Returns each table's settings and counters, by its name.

@@ -6,6 +6,7 @@ import operator
 import sys
 
 from ..store.limiter import Limiter
+from ._calls import as_number
 
 
 class RateLimiter:
@@ -22,10 +23,10 @@ class RateLimiter:
         self, samples_per_insert: float, min_size_to_sample: int, min_diff: float, max_diff: float
     ) -> None:
         self.internal_limiter = Limiter(
-            float(samples_per_insert),
+            as_number(samples_per_insert),
             operator.index(min_size_to_sample),
-            float(min_diff),
-            float(max_diff),
+            as_number(min_diff),
+            as_number(max_diff),
         )
         self.internal_limiter.check()
 

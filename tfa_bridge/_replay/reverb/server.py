@@ -16,7 +16,7 @@ from ..store import table as stored
 from ..store.checkpoints import Checkpoints
 from ..store.embedded import Store
 from . import item_selectors, rate_limiters
-from ._calls import python_errors
+from ._calls import as_text, python_errors, require_positive
 from ._left_out import left_out
 from .client import Client
 from .item_selectors import Selector
@@ -77,8 +77,7 @@ class Table:
     ) -> None:
         if not name:
             raise ValueError("A table's name must not be empty.")
-        if max_size <= 0:
-            raise ValueError(f"A table's max_size must be positive, but it is {max_size}.")
+        require_positive(max_size=max_size)
         for role, selector in (("sampler", sampler), ("remover", remover)):
             if not isinstance(selector, Selector):
                 raise TypeError(
@@ -91,7 +90,7 @@ class Table:
         self._signature = signature
         self.internal_table = stored.Table(
             stored.Settings(
-                name,
+                as_text(name),
                 sampler.options,
                 remover.options,
                 operator.index(max_size),
@@ -137,10 +136,12 @@ class Table:
 
     def can_sample(self, num_samples: int) -> bool:
         """Says whether the rate limiter allows so many samples at this moment."""
+        require_positive(num_samples=num_samples)
         return self.internal_table.can_sample(num_samples)
 
     def can_insert(self, num_inserts: int) -> bool:
         """Says whether the rate limiter allows so many inserts at this moment."""
+        require_positive(num_inserts=num_inserts)
         return self.internal_table.can_insert(num_inserts)
 
     def replace(
@@ -205,7 +206,7 @@ class Server:
         port: int | None = None,
         checkpointer: checkpointers.CheckpointerBase | None = None,
     ) -> None:
-        if not tables:
+        if not (tables := list(tables or ())):
             raise ValueError("At least one table must be given to a Server.")
         names = collections.Counter(table.name for table in tables)
         if repeated := [name for name, count in names.items() if count > 1]:

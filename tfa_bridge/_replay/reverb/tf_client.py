@@ -41,7 +41,7 @@ class TFClient:
     def __init__(
         self, server_address: str, shared_name: str | None = None, name: str = "reverb"
     ) -> None:
-        self._server_address = server_address
+        self._server_address = _calls.as_text(server_address)
         self._name = name
 
     @property
@@ -69,7 +69,7 @@ class TFClient:
             return arrays
 
         outputs = [*SampleInfo.tf_dtypes(), *dtypes]
-        inputs = [_tensor(table, tf.string)]
+        inputs = [callbacks.name_tensor(table)]
         tensors = callbacks.call(sample, inputs, outputs, name or f"{self._name}_sample")
         for tensor in tensors[:INFO_FIELDS]:
             tensor.set_shape([])
@@ -139,35 +139,37 @@ class TFClient:
             The op, in a graph.
 
         Raises:
-            tf.errors.InvalidArgumentError: They are not such tensors, or a priority is refused.
+            ValueError: A tensor has another dtype. In a graph, that is a TypeError.
+            tf.errors.InvalidArgumentError: They have other shapes, or a priority is refused.
         """
 
         def update(
             table: bytes, keys: npt.NDArray[np.uint64], priorities: npt.NDArray[np.float64]
         ) -> list[Array]:
-            found = [(each.dtype, each.shape) for each in (keys, priorities)]
-            if found != [(np.dtype(name), (keys.size,)) for name in ("uint64", "float64")]:
+            if not keys.shape == priorities.shape == (keys.size,):
                 raise StatusError(
                     Code.INVALID_ARGUMENT,
-                    "keys and priorities must be uint64 and float64, of rank 1 and one length, but "
-                    f"they are {signatures.describe(*found[0])} and "
-                    f"{signatures.describe(*found[1])}.",
+                    "keys and priorities must have rank 1 and one length, but their shapes are "
+                    f"{keys.shape} and {priorities.shape}.",
                 )
             backend = addresses.connect(self._server_address)
             backend.mutate_priorities(table.decode(), keys, priorities, ())
             return _DONE
 
         inputs = [
-            _tensor(table, tf.string),
-            _tensor(keys, tf.uint64),
-            _tensor(priorities, tf.float64),
+            callbacks.name_tensor(table),
+            _tensor(keys, tf.uint64, "keys"),
+            _tensor(priorities, tf.float64, "priorities"),
         ]
         name = name or f"{self._name}_update_priorities"
         return _op(callbacks.call(update, inputs, [tf.bool], name))
 
 
-def _tensor(value: object, dtype: tf.DType) -> tf.Tensor:
-    return tf.convert_to_tensor(value, dtype_hint=dtype)
+def _tensor(value: tf.Tensor, dtype: tf.DType, name: str) -> tf.Tensor:
+    if tf.is_tensor(value) and value.dtype != dtype:
+        error = ValueError if tf.executing_eagerly() else TypeError  # as of any op's input
+        raise error(f"{name} must be {dtype.name}, but it is {value.dtype.name}. Use tf.cast.")
+    return tf.convert_to_tensor(value, dtype)
 
 
 def _op(outputs: Sequence[tf.Tensor]) -> tf.Operation | None:

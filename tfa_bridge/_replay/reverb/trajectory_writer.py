@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Hashable, Sequence
 from types import TracebackType
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import tree
 
-from .. import nests, signatures
+from ..._spaces import nest
+from .. import signatures
 from ..backend import InsertStream
 from ..finalizers import on_collection
 from ..status import StatusError
@@ -18,6 +20,7 @@ from ..steps import Array, Column, Form, Item, Layout, Spec, Step, form_of, wind
 from ..values import as_array, layout_for, new_episode
 from . import _calls
 from ._history import ColumnHistory, Field, Path, Rows, TrajectoryColumn, Written
+from ._shapes import shape_key, union
 from .errors import DeadlineExceededError, ReverbError
 
 __all__ = ["TrajectoryColumn", "TrajectoryWriter"]
@@ -60,7 +63,7 @@ class TrajectoryWriter:
         self._fields: dict[Path, Field] = {}
         self._keep_by_path: dict[Path, int] = {}
         self._histories: list[ColumnHistory] = []
-        self._build_history = nests.builder(None)
+        self._build_history = nest.packer(None)
         self._plans: dict[Hashable, _Plan] = {}
         self._rows = Rows(keep)
         self._row_is_open = False
@@ -108,11 +111,7 @@ class TrajectoryWriter:
             ValueError: A number is under 1, or `max_chunk_length` is the greater.
         """
         _calls.require_positive(num_keep_alive_refs=num_keep_alive_refs)
-        if max_chunk_length is not None and not 1 <= max_chunk_length <= num_keep_alive_refs:
-            raise ValueError(
-                "max_chunk_length must be None, or from 1 to num_keep_alive_refs "
-                f"({num_keep_alive_refs}), but it is {max_chunk_length}."
-            )
+        _calls.require_chunk(max_chunk_length, num_keep_alive_refs, "num_keep_alive_refs")
         self._keep_by_path[path] = num_keep_alive_refs
         self._rows.keep = max(self._rows.keep, num_keep_alive_refs)
         if field := self._fields.get(path):
@@ -127,11 +126,12 @@ class TrajectoryWriter:
 
         Raises:
             ValueError: A field has another dtype or shape, or was already given in this step.
+            KeyError: The nest has a container where earlier ones had a value, or the reverse.
             TypeError: A value is neither numbers nor strings.
         """
         self._require_open()
         leaves: list[object] = []
-        key = nests.flatten(data, leaves)
+        key = shape_key(data, leaves)
         plan = self._plans.get(key)
         arrays = list(map(np.asarray, leaves))
         if (
@@ -196,7 +196,7 @@ class TrajectoryWriter:
         Raises:
             DeadlineExceededError: That took over `timeout_ms`. The items are still on their way.
         """
-        if block_until_num_items < 0:
+        if operator.index(block_until_num_items) < 0:
             raise ValueError(f"block_until_num_items is {block_until_num_items}, but must be >= 0.")
         self._require_open()
         timeout = None if timeout_ms is None or timeout_ms < 0 else timeout_ms / 1000
@@ -248,17 +248,17 @@ class TrajectoryWriter:
     def _fields_of(self, data: object) -> list[Field]:
         """The fields that have a value in `data`. The history grows by those that are new."""
         shape = tree.map_structure(lambda _: 0, data)
-        structure = nests.union(self._structure, shape)
+        structure = union(self._structure, shape)
         paths = [path for path, _ in tree.flatten_with_path(structure)]
         given = [path for path, leaf in tree.flatten_with_path(data) if leaf is not None]
         if misplaced := set(given) - set(paths):
-            raise ValueError(
+            raise KeyError(
                 f"The fields {sorted(misplaced, key=str)} do not fit into the nests of earlier "
                 f"steps, which have {list(self._fields)}."
             )
         for path in paths:
             self._fields.setdefault(path, Field(path, self._keep_by_path.get(path, self._keep)))
-        self._structure, self._build_history = structure, nests.builder(structure)
+        self._structure, self._build_history = structure, nest.packer(structure)
         self._histories = [ColumnHistory(self._fields[path], self._rows) for path in paths]
         return [self._fields[path] for path in given]
 
@@ -275,6 +275,7 @@ class TrajectoryWriter:
     def _insert(self, table: str, priority: float, steps: Sequence[Step], form: Form) -> None:
         self._require_open()
         try:
+            table = table if type(table) is str else _calls.as_text(table)
             item = Item(table, _calls.as_priority(priority), steps, form)
             if self._signatures and (table, form) not in self._accepted:
                 if columns := self._signatures.columns(table):
