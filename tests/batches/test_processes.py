@@ -130,13 +130,13 @@ def test_auto_follows_the_cores_that_this_process_may_use():
 
 @pytest.mark.parametrize("workers", [0, -1, 1.5, True, "all"])
 def test_a_bad_number_of_workers(workers):
-    with pytest.raises(ValueError, match='workers: expected a whole number, 1 or more, or "auto"'):
+    with pytest.raises(ValueError, match="workers: expected a whole number, 1 or more, or 'auto'"):
         load_batch(Reporter, 2, workers=workers)
 
 
-@pytest.mark.parametrize("lane", [0, 3])
-def test_an_exception_is_the_envs_own_and_the_workers_live_on(lane):
-    with load_batch(partial(Reporter, "raise"), 4, **SHARED) as batch:
+@pytest.mark.parametrize(("lane", "kind"), [(0, SHARED), (3, ISOLATED)])
+def test_an_exception_is_the_envs_own_and_the_workers_live_on(lane, kind):
+    with load_batch(partial(Reporter, "raise"), 4, **kind) as batch:
         batch.reset()
         pids = batch.get_info()["pid"].tolist()
         with pytest.raises(ZeroDivisionError, match="blew up"):
@@ -146,8 +146,8 @@ def test_an_exception_is_the_envs_own_and_the_workers_live_on(lane):
         assert batch.reset().is_first().all() and batch.get_info()["pid"].tolist() == pids
 
 
-@pytest.mark.parametrize("lane", [0, 1])
-def test_ctrl_c_keeps_the_envs(lane, tmp_path):
+@pytest.mark.parametrize(("lane", "kind"), [(0, SHARED), (1, ISOLATED)])
+def test_ctrl_c_keeps_the_envs(lane, kind, tmp_path):
     class Interrupts(Reporter):
         def step(self, action):
             if action:
@@ -158,7 +158,7 @@ def test_ctrl_c_keeps_the_envs(lane, tmp_path):
             return super().step(action)
 
     caller = os.getpid()
-    with load_batch(Interrupts, 2, **SHARED) as batch:
+    with load_batch(Interrupts, 2, **kind) as batch:
         batch.reset()
         pids = batch.get_info()["pid"].tolist()
         with pytest.raises(KeyboardInterrupt):
@@ -206,25 +206,24 @@ def test_a_failed_render_or_call_raises_as_in_serial_and_the_batch_goes_on(kind)
         assert batch.step([0, 0]).is_mid().all()
 
 
-class Saves(Reporter):
-    def __init__(self, path, seconds):
-        super().__init__()
-        self.path, self.seconds = path, seconds
+def saves(path, seconds):
+    class Saves(Reporter):
+        def close(self):
+            time.sleep(seconds)
+            print("closing", end="")
+            path.touch()
 
-    def close(self):
-        time.sleep(self.seconds)
-        print("closing", end="")
-        self.path.touch()
+    return Saves
 
 
 def test_close_lets_an_env_finish_and_flush(tmp_path, capfd, monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
-    load_batch(partial(Saves, tmp_path / "saved", 6), 1, parallel=True).close()
+    load_batch(saves(tmp_path / "saved", 6), 1, parallel=True).close()
     assert (tmp_path / "saved").exists() and capfd.readouterr().out == "closing"
 
 
 def test_close_warns_if_it_must_kill(tmp_path):
-    batch = load_batch(partial(Saves, tmp_path / "saved", 600), 1, parallel=True, step_timeout=5)
+    batch = load_batch(saves(tmp_path / "saved", 600), 1, parallel=True, step_timeout=5)
     with pytest.warns(BridgeWarning, match="lane 0: .*was killed"):
         batch.close()
 
@@ -288,15 +287,6 @@ def test_a_worker_in_native_code_ends_with_its_killed_parent_and_leaves_no_file(
         if is_running(pid):
             os.kill(pid, signal.SIGKILL)
     assert not list(tmp_path.glob("tfa*"))
-
-
-def test_envs_that_ctrl_c_has_ended_are_not_made_anew_in_silence():
-    with load_batch(partial(Reporter, "interrupt"), 2, **ISOLATED) as batch:
-        batch.reset()
-        with pytest.raises(KeyboardInterrupt):
-            batch.step([0, 1])
-        with pytest.warns(BridgeWarning, match="made anew and have lost their state"):
-            assert batch.reset().is_first().all()
 
 
 LATE_IMPORT = """

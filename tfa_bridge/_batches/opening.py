@@ -40,7 +40,8 @@ def _plan_envs(what: object, num_envs: object, options: BatchOptions) -> list[En
             f"num_envs: expected one factory for each env, found {len(what)} for {num_envs}. "
             "Pass a list that is not empty, and leave num_envs out."
         )
-    return [plan(factory) for factory in what]
+    by_factory = {id(factory): plan(factory) for factory in what}
+    return [by_factory[id(factory)] for factory in what]
 
 
 def open_lanes(what: object, num_envs: object, options: BatchOptions) -> Lanes:

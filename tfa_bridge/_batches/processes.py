@@ -9,37 +9,27 @@ import socket
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from .._processes import require_descriptors
 from .._sources.registry import Recipe
 from .._sources.rendering import stack_frames
 from .._sources.results import TRUNCATED, merge_infos
-from .._sources.snapshots import legacy_pickling
 from .._spaces.arrays import ArrayCodec, DiscreteCodec
-from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, give_warning, warn
+from .._spaces.errors import WARNING_SINK, BridgeWarning, give_warning, warn
 from . import Batch, Lanes, Visitor
-from .plan import (
-    EnvPlan,
-    ScriptSetup,
-    SharedInstanceError,
-    UnequalLanesError,
-    portable_spec,
-    require_same_spaces,
-)
+from .inheritance import ScriptSetup, dumps, move_globals_on, pack_share
+from .plan import EnvPlan, require_same_spaces
 from .pool import Worker, end_workers
-from .serial import unequal_agents
+from .serial import SerialLanes, unequal_agents
 from .shared import StepArrays, allocate
-from .worker import Failure, Layout, Share, dumps
+from .worker import Failure, Layout, Share
 
 _BUILD_SECONDS = 120.0
 _CLOSE_SECONDS = 5.0  # at least
 _ABORT_SECONDS = 2.0
-_OURS = (SpaceError, SharedInstanceError, UnequalLanesError)
 
 Arguments = Callable[[range], Sequence[Any]]  # of a command, for the share that has those envs
 
@@ -65,8 +55,10 @@ class ProcessLanes(Lanes):
         self.env_count, self.reset_options = len(plans), plans[0].options.reset_options
         self._plans, self._shares, self._spins, self._timeout = plans, shares, spins, timeout
         self._own = None if isolated else Share()
+        self._setup = ScriptSetup()
+        self._packed = {envs: pack_share(plans, envs) for envs in shares[not isolated :]}
         self._workers: list[Worker] = []
-        self._is_closed = self._was_interrupted = False
+        self._is_closed = False
         self._lock = threading.RLock()
         self._topics: set[object] = set()
         # What new workers must be told, should the present ones end.
@@ -79,62 +71,50 @@ class ProcessLanes(Lanes):
             raise
 
     def _start(self) -> None:
-        fix = "Pass a smaller workers=N, each of which steps several envs"
-        require_descriptors(len(self._shares) - (self._own is not None), fix)
-        sent = self._plans_for_workers()
-        factory = self._plans[0].factory
-        may_share = not isinstance(factory, (type, Recipe)) and self._plans[-1].factory is factory
-        tested = self._shares[-1] if may_share and self.env_count == len(self._shares) > 1 else None
-
-        def build(envs: range) -> Sequence[Any]:
-            is_own = self._own is not None and not envs.start
-            return (
-                (self._plans if is_own else sent)[envs.start : envs.stop],
-                envs.start,
-                envs is tested,
-            )
-
-        seconds = self._timeout and max(self._timeout, _CLOSE_SECONDS)
-        workers: list[Worker] = []
-        self._workers = workers
-        self._end = multiprocessing.util.Finalize(
-            self, end_workers, (workers, seconds), exitpriority=10
-        )
         timeout = self._timeout and max(self._timeout, _BUILD_SECONDS)
+        fix = "Pass a smaller workers=N, each of which steps several envs"
+        require_descriptors(len(self._packed), fix)
+        self._close_own()
         try:
-            for envs in self._shares[self._own is not None :]:
-                workers.append(Worker(envs, spins=self._spins))
-            self._close_own()
-            self._lay_out(self._ask("build", build, timeout))
+            layouts, errors = self._build(timeout)
+            # A setting that the workers lacked may be the cause of an error too.
+            if self._setup.learn_changes(self._ask_workers("report", lambda _: (), timeout)[0]):
+                self._end()
+                layouts, errors = self._build(timeout)
+            if errors:
+                raise errors[0]
+            self._lay_out(layouts)
             self._share_memory(timeout)
         except BaseException:
             self._abort()
             raise
+
+    def _build(self, timeout: float | None) -> tuple[list[Layout], list[BaseException]]:
+        """Starts new workers, and makes the envs that are lacking."""
+        seconds = self._timeout and max(self._timeout, _CLOSE_SECONDS)
+        self._workers = []
+        self._end = multiprocessing.util.Finalize(
+            self, end_workers, (self._workers, seconds), exitpriority=10
+        )
+        self._workers.extend(Worker(envs, spins=self._spins) for envs in self._packed)
+        may_share = not isinstance(self._plans[0].factory, (type, Recipe))
+        is_one_each = self.env_count == len(self._shares)
+
+        def arguments(envs: range) -> Sequence[Any]:
+            is_tested = may_share and is_one_each and envs == self._shares[-1]
+            return self._setup, self._packed[envs], envs.start, is_tested
+
+        def build_own(own: Share) -> Layout:
+            lanes = getattr(own, "lanes", None) or SerialLanes(self._plans[: self._shares[0].stop])
+            return own.open(lanes, 0)
+
+        return self._ask_workers("build", arguments, timeout, build_own)
 
     def _abort(self) -> None:
         """Ends the workers without waiting long, since one may be stuck."""
         if self._end.still_active():
             self._end.cancel()
             end_workers(self._workers, _ABORT_SECONDS)
-
-    def _plans_for_workers(self) -> list[EnvPlan]:
-        try:
-            with legacy_pickling():
-                cloudpickle.dumps(self._plans)
-                setup = ScriptSetup()
-        except Exception as error:
-            raise TypeError(
-                f"load_batch: the factory and its options cannot be sent to a worker ({error}). "
-                "Open files, locks and connections inside the factory, keep what is "
-                "gin.configurable in a module of its own, or use no workers."
-            ) from error
-        sent = {}
-        for plan in self._plans:
-            if id(plan) not in sent:
-                if isinstance(factory := plan.factory, Recipe):
-                    factory = replace(factory, spec=portable_spec(factory.spec))
-                sent[id(plan)] = replace(plan, factory=factory, setup=setup)
-        return [sent[id(plan)] for plan in self._plans]
 
     def _lay_out(self, layouts: list[Layout]) -> None:
         self.codecs, self._width, self.has_idle_lanes = layouts[0]
@@ -162,7 +142,7 @@ class ProcessLanes(Lanes):
                     socket.send_fds(worker.channel.socket, [b"."], [descriptor])
             for worker in self._workers:
                 if failure := worker.receive().failure:
-                    raise _exception(failure, worker, as_raised=False)
+                    raise _exception(failure, worker)
         finally:
             if descriptor is not None:
                 os.close(descriptor)
@@ -176,12 +156,6 @@ class ProcessLanes(Lanes):
             for name, values in self._attributes.items():
                 super().set_attr(name, values)
             self.seed(self._seeds)
-            if self._was_interrupted:
-                self._was_interrupted = False
-                warn(
-                    "reset: with parallel=True, Ctrl-C ends the workers, so all envs have been "
-                    "made anew and have lost their state. With workers=N alone, they are kept."
-                )
         batch, self._seeds = self._move("reset", lambda _: ()), None
         return batch
 
@@ -238,6 +212,8 @@ class ProcessLanes(Lanes):
         finally:
             if not was_closed:
                 self._close_own()
+        if any(reply and reply.value for reply in replies):
+            move_globals_on()
         for worker, reply in zip(self._workers, replies, strict=False):
             if reply is None:
                 warn(
@@ -245,7 +221,7 @@ class ProcessLanes(Lanes):
                     "env's output may be cut short. If it is only slow, pass a larger step_timeout."
                 )
             elif reply.failure is not None:
-                raise _exception(reply.failure, worker, as_raised=True)
+                raise _exception(reply.failure, worker)
 
     def _close_own(self) -> None:
         if (lanes := getattr(self._own, "lanes", None)) is not None:
@@ -256,11 +232,26 @@ class ProcessLanes(Lanes):
         raise TypeError("A batch with workers cannot be copied or pickled. Call load_batch again.")
 
     def _ask(self, command: str, arguments: Arguments, timeout: float | None) -> list[Any]:
-        """Each share's answer. An exception in an env leaves the workers in step with us."""
+        """Gives each share's answer. An exception in an env leaves the workers in step with us."""
         with self._lock:
-            return self._exchange(command, arguments, timeout)
+            values, errors = self._ask_workers(
+                command,
+                arguments,
+                timeout,
+                lambda own: own.run(command, arguments(self._shares[0])),
+            )
+        if errors:
+            raise errors[0]
+        return values
 
-    def _exchange(self, command: str, arguments: Arguments, timeout: float | None) -> list[Any]:
+    def _ask_workers(
+        self,
+        command: str,
+        arguments: Arguments,
+        timeout: float | None,
+        meanwhile: Callable[[Share], Any] | None = None,
+    ) -> tuple[list[Any], list[BaseException]]:
+        """Gives the answers and the errors, those of `meanwhile` on the own share first."""
         if not self._end.still_active():
             fix = (
                 "by close(). Call load_batch again"
@@ -275,40 +266,30 @@ class ProcessLanes(Lanes):
         try:
             for worker, message in zip(self._workers, messages, strict=True):
                 worker.send(message, timeout)
-            if self._own is not None:
-                self._run_own(self._own, command, arguments(self._shares[0]), values, errors)
+            if self._own is not None and meanwhile is not None:
+                self._run_own(meanwhile, self._own, values, errors)
             replies = [worker.receive() for worker in self._workers]
-        except BaseException as error:
-            # Ctrl-C is routine in a notebook. With parallel=True, it is how a hung env is ended.
-            self._was_interrupted = isinstance(error, KeyboardInterrupt)
-            if not self._was_interrupted or self._own is None:
-                self._abort()
+        except Exception:  # a worker has died or hangs. After Ctrl-C they all go on.
+            self._abort()
             raise
-        # With parallel=True, an env that fails to move ends all the workers.
-        is_fatal = self._own is None and command in ("build", "reset", "step")
         for worker, (value, failure, warnings) in zip(self._workers, replies, strict=True):
             values.append(value)
             if failure is not None:
-                errors.append(_exception(failure, worker, as_raised=not is_fatal))
+                errors.append(_exception(failure, worker))
             for warning in warnings:
                 self._warn_once(warning)
-        if errors:
-            if is_fatal:
-                self._end()
-            raise errors[0]
-        return values
+        return values, errors
 
     def _run_own(
         self,
-        share: Share,
-        command: str,
-        arguments: Sequence[Any],
+        run: Callable[[Share], Any],
+        own: Share,
         values: list[Any],
         errors: list[BaseException],
     ) -> None:
         token = WARNING_SINK.set(self._warn_once)
         try:
-            values.append(share.run(command, arguments))
+            values.append(run(own))
         except Exception as error:
             errors.append(error)
         finally:
@@ -320,14 +301,12 @@ class ProcessLanes(Lanes):
             give_warning(warning)
 
 
-def _exception(failure: Failure, worker: Worker, *, as_raised: bool) -> BaseException:
+def _exception(failure: Failure, worker: Worker) -> BaseException:
+    place = worker.name if failure.lane is None else f"lane {failure.lane}"
     error = None
     with suppress(Exception):
         error = failure.error and pickle.loads(failure.error)
-    if isinstance(error, _OURS):
+    if isinstance(error, BaseException):
+        error.__cause__ = WorkerTraceback(f"in {place}\n{failure.traceback}")
         return error
-    if as_raised and isinstance(error, BaseException):
-        error.__cause__ = WorkerTraceback(f"\n{failure.traceback}")
-        return error
-    place = worker.name if failure.lane is None else f"lane {failure.lane}"
     return RuntimeError(f"{place}: the env raised in its worker.\n{failure.traceback}")

@@ -18,13 +18,18 @@ from .._sources.results import merge_infos
 from .._spaces import nest
 from .._spaces.errors import SpaceError
 from . import Batch, Lanes, Visitor
-from .plan import EnvPlan, UnequalLanesError, require_distinct, require_same_spaces
+from .plan import EnvPlan, require_distinct, require_same_spaces
 
 
 class SerialLanes(Lanes):
     """Steps envs one after another. `first_env` numbers a share of a larger batch."""
 
-    def __init__(self, plans: Sequence[EnvPlan], first_env: int = 0) -> None:
+    def __init__(
+        self,
+        plans: Sequence[EnvPlan],
+        first_env: int = 0,
+        make: Callable[[EnvPlan], tuple[Any, Any]] = EnvPlan.make,
+    ) -> None:
         self.reset_options = plans[0].options.reset_options
         self.env_count = len(plans)
         self.failed_lane: int | None = None
@@ -37,7 +42,7 @@ class SerialLanes(Lanes):
             on_failure.callback(self.close)
             for index, plan in enumerate(plans):
                 self.failed_lane = (first_env + index) * self.lanes_per_env
-                env, wrapped = plan.make()
+                env, wrapped = make(plan)
                 if (twin := by_base.get(id(innermost(env)))) is not None:
                     require_distinct(twin, env)
                 by_base[id(innermost(env))] = env
@@ -152,9 +157,9 @@ class SerialLanes(Lanes):
             error.add_note(f"Raised in lane {lane} of the batch.")
 
 
-def unequal_agents(lane: int, expected: int, found: int) -> UnequalLanesError:
+def unequal_agents(lane: int, expected: int, found: int) -> ValueError:
     """Builds the error for a batch whose envs differ in their API or their number of agents."""
-    return UnequalLanesError(
+    return ValueError(
         f"lane {lane}: expected an env of the same kind as the first, with {expected} agents, "
         f"found one with {found}. Give all envs the same API and the same agents."
     )

@@ -11,14 +11,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
+import gin
 
 from .._episodes.codecs import Codecs
 from .._gym_notice import without_gym_notice
 from .._processes import Channel
-from .._sources.snapshots import legacy_pickling
 from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, show
 from . import Batch
-from .plan import EnvPlan, require_distinct
+from .inheritance import ScriptSetup, dumps
 from .serial import SerialLanes
 from .shared import StepArrays
 
@@ -53,13 +53,9 @@ class Share:
     lanes: SerialLanes
     arrays: StepArrays
 
-    def build(self, plans: Sequence[EnvPlan], first_env: int, test_factory: bool) -> Layout:
-        """Makes the envs. With `test_factory`, it checks that the factory gives a new one."""
-        self.lanes = lanes = SerialLanes(plans, first_env)
-        self._first_lane = first_env * lanes.lanes_per_env
-        if test_factory:  # each worker has its own copy, so no two of them could show it
-            require_distinct(spare := plans[0].factory(), lanes.gym[0])
-            getattr(spare, "close", lambda: None)()
+    def open(self, lanes: SerialLanes, first_env: int) -> Layout:
+        """Takes the envs, and says what they are like."""
+        self.lanes, self._first_lane = lanes, first_env * lanes.lanes_per_env
         return Layout(lanes.codecs, lanes.lanes_per_env, lanes.has_idle_lanes)
 
     def reset(self) -> Batch | None:
@@ -88,6 +84,21 @@ class _WorkerShare(Share):
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
 
+    def build(self, setup: ScriptSetup, packed: bytes, first: int, tests_factory: bool) -> Layout:
+        """Makes the envs from number `first` on, as the caller's own process would."""
+        self._setup = setup
+        setup.install(first)
+        pairs, generators = pickle.loads(packed)
+        plans, counts = [plan for plan, _ in pairs], (count for _, count in pairs)
+        with gin.config_scope(setup.scope):
+            lanes = SerialLanes(plans, first, lambda x: setup.make(x, next(counts), tests_factory))
+        if first:
+            setup.fork_streams(generators, first)
+        return self.open(lanes, first)
+
+    def report(self) -> object:
+        return self._setup.report()
+
     def attach(self, size: int, gives_discount: bool, is_shared: bool) -> None:
         """Maps the batch's shared memory, whose descriptor comes over the socket."""
         self.lanes.codecs.gives_discount = gives_discount
@@ -110,10 +121,12 @@ class _WorkerShare(Share):
                         raise fault.in_lane(lane) from None
             raise
 
-    def close(self) -> None:
+    def close(self) -> bool:
+        """Closes the envs, and tells whether they drew from the global generators."""
         try:
             if hasattr(self, "lanes"):
                 self.lanes.close()
+            return hasattr(self, "lanes") and self._setup.has_drawn_globally()
         finally:
             for stream in filter(None, (sys.stdout, sys.stderr)):
                 stream.flush()
@@ -137,12 +150,6 @@ def serve(channel: Channel) -> None:
                 reply = dumps(Reply(None, _failure(error, share), warnings))
             warnings.clear()
             channel.send(reply)
-
-
-def dumps(message: object) -> bytes:
-    """Pickles a message, which may hold classes of the user's script and envs of old Gym."""
-    with legacy_pickling():
-        return bytes(cloudpickle.dumps(message))
 
 
 def _failure(error: BaseException, share: Share) -> Failure:
