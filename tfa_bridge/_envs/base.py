@@ -135,7 +135,7 @@ class BridgeEnvironment(Forwarding, py_environment.PyEnvironment):
         return {"_guard": CopyGuard(self._gym_env), **vars(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update((name, value) for name, value in state.items() if name != "_guard")
+        self.__dict__.update((name, value) for name, value in state.items() if name != "_guard")
 
 
 class Layer(Forwarding, wrappers.PyEnvironmentBaseWrapper):

@@ -21,7 +21,7 @@ ERRORS = (TypeError, AttributeError, ValueError, NotImplementedError, pickle.Pic
 _ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
 
 
-class EnvPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class EnvPickler(cloudpickle.Pickler):
     """Keeps what a plain copy breaks: views of one array, local functions and weak references.
 
     The objects whose ids are the `anchors` stay references. Classes, modules and their functions

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import cycle
 from numbers import Number
 from operator import contains
 from typing import Any
@@ -17,7 +16,7 @@ from .leaf import Leaf
 
 _ACTION_FIX = "Give actions that match action_spec(); tfa_bridge.adapt fits an agent to it."
 _VALUE_FIX = "Give a value of the space, or declare a space that holds this one."
-_FEW = 64  # up to this many indices, Python's comparisons beat NumPy's
+_FEW = 48  # up to this many indices, Python's comparisons beat NumPy's
 
 
 class ArrayCodec(Codec):
@@ -115,32 +114,45 @@ class IndexCodec(ArrayCodec):
     def __init__(self, leaf: Leaf, space_dtype: Any = None, *, keep_dtype: bool = False) -> None:
         super().__init__(leaf, space_dtype, keep_dtype=keep_dtype)
         bounds = zip(leaf.low.flat[:_FEW].tolist(), leaf.high.flat[:_FEW].tolist(), strict=True)
-        self._ranges = [range(int(low), int(high) + 1) for low, high in bounds]
+        ranges = (range(int(low), int(high) + 1) for low, high in bounds)
+        # A set answers sooner than a range. They repeat for the rows of a batch.
+        self._choices = [x if x[_FEW:] else frozenset(x) for x in ranges] * (
+            _FEW // (leaf.size or 1)
+        )
         self._are_flags = leaf.kind == "flag"
         # A space's bounds may lie past its own dtype, and then an index in them may still not fit.
         self._bounds_fit = cast(np.asarray(leaf.high), self._space_dtype)[1] is None
 
     def encode(self, value: Any) -> ndarray:
+        if type(value) is ndarray and value.shape == self._shape and self._surely_fits(value):
+            return value.astype(value.dtype if self._keep_dtype else self._dtype, "C")
         return self._to_spec(value, self._shape)
+
+    def decode(self, arrays: Any) -> Any:
+        if type(arrays) is ndarray and arrays.shape == self._shape and self._surely_fits(arrays):
+            return arrays.astype(self._space_dtype, "C")
+        return super().decode(arrays)
 
     def encode_batch(self, batch: Any, size: int) -> ndarray:
         return self._to_spec(_without_objects(batch), (size, *self._shape))
 
     def _cast(self, array: ndarray, dtype: np.dtype[Any], fix: str) -> ndarray:
-        if self._bounds_fit and self._is_surely_inside(array):
+        if self._surely_fits(array):
             return array.astype(dtype, order="C")
         result = exact_cast(array, dtype, self.path, fix)
         self.leaf.require_inside(array, fix)
         return result
 
-    def _is_surely_inside(self, array: ndarray) -> bool:
-        if array.dtype.kind not in "iub":
+    def _surely_fits(self, array: ndarray) -> bool:
+        """Whether these are integers inside the bounds, which no cast of this codec can change."""
+        if array.dtype.kind not in "iub" or not self._bounds_fit:
             return False
         if self._are_flags and array.itemsize == 1:
             return not array.tobytes().translate(None, b"\0\1")
         if array.size > _FEW:
             return self.leaf.outside(array) is None
-        return all(map(contains, cycle(self._ranges), array.ravel().tolist()))
+        values = array.tolist() if array.ndim == 1 else array.ravel().tolist()
+        return all(map(contains, self._choices, values))
 
 
 class DiscreteCodec(IndexCodec):
@@ -167,7 +179,7 @@ class DiscreteCodec(IndexCodec):
         return self._scalars(self.decode_batch(arrays, size))
 
     def _scalars(self, array: ndarray) -> list[Any]:
-        return array.tolist() if self._takes_int else list(array)  # type: ignore[no-any-return]
+        return array.tolist() if self._takes_int else list(array)
 
 
 def array_codec(leaf: Leaf, space_dtype: Any = None, *, keep_dtype: bool = False) -> ArrayCodec:
