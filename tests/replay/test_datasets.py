@@ -189,7 +189,7 @@ N, X = SPEC["n"], SPEC["x"][0]
     "spec",
     [
         (N, (X,)),
-        collections.OrderedDict(x=X, n=N),
+        {"x": X, "n": N},
         collections.namedtuple("Step", "second first")({"n": N}, (X, ())),
     ],
 )
