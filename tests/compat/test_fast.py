@@ -10,10 +10,7 @@ from tfa_bridge import patch
 from tfa_bridge._speedups import xla
 
 import tensorflow as tf
-from tf_agents.policies import EpsilonGreedyPolicy, GreedyPolicy, TFPolicy
 from tf_agents.specs import tensor_spec
-from tf_agents.train import Learner
-from tf_agents.trajectories import PolicyStep
 from tf_agents.utils import common
 
 from support.agents import build_agent
@@ -47,12 +44,6 @@ def dqn():
     return env, agent, tensor_spec.zero_spec_nest(agent.collect_data_spec, outer_dims=[4, 2])
 
 
-def summary_steps(folder, tag):
-    files = map(str, folder.rglob("events.*"))
-    events = [event for file in files for event in tf.compat.v1.train.summary_iterator(file)]
-    return [event.step for event in events for value in event.summary.value if value.tag == tag]
-
-
 def test_dqn_learns_as_on_the_plain_graph_and_still_refuses_nan(compiled, lines):
     (_, agent, batch), (_, twin, _) = dqn(), dqn()
     batch = batch._replace(reward=batch.reward + 1, observation=batch.observation + 0.5)
@@ -69,29 +60,6 @@ def test_dqn_learns_as_on_the_plain_graph_and_still_refuses_nan(compiled, lines)
         train(batch._replace(action=batch.action + 5))
     assert len(compiled) == 25
     assert agent.train_step_counter <= counted + 2  # the plain graph may count before it fails
-
-
-def test_a_learner_takes_each_batch_once_and_writes_its_summaries(compiled, lines, tmp_path):
-    _, agent, batch = dqn()
-    seen = tf.Variable(0, dtype=tf.int64)
-
-    def note(sample, _):  # gives each place in the order its own weight
-        seen.assign_add(sample[1] * agent.train_step_counter)
-
-    learner = Learner(
-        str(tmp_path),
-        agent.train_step_counter,
-        agent,
-        lambda: tf.data.Dataset.range(1, 41).map(lambda number: (batch, number)),
-        note,
-        summary_interval=9,
-    )
-    losses = [learner.run(iterations) for iterations in (1, 1, 30, 8)]
-    assert losses[-1].loss.shape == losses[-1].extra.td_loss.shape == []
-    assert seen == sum(n * n for n in range(1, 41)) and len(compiled) > 15 and lines() == []
-    assert summary_steps(tmp_path, "Losses/total_loss") == [0, 9, 18, 27, 36]
-    with pytest.raises(tf.errors.OutOfRangeError):
-        learner.run()
 
 
 @pytest.mark.parametrize(
@@ -156,48 +124,6 @@ def test_compiled_draws_are_fresh_and_follow_the_seed(compiled, lines):
         == 200
     )
     np.testing.assert_allclose(first.mean((0, 2)), [0.5, 0.5, 0, 3, 1.6], atol=0.05)
-
-
-def test_an_eager_policy_is_traced_and_follows_its_attributes(compiled):
-    env, agent, _ = dqn()
-    policy, now = EpsilonGreedyPolicy(agent.policy, 0.0), env.reset()
-
-    def actions():
-        return {int(policy.action(now).action[0]) for _ in range(60)}
-
-    assert len(actions()) == 1 and compiled
-    policy._epsilon = 1.0
-    assert actions() == {0, 1}
-
-
-def test_a_policy_with_the_programs_own_python_stays_eager():
-    env, agent, _ = dqn()
-    runs, now = [], env.reset()
-
-    class Counting(GreedyPolicy):
-        def _distribution(self, *arguments, **keywords):
-            runs.append(1)
-            return super()._distribution(*arguments, **keywords)
-
-    decaying = EpsilonGreedyPolicy(agent.policy, lambda: runs.append(1) or 0.1)
-    for policy in (EpsilonGreedyPolicy(Counting(agent.policy), 0.0), decaying):
-        runs.clear()
-        for _ in range(30):
-            policy.action(now)
-        assert len(runs) >= 30
-
-
-def test_autograph_still_reaches_a_subclass():
-    env, _, _ = dqn()
-
-    class Branching(TFPolicy):
-        def _action(self, time_step, policy_state, seed):
-            if time_step.reward[0] > 0:
-                return PolicyStep(tf.ones([1], tf.int64))
-            return PolicyStep(tf.zeros([1], tf.int64))
-
-    policy = Branching(env.time_step_spec(), env.action_spec())
-    assert tf.function(policy.action)(env.reset()).action == [0]
 
 
 @pytest.mark.parametrize(

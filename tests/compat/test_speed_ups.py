@@ -20,12 +20,9 @@ from tfa_bridge._speedups import batches, calls, internals
 from tfa_bridge._speedups.table import SPEED_UPS
 
 import tensorflow as tf
-from tf_agents.environments import BatchedPyEnvironment, TFPyEnvironment, batched_py_environment
-from tf_agents.metrics import py_metrics
+from tf_agents.environments import BatchedPyEnvironment, batched_py_environment
 from tf_agents.policies import PyTFEagerPolicy
 from tf_agents.policies.random_tf_policy import RandomTFPolicy
-from tf_agents.replay_buffers import TFUniformReplayBuffer
-from tf_agents.trajectories import Trajectory
 from tf_agents.utils import nest_utils
 
 from support.processes import run_code
@@ -218,39 +215,19 @@ def test_the_array_helpers_give_stocks_results():
     assert_as_stock(program)
 
 
-def test_a_wrong_time_step_or_item_gives_stocks_error(shortcuts):
+def test_a_wrong_time_step_gives_stocks_error(shortcuts):
     env = tfa_bridge.load("CartPole-v1")
-    good = env.reset()
+    good, random = env.reset(), RandomTFPolicy(env.time_step_spec(), env.action_spec())
     wrong = [good._replace(observation={"a": good.observation}), good._replace(reward=None), ()]
 
     def program():
-        tf_env = TFPyEnvironment(env)
-        env.seed(0)
-        random = RandomTFPolicy(tf_env.time_step_spec(), tf_env.action_spec())
-        policy, buffer = PyTFEagerPolicy(random, True), TFUniformReplayBuffer(tf.TensorSpec([1]), 1)
-        for count in range(25):
-            policy.action(good), buffer.add_batch(ONE[None] * count)
-        items = [tf.zeros([1, 2]), tf.constant([[1]]), np.ones((1, 1)), {"a": ONE}]
-        found = [outcome(lambda: policy.action(step)) for step in wrong]  # noqa: B023
-        found += [outcome(lambda: buffer.add_batch(item)) for item in items]  # noqa: B023
-        found += [outcome(lambda: tf_env.step(action))[0] for action in ([[0], [0]], {}, 0)]  # noqa: B023
-        return [*found, repr(buffer.gather_all())]
+        policy = PyTFEagerPolicy(random, True)
+        for _ in range(5):
+            policy.action(good)
+        return [outcome(lambda: policy.action(step)) for step in wrong]  # noqa: B023
 
     assert_as_stock(program)
-    assert len(shortcuts) >= 24 + 4
-
-
-def test_a_metrics_subclass_sees_every_step():
-    class Doubled(py_metrics.AverageReturnMetric):
-        def _batched_call(self, trajectory):
-            super()._batched_call(trajectory._replace(reward=2 * trajectory.reward))
-
-    with patch(suites=True):
-        metrics = Doubled(), py_metrics.AverageReturnMetric()
-        for now, then in ((0, 1), (1, 1), (1, 2)):
-            for metric in metrics:
-                metric(Trajectory(np.int32(now), (), (), (), np.int32(then), np.float32(1), 1.0))
-    assert [metric.result() for metric in metrics] == [6, 3]
+    assert len(shortcuts) == 4
 
 
 def test_a_batch_keeps_its_threads_for_slow_envs(monkeypatch):

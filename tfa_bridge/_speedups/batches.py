@@ -15,7 +15,7 @@ import numpy as np
 from tf_agents.environments import BatchedPyEnvironment
 
 from .._patches.changes import Change
-from .repeats import Cache, cache_of
+from .caches import Cache, cache_of
 
 _QUICK_SECONDS = 1e-4  # about what it costs to hand one env's call to a thread
 _MOST_CREDIT = 8

@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from .._patches.changes import Change, replaced
 from . import internals, nests
+from .caches import Cache, cache_of
 from .internals import Tensors
 from .nests import NotPlain
-from .repeats import Cache, cache_of, skip_autograph
 
 FlatCall: TypeAlias = Callable[[list[tf.Tensor]], Tensors]
 # Takes the function, its concrete function and the plain call, and gives the call to use instead.
@@ -91,7 +91,7 @@ def direct_calls() -> Iterator[Change]:
     """Replaces the call of every `tf.function`. A signature's first call is TensorFlow's own."""
     stock = internals.Function.__call__
 
-    @skip_autograph
+    @internals.skip_autograph
     @wraps(stock)
     def call(function: internals.Function, /, *args: object, **kwargs: object) -> object:
         tensors: list[tf.Tensor] = []
@@ -131,7 +131,7 @@ def direct_iterators() -> Iterator[Change]:
     """Replaces a dataset iterator's eager `next`, which works out each element's structure."""
     stock = internals.Iterator.__next__
 
-    @skip_autograph
+    @internals.skip_autograph
     @wraps(stock)
     def next_element(iterator: tf.data.Iterator) -> object:
         if not internals.is_synchronous_and_eager() or type(iterator) is not internals.Iterator:

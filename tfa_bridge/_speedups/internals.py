@@ -7,7 +7,7 @@ has run. The speed-up then leaves the work to the public call that it stands in 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from tensorflow.python.profiler import trace
 from tensorflow.python.saved_model import save_context
 from tensorflow.python.trackable import data_structures
 
+_Function = TypeVar("_Function", bound=Callable[..., object])
 Tensors: TypeAlias = Sequence[tf.Tensor]
 
 EagerTensor = ops.EagerTensor
@@ -161,11 +162,6 @@ def is_synchronous_and_eager() -> bool:
     return current.executing_eagerly() and not current.executor.is_async()
 
 
-def places_softly() -> bool:
-    """Whether soft device placement has been switched on, without building the whole config."""
-    return context.context()._soft_device_placement is True
-
-
 def written_inputs(graph: tf.Graph) -> list[int]:
     """Returns the places of those inputs of a function's graph that are resources it may write."""
     read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph)
@@ -194,4 +190,5 @@ def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
     return tf.as_dtype(held[0].dtype) if len(held) == 1 else None
 
 
-mark_as_converted = api.autograph_artifact
+# Has AutoGraph call a function as it is, without the cost of `do_not_convert` on each call.
+skip_autograph: Callable[[_Function], _Function] = api.autograph_artifact

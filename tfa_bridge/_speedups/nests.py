@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import count
 from operator import itemgetter
 from typing import Any
@@ -151,19 +151,6 @@ def signature_of_call(arguments: Any, tensors: list[tf.Tensor]) -> Hashable | No
     except NotPlain:
         return None
     return tuple(signature)
-
-
-def packer_for_spec(spec: Any) -> Callable[[Sequence[Any]], Any]:
-    """Returns a quicker `tf.nest.pack_sequence_as` for one structure, with the same errors."""
-    slow, markers = (
-        partial(tf.nest.pack_sequence_as, spec),
-        [object() for _ in tf.nest.flatten(spec)],
-    )
-    try:
-        quick = packer(slow(markers), markers)
-    except NotPlain:
-        return slow
-    return lambda leaves: (quick if len(leaves) == len(markers) else slow)(leaves)
 
 
 def as_tensor(leaf: Any) -> tf.Tensor:

@@ -35,30 +35,8 @@ SPEED_UPS = (
         "arrays.nest_helpers",
     ),
     _speed_up("`PyTFEagerPolicy` walks each time step twice.", "policies.python_policies"),
-    _speed_up("The Python metrics make a batch of each step.", "metrics.mid_steps"),
     _speed_up(
         "`BatchedPyEnvironment` hands even the quickest step to a thread.", "batches.serial_batches"
     ),
-    _speed_up(
-        "`TFPyEnvironment` runs ops in eager code that only a graph needs.", "envs.eager_steps"
-    ),
-    _speed_up(
-        "An eager `add_batch` of `TFUniformReplayBuffer` is dozens of ops.",
-        "buffers.traced_additions",
-    ),
-    _speed_up(
-        "`Actor` runs ops to learn whether its summaries are due.", "learner.python_summary_check"
-    ),
-    _speed_up("`Learner` rebuilds TensorFlow's config on each run.", "learner.kept_placement"),
     _speed_up("A policy or a train step runs op by op.", "xla.compiled_steps", "fast"),
-    _speed_up(
-        "`Learner` holds its train step in a loop that XLA cannot compile.",
-        "learner.single_steps",
-        "fast",
-    ),
-    _speed_up(
-        "A policy that is called in eager code runs its Python on each step.",
-        "traced_policies.traced_policies",
-        "fast",
-    ),
 )
