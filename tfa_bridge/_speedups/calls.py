@@ -12,12 +12,11 @@ import tensorflow as tf
 from .._patches.changes import Change, replaced
 from . import internals, nests
 from .caches import Cache, cache_of
-from .internals import Tensors
+from .internals import FlatCall, Tensors
 from .nests import NotPlain
 
-FlatCall: TypeAlias = Callable[[list[tf.Tensor]], Tensors]
-# Takes the function, its concrete function and the plain call, and gives the call to use instead.
-Optimizer: TypeAlias = Callable[[internals.Function, internals.Concrete, FlatCall], FlatCall]
+# Takes a function and one of its traces, and may give a call to use in place of the plain one.
+Optimizer: TypeAlias = Callable[[internals.Function, internals.Concrete], FlatCall | None]
 
 _MOST_SIGNATURES = 64  # for each function, so that ever new shapes cannot fill the memory
 _optimizer: Optimizer | None = None
@@ -41,9 +40,8 @@ class _Shortcut:
         concrete, inputs = internals.traced_for(function, args, kwargs)
         places = {id(tensor): place for place, tensor in enumerate(tensors)}
         self._order = [places[id(tensor)] for tensor in inputs]  # fails if an input was cast
-        self._call = internals.flat_caller(concrete)
-        if _optimizer is not None:
-            self._call = _optimizer(function, concrete, self._call)
+        optimized = _optimizer(function, concrete) if _optimizer else None
+        self._call = optimized or internals.flat_caller(concrete)
         self._slow_pack = internals.output_packer(concrete)
         self._pack: Callable[[Tensors], object] = self._learn_to_pack
 

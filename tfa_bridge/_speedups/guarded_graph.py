@@ -1,217 +1,162 @@
-"""A copy of a traced function that XLA can compile without dropping a check or a summary.
+"""A copy of a traced function that XLA can compile without changing more than its rounding.
 
-XLA ignores asserts and NaN checks, clamps a bad index and cannot write a summary. The copy turns
-each of those into a condition under which the call is *ordinary*. A call that is not ordinary
-leaves every variable as it was, so the caller can make it again on the plain graph.
-
-XLA's own random generator ignores seeds, and on TensorFlow 2.15 gives every process the same
-numbers. So the copy draws through stateless ops, keyed by each op's seed and a count of the calls.
+The copy is one straight line of ops, with its loops unrolled and one branch of each `tf.cond`. It
+also works out whether the call is *ordinary*: each assert, NaN check and precondition holds, and
+each branch is the one to take. A call that is not ordinary leaves every variable as it was, so the
+caller can make it again on the plain graph.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from itertools import compress, count
+from collections.abc import Callable, Hashable
+from itertools import count
 
 import numpy as np
 
 import tensorflow as tf
 
 from . import internals
-from .internals import Tensors
-from .preconditions import precondition
+from .internals import Tensors, called_graph, constant_value
+from .preconditions import CannotCompile, preconditions
 
-_CHECKS = ("CheckNumerics", "CheckNumericsV2")
-_PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "Print", "PrintV2")
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_STATELESS = {
-    "RandomUniform": tf.raw_ops.StatelessRandomUniform,
-    "RandomUniformInt": tf.raw_ops.StatelessRandomUniformInt,
-    "RandomStandardNormal": tf.raw_ops.StatelessRandomNormal,
-    "TruncatedNormal": tf.raw_ops.StatelessTruncatedNormal,
-    "Multinomial": tf.raw_ops.StatelessMultinomial,
+_MOST_OPS = 2000  # which compile in a second or two
+_DTYPES = (tf.float32, tf.float64, tf.bool, tf.string)  # besides integers; strings are messages
+_WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "ResourceApplyAdam")
+# A loop's `TensorArray` is a dict while it is copied, so that a wrong index is a `KeyError`.
+_LIST_OPS: dict[str, Callable[..., object]] = {
+    "TensorListReserve": lambda shape, size: dict.fromkeys(range(_number(size))),
+    "TensorListFromTensor": lambda tensor, shape: dict(enumerate(tf.unstack(tensor))),
+    "TensorListGetItem": lambda items, index, shape: items[_number(index)],
 }
 
 
-class CannotCompile(Exception):
-    """A graph holds an op that neither XLA nor a condition can stand in for."""
+def compiled(concrete: internals.Concrete) -> internals.FlatCall:
+    """Returns a trace's call under XLA, which gives whether it was ordinary, then the outputs.
+
+    Raises:
+        CannotCompile: XLA might treat something in the graph differently from TensorFlow.
+    """
+    # XLA's own generator gives every process the same numbers on TensorFlow 2.15.
+    generator = tf.random.Generator.from_non_deterministic_state()
+    zero = tf.Variable(0, trainable=False)
+
+    @tf.function(autograph=False, jit_compile=True)  # type: ignore[untyped-decorator]
+    def guarded(*given: tf.Tensor) -> Tensors:
+        copier = _Copier(generator, zero)
+        outputs = copier.graph(concrete.graph, [*given, *concrete.captured_inputs])
+        return [copier.finish(), *outputs]
+
+    inputs = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
+    specs = [tf.TensorSpec.from_tensor(_checked(each)) for each in inputs]
+    return internals.flat_caller(guarded.get_concrete_function(*specs))
 
 
-def all_ops(graph: tf.Graph) -> Iterator[tf.Operation]:
-    """Yields the ops of a graph and of every function that it calls."""
-    for op in graph.get_operations():
-        yield op
-        for name in _function_names(op):
-            yield from all_ops(internals.called_graph(op, name))
-
-
-def _function_names(op: tf.Operation) -> list[str]:
-    kinds = {attr.name: attr.type for attr in op.op_def.attr if "func" in attr.type}
-    values = [op.get_attr(name) if "list" in kinds[name] else [op.get_attr(name)] for name in kinds]
-    return [function.name for value in values for function in value]
-
-
-def _needs_plain_graph(op: tf.Operation) -> bool:
-    is_random = any(attr.name == "seed2" for attr in op.op_def.attr)
-    return is_random or op.type in ("Assert", *_CHECKS, *_PYTHON) or "Summary" in op.type
-
-
-def _first_obstacle(op: tf.Operation, name: str) -> tf.Operation | None:
-    return next(filter(_needs_plain_graph, all_ops(internals.called_graph(op, name))), None)
+def _number(tensor: tf.Tensor) -> int:
+    if (value := constant_value(tensor)) is None:
+        raise CannotCompile("one of its loops depends on its data")
+    return int(value)
 
 
 class _Copier:
-    """Copies ops, as they are, into the graph that is being built."""
+    """Copies ops into the graph that is being built, and collects an ordinary call's conditions."""
 
-    def graph(
-        self, graph: tf.Graph, inputs: Sequence[tf.Tensor], known: dict[str, Tensors]
-    ) -> list[tf.Tensor]:
-        """Returns the graph's outputs. `known` has, by name, the outputs of ops to leave out."""
-        made = {old.op.name: [new] for old, new in zip(graph.inputs, inputs, strict=True)} | known
+    def __init__(self, generator: tf.random.Generator, zero: tf.Variable) -> None:
+        self._generator, self._zero = generator, zero
+        self._has_drawn, self._ops = False, count()
+        self._conditions: list[tf.Tensor] = []
+        self._written: dict[Hashable, tuple[tf.Tensor, tf.Tensor]] = {}  # handle, first value
+
+    def graph(self, graph: tf.Graph, inputs: Tensors) -> Tensors:
+        """Returns the outputs of a copy of the graph."""
+        made: dict[str, Tensors] = {
+            old.op.name: [new] for old, new in zip(graph.inputs, inputs, strict=True)
+        }
         for op in graph.get_operations():
-            if op.name not in made and op.type != "NoOp":
+            if next(self._ops) > _MOST_OPS:
+                raise CannotCompile(f"it runs more than {_MOST_OPS} ops")
+            if op.name not in made:
                 made[op.name] = self._op(op, [made[x.op.name][x.value_index] for x in op.inputs])
         return [made[output.op.name][output.value_index] for output in graph.outputs]
 
-    def _op(self, op: tf.Operation, inputs: list[tf.Tensor]) -> Tensors:
-        if op.type == "Identity":
-            return inputs
-        if any(value is None for value in inputs):
-            raise CannotCompile(f"its {op.type} op uses a resource that is not a variable")
-        for name in _function_names(op):
-            internals.import_function(op, name)
-        attrs = {name: value for name, value in op.node_def.attr.items() if name != "_class"}
-        dtypes = [output.dtype for output in op.outputs]
+    def finish(self) -> tf.Tensor:
+        """Returns whether the call is ordinary, and puts the variables back if it is not."""
+        is_ordinary = tf.reduce_all([True, *map(tf.reduce_all, self._conditions)])
+        for handle, before in reversed(self._written.values()):
+            after = tf.raw_ops.ReadVariableOp(resource=handle, dtype=before.dtype)
+            tf.raw_ops.AssignVariableOp(resource=handle, value=tf.where(is_ordinary, after, before))
+        return is_ordinary
+
+    def _op(self, op: tf.Operation, inputs: Tensors) -> Tensors:
+        match op.type:
+            case "Identity" | "IdentityN" | "NoOp":
+                return inputs
+            case "Assert":
+                self._require(inputs[0])
+                return []
+            case "CheckNumerics" | "CheckNumericsV2":
+                self._require(tf.math.is_finite(inputs[0]))
+                return inputs
+            case "PartitionedCall" | "StatefulPartitionedCall":
+                return self.graph(called_graph(op, "f"), inputs)
+            case "If" | "StatelessIf":
+                return self.graph(self._branch(op, inputs[0]), inputs[1:])
+            case "While" | "StatelessWhile":
+                while _number(self.graph(called_graph(op, "cond"), inputs)[0]):
+                    inputs = self.graph(called_graph(op, "body"), inputs)
+                return inputs
+            case "RandomUniform" | "RandomUniformInt":
+                return [self._draw(op, *inputs)]
+            case kind if kind in _LIST_OPS:
+                return [_LIST_OPS[kind](*inputs)]
+        return self._copy(op, inputs)
+
+    def _copy(self, op: tf.Operation, inputs: Tensors) -> Tensors:
+        attrs = {name: value for name, value in op.node_def.attr.items() if name[0] != "_"}
+        if op.type in _WRITES:
+            dtype = attrs["dtype" if "dtype" in attrs else "T"].type
+            for handle in (each for each in inputs if each.dtype == tf.resource):
+                before = _checked(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
+                self._written.setdefault(handle.ref(), (handle, before))
         with tf.device(op.device):
-            graph = tf.compat.v1.get_default_graph()
-            return graph.create_op(op.type, inputs, dtypes, attrs=attrs).outputs  # type: ignore[no-any-return]
+            dtypes = [output.dtype for output in op.outputs]
+            copy = tf.compat.v1.get_default_graph().create_op(op.type, inputs, dtypes, attrs=attrs)
+        conditions = [] if op.type in _WRITES else preconditions(copy)
+        if len(dtypes) == 1 and (value := constant_value(*copy.outputs)) is not None:
+            return [tf.constant(value, *dtypes)]  # worked out by TensorFlow's own kernel
+        self._require(*conditions)
+        if op.type == "Cast" and inputs[0].dtype == tf.bool:
+            # XLA makes a NaN times a mask 0, unless it cannot tell that this is a mask.
+            return [copy.outputs[0] + tf.cast(self._zero, *dtypes)]
+        return list(map(_checked, copy.outputs))
+
+    def _branch(self, op: tf.Operation, condition: tf.Tensor) -> tf.Graph:
+        """Expects the shorter branch, since the longer is a summary or a periodic update."""
+        otherwise, then = called_graph(op, "else_branch"), called_graph(op, "then_branch")
+        if (is_true := constant_value(condition)) is None:
+            is_true = np.less(len(then.get_operations()), len(otherwise.get_operations()))
+            self._require(tf.equal(condition, is_true))
+        return then if is_true else otherwise
+
+    def _draw(self, op: tf.Operation, shape: tf.Tensor, *bounds: tf.Tensor) -> tf.Tensor:
+        if op.get_attr("seed") or op.get_attr("seed2"):  # only its own kernel has its sequence
+            raise CannotCompile("it draws seeded random numbers")
+        if bounds:
+            self._require(bounds[0] < bounds[1])
+        self._has_drawn = True
+        return _checked(self._generator.uniform(shape, *bounds, dtype=op.outputs[0].dtype))
+
+    def _require(self, *conditions: tf.Tensor) -> None:
+        for condition in conditions:
+            if np.all(constant_value(condition)):
+                continue
+            if self._has_drawn:  # the plain graph would draw again, which changes the odds
+                raise CannotCompile("a check or a branch follows a random draw")
+            self._conditions.append(condition)
 
 
-class _GuardingCopier(_Copier):
-    """Copies ops for XLA, and collects the conditions under which a call is ordinary."""
-
-    def __init__(self, call_number: tf.Tensor) -> None:
-        self.conditions: list[tf.Tensor] = []
-        self._call_number, self._draws = tf.cast(call_number, tf.int32), count()
-
-    def _op(self, op: tf.Operation, inputs: list[tf.Tensor]) -> Tensors:
-        require = self.conditions.append
-        if op.type == "Assert":
-            require(inputs[0])
-            return []
-        if op.type in _CHECKS:
-            require(tf.math.is_finite(inputs[0]))
-            return inputs
-        if op.type in _CALLS:
-            return self.graph(internals.called_graph(op, op.get_attr("f").name), inputs, {})
-        if op.type in _STATELESS:
-            return [self._draw(op, inputs)]
-        if (condition := precondition(op, inputs)) is not None:
-            require(condition)
-        obstacles = {name: _first_obstacle(op, name) for name in _function_names(op)}
-        found = op if _needs_plain_graph(op) else next(filter(None, obstacles.values()), None)
-        if found is None:
-            return super()._op(op, inputs)
-        if op.type in ("If", "StatelessIf"):
-            for branch, is_taken in (("then_branch", inputs[0]), ("else_branch", ~inputs[0])):
-                if obstacles[name := op.get_attr(branch).name] is None:
-                    require(is_taken)
-                    return self.graph(internals.called_graph(op, name), inputs[1:], {})
-        raise CannotCompile(f"it has a {found.type} op")
-
-    def _draw(self, op: tf.Operation, inputs: list[tf.Tensor]) -> tf.Tensor:
-        seeds = [op.get_attr("seed") % 2**64, op.get_attr("seed2") % 2**64]
-        generator = np.random.default_rng([*seeds, next(self._draws)] if any(seeds) else None)
-        key, start = generator.integers(2**30, size=2).tolist()
-        named = {arg.name: value for arg, value in zip(op.op_def.input_arg, inputs, strict=True)}
-        named |= {
-            name: op.get_attr(name) for name in {"dtype", "output_dtype"} & {*op.node_def.attr}
-        }
-        return _STATELESS[op.type](seed=tf.stack([key, start + self._call_number]), **named)
-
-
-class GuardedGraph:
-    """A concrete function in three parts, each of which takes the flat inputs that it takes.
-
-    `read` takes the batch from the function's dataset iterator, if it has one, and gives the
-    arguments of the other two. `compiled` runs the rest under XLA, and gives whether the call was
-    ordinary, then the outputs. `plain` runs the rest as it was traced, and gives the outputs.
-    """
-
-    def __init__(self, concrete: internals.Concrete, inputs: Tensors) -> None:
-        self._concrete = concrete
-        self._graph, self._captures = concrete.graph, concrete.captured_inputs
-        self._is_data = [tensor.dtype != tf.resource for tensor in inputs]
-        self.reads = [op for op in self._graph.get_operations() if op.type == "IteratorGetNext"]
-        if len(self.reads) > 1:  # the first step would be lost if the second batch failed
-            raise CannotCompile("it takes several batches from a dataset")
-        self._readers = [self._reader(op) for op in self.reads]
-        specs = [tf.TensorSpec(x.shape, x.dtype) for x in compress(inputs, self._is_data)]
-        specs += [tf.TensorSpec(x.shape, x.dtype) for op in self.reads for x in op.outputs]
-        if not all(spec.shape.is_fully_defined() for spec in specs):
-            raise CannotCompile("the shape of its dataset's batches may change")
-        self._calls = tf.Variable(0, trainable=False, dtype=tf.int64)
-        compiled = tf.function(self._guarded, autograph=False, jit_compile=True)
-        self.compiled = internals.flat_caller(compiled.get_concrete_function(*specs))
-        self._specs = specs
-
-    def read(self, inputs: Tensors) -> list[tf.Tensor]:
-        data = list(compress(inputs, self._is_data))
-        for read in self._readers:
-            data += read(inputs)
-        return data
-
-    @cached_property
-    def plain(self) -> Callable[[list[tf.Tensor]], Tensors]:
-        function = tf.function(self._unguarded, autograph=False)
-        return internals.flat_caller(function.get_concrete_function(*self._specs))
-
-    def _reader(self, op: tf.Operation) -> Callable[[Tensors], Tensors]:
-        names = [tensor.name for tensor in self._graph.inputs]
-        if op.inputs[0].name not in names:
-            raise CannotCompile("it makes a dataset iterator of its own")
-        place, captures = names.index(op.inputs[0].name), self._captures
-        form = {name: op.get_attr(name) for name in ("output_types", "output_shapes")}
-        return lambda inputs: tf.raw_ops.IteratorGetNext(
-            iterator=[*inputs, *captures][place], **form
-        )
-
-    def _copy(
-        self, data: Tensors, captures: Sequence[tf.Tensor], copier: _Copier
-    ) -> list[tf.Tensor]:
-        rest = iter(data)
-        inputs = [next(rest) if is_data else None for is_data in self._is_data]
-        known: dict[str, Tensors] = {op.name: list(rest) for op in self.reads}
-        return copier.graph(self._graph, [*inputs, *captures], known)
-
-    def _unguarded(self, *data: tf.Tensor) -> list[tf.Tensor]:
-        return self._copy(data, self._captures, _Copier())
-
-    def _guarded(self, *data: tf.Tensor) -> list[tf.Tensor]:
-        # Only variables can be put back, so no other resource is within the copy's reach.
-        captures = [
-            x if x.dtype != tf.resource or internals.variable_dtype(x) else None
-            for x in self._captures
-        ]
-        written = list(filter(internals.variable_dtype, written_resources(self._concrete)))
-        before = list(map(_read_variable, written))
-        copier = _GuardingCopier(self._calls.assign_add(1))
-        outputs, conditions = self._copy(data, captures, copier), copier.conditions
-        is_ordinary = tf.reduce_all([True, *map(tf.reduce_all, conditions)])
-        for handle, value in zip(written, before, strict=True) if conditions else ():
-            kept = tf.where(is_ordinary, _read_variable(handle), value)
-            tf.raw_ops.AssignVariableOp(resource=handle, value=kept)
-        return [is_ordinary, *outputs]
-
-
-def _read_variable(handle: tf.Tensor) -> tf.Tensor:
-    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=internals.variable_dtype(handle))
-
-
-def written_resources(concrete: internals.Concrete) -> list[tf.Tensor]:
-    """Returns the handles that a concrete function has captured and may write."""
-    captures = concrete.captured_inputs
-    first = len(concrete.inputs) - len(captures)
-    places = internals.written_inputs(concrete.graph)
-    return [captures[place - first] for place in places if place >= first]
+def _checked(tensor: tf.Tensor) -> tf.Tensor:
+    if not tensor.shape.is_fully_defined():
+        raise CannotCompile("its shapes vary")
+    if not (tensor.dtype.is_integer or tensor.dtype in _DTYPES):
+        raise CannotCompile(f"it holds a {tensor.dtype.name} tensor")
+    return tensor

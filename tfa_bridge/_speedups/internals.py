@@ -7,7 +7,7 @@ has run. The speed-up then leaves the work to the public call that it stands in 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,13 +21,14 @@ from tensorflow.python.eager.polymorphic_function import (
     function_type_utils,
     polymorphic_function,
 )
-from tensorflow.python.framework import auto_control_deps_utils, ops
+from tensorflow.python.framework import ops, tensor_util
 from tensorflow.python.profiler import trace
 from tensorflow.python.saved_model import save_context
 from tensorflow.python.trackable import data_structures
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 Tensors: TypeAlias = Sequence[tf.Tensor]
+FlatCall: TypeAlias = Callable[[list[tf.Tensor]], Tensors]
 
 EagerTensor = ops.EagerTensor
 Function: TypeAlias = polymorphic_function.Function
@@ -102,19 +103,18 @@ def traced_for(
     return concrete, traced.unpack_inputs(traced.bind(*bound.args, **bound.kwargs))
 
 
-def flat_caller(
-    concrete: Concrete,
-) -> Callable[[list[tf.Tensor]], Tensors]:
+def flat_caller(concrete: Concrete) -> FlatCall:
     """Returns a function from a concrete function's flat inputs to its flat outputs."""
     atomic, outputs = concrete._inference_function, concrete.function_type.flat_outputs
     if any(output.dtype in (tf.resource, tf.variant) for output in outputs):
         raise NotImplementedError("a handle needs more than its tensor")
     call, name, count = atomic._bound_context.call_function, atomic.name, len(outputs)
-    is_fixed = all(type(capture) is EagerTensor for capture in concrete._captured_inputs)
+    captures = concrete._captured_inputs
+    if any(type(capture) is not EagerTensor for capture in captures):
+        raise NotImplementedError("a capture is looked up on each call")
     errors = atomic_function.InterpolateRuntimeError(atomic)
 
     def call_flat(inputs: list[tf.Tensor]) -> Tensors:
-        captures = concrete._captured_inputs if is_fixed else concrete.captured_inputs
         with errors:
             return call(name, inputs + captures, count) or ()
 
@@ -162,21 +162,9 @@ def is_synchronous_and_eager() -> bool:
     return current.executing_eagerly() and not current.executor.is_async()
 
 
-def written_inputs(graph: tf.Graph) -> list[int]:
-    """Returns the places of those inputs of a function's graph that are resources it may write."""
-    read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph)
-    resources = (place for place, each in enumerate(graph.inputs) if each.dtype == tf.resource)
-    return [place for place in resources if place not in read_only]
-
-
-def called_graph(op: tf.Operation, name: str) -> tf.Graph:
-    """Returns the graph of a function that an op names."""
-    return op.graph._get_function(name).graph
-
-
-def import_function(op: tf.Operation, name: str) -> None:
-    """Makes a function that an op names known to the graph that is being built."""
-    ops.get_default_graph()._add_function_recursive(op.graph._get_function(name))
+def called_graph(op: tf.Operation, attribute: str) -> tf.Graph:
+    """Returns the graph of the function that an op's attribute names."""
+    return op.graph._get_function(op.get_attr(attribute).name).graph
 
 
 def has_chosen_compiler(function: Function) -> bool:
@@ -184,11 +172,7 @@ def has_chosen_compiler(function: Function) -> bool:
     return function._jit_compile is not None
 
 
-def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
-    """Returns the dtype of the variable behind a handle, or None for another kind of resource."""
-    held: Any = getattr(handle._handle_data, "shape_and_type", ())
-    return tf.as_dtype(held[0].dtype) if len(held) == 1 else None
-
-
+# Gives the array of a graph's tensor that depends on no input but its shape, or else None.
+constant_value: Callable[[tf.Tensor], np.ndarray | None] = tensor_util.try_evaluate_constant
 # Has AutoGraph call a function as it is, without the cost of `do_not_convert` on each call.
 skip_autograph: Callable[[_Function], _Function] = api.autograph_artifact

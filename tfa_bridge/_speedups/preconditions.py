@@ -1,48 +1,66 @@
-"""What an op's inputs must be, for XLA to treat them as TensorFlow's own kernel does.
+"""The ops that XLA may compile, and the values for which it treats them as TensorFlow does.
 
 TensorFlow raises for a bad index or a whole division by zero, and a NaN survives its maximum. XLA
-gives some ordinary value in each case.
+gives some ordinary value in each case. An op that is not named here is never compiled.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
-from .internals import Tensors
+from .internals import Tensors, constant_value
 
-_DIVISIONS = ("Div", "FloorDiv", "TruncateDiv", "Mod", "FloorMod", "TruncateMod")
+# Once their shapes are known, no value makes these fail or differ.
+_UNCONDITIONAL = """
+    Abs Add AddN AddV2 All Any BatchMatMulV2 BiasAdd BiasAddGrad BroadcastArgs BroadcastGradientArgs
+    BroadcastTo Cast Ceil ConcatOffset ConcatV2 Const DivNoNan Equal ExpandDims Fill Floor Greater
+    GreaterEqual IsFinite IsInf IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr MatMul Mean Mul
+    Neg NotEqual OneHot OnesLike Pack Prod Range Rank ReadVariableOp RealDiv Reshape Select SelectV2
+    Shape ShapeN SigmoidGrad Size Split SplitV Sqrt Square SquaredDifference Squeeze StopGradient
+    Sub Sum TanhGrad Tile Transpose Unpack ZerosLike
+""".split()  # noqa: SIM905
+# XLA may lose a NaN or an infinity that goes into these, as in a maximum,
+_FINITE_INPUTS = """
+    ArgMax ArgMin Exp LeakyRelu LeakyReluGrad Log Log1p LogSoftmax Max Maximum Min Minimum Pow Relu
+    ReluGrad Sigmoid Sign Softmax SoftmaxCrossEntropyWithLogits Softplus Tanh
+""".split()  # noqa: SIM905
+_FINITE_OUTPUT = ("Exp", "Log", "Pow", "Rsqrt")  # or out of these, as in log(exp(x))
+_BY_A_POSITIVE_INTEGER = ("FloorDiv", "FloorMod", "Pow", "RealDiv")
+_SLICES = ("Slice", "StridedSlice", "StridedSliceGrad")  # XLA moves a wrong start into range
+# From an op's inputs, what its indices must be below.
+_INDEX_LIMITS: dict[str, Callable[..., tf.Tensor]] = {
+    "GatherV2": lambda source, indices, axis: tf.shape(source)[axis],
+    "GatherNd": lambda source, indices: tf.shape(source)[: indices.shape[-1]],
+    "ScatterNd": lambda indices, updates, shape: shape[: indices.shape[-1]],
+    "UnsortedSegmentSum": lambda data, segments, count: count,
+}
 
 
-def precondition(op: tf.Operation, inputs: Tensors) -> tf.Tensor | None:
-    """Returns booleans that must all be true, or None if the op takes any input."""
-    kind = op.type
-    if kind in ("Max", "Min") and inputs[0].dtype.is_floating:
-        return ~tf.math.is_nan(inputs[0])
-    if kind in _DIVISIONS and inputs[1].dtype.is_integer:
-        return tf.not_equal(inputs[1], 0)
-    if kind.startswith("UnsortedSegment"):  # a negative id means that the row is left out
-        return inputs[1] < tf.cast(inputs[2], inputs[1].dtype)
-    if (limits := _index_limits(op, inputs)) is None:
-        return None
+class CannotCompile(Exception):
+    """A graph holds something that XLA might treat differently from TensorFlow."""
+
+
+def preconditions(op: tf.Operation) -> Tensors:
+    """Returns booleans that must all be true for XLA to give what the op's own kernel gives.
+
+    Raises:
+        CannotCompile: No such conditions are known for the op.
+    """
+    kind, inputs = op.type, list(op.inputs)
+    if kind == "Cast" and inputs[0].dtype.is_floating and (whole := op.outputs[0].dtype).is_integer:
+        return [inputs[0] > whole.min - 1.0, inputs[0] < whole.max + 1.0]
+    if kind in _BY_A_POSITIVE_INTEGER and inputs[1].dtype.is_integer:
+        return [inputs[1] > 0]
+    if kind in _FINITE_INPUTS or kind in _FINITE_OUTPUT:
+        watched = inputs if kind in _FINITE_INPUTS else []
+        watched += op.outputs if kind in _FINITE_OUTPUT else []
+        return [tf.math.is_finite(each) for each in watched if each.dtype.is_floating]
+    is_fixed_slice = kind in _SLICES and all(constant_value(x) is not None for x in inputs[1:4])
+    if is_fixed_slice or kind in _UNCONDITIONAL:
+        return []
+    if kind not in _INDEX_LIMITS:
+        raise CannotCompile(f"it has a {kind} op")
     indices = inputs[0 if kind == "ScatterNd" else 1]
-    return (indices >= 0) & (indices < tf.cast(limits, indices.dtype))
-
-
-def _index_limits(op: tf.Operation, inputs: Tensors) -> tf.Tensor | None:
-    kind = op.type
-    if kind == "GatherV2":
-        return _shape(inputs[0])[inputs[2]]
-    if kind == "ResourceGather":
-        return _shape(inputs[0])[op.get_attr("batch_dims")]
-    if kind == "SparseSoftmaxCrossEntropyWithLogits":
-        return _shape(inputs[0])[-1]
-    if kind == "ScatterNd":
-        return inputs[2][: tf.shape(inputs[0])[-1]]
-    if kind.startswith(("GatherNd", "TensorScatter", "ResourceScatterNd")):
-        return _shape(inputs[0])[: tf.shape(inputs[1])[-1]]
-    return _shape(inputs[0])[0] if kind.startswith("ResourceScatter") else None
-
-
-def _shape(source: tf.Tensor) -> tf.Tensor:
-    is_variable = source.dtype == tf.resource
-    return tf.raw_ops.VariableShape(input=source) if is_variable else tf.shape(source)
+    return [indices >= 0, indices < tf.cast(_INDEX_LIMITS[kind](*inputs), indices.dtype)]

@@ -22,19 +22,18 @@ def _speed_up(cost: str, changes: str, option: str = "exact") -> Repair:
 
 SPEED_UPS = (
     _speed_up(
-        "Each call of a `tf.function` or `common.function` binds its arguments, looks up its trace "
-        "and works out the structure of its result.",
+        "Each call of a `tf.function` inspects its arguments and looks for its graph.",
         "calls.direct_calls",
     ),
     _speed_up(
         "A dataset iterator works out the structure of each element.", "calls.direct_iterators"
     ),
     _speed_up(
-        "Drivers, metrics, observers and batches add and drop the batch axis through `tf.nest`, "
-        "and ask a Protocol whether an array is a tensor.",
-        "arrays.nest_helpers",
+        "Adding or dropping a batch axis goes through slow, general code.", "arrays.nest_helpers"
     ),
-    _speed_up("`PyTFEagerPolicy` walks each time step twice.", "policies.python_policies"),
+    _speed_up(
+        "`PyTFEagerPolicy` converts each time step in two passes.", "policies.python_policies"
+    ),
     _speed_up(
         "`BatchedPyEnvironment` hands even the quickest step to a thread.", "batches.serial_batches"
     ),
