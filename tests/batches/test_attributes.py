@@ -9,7 +9,8 @@ from gymnasium.vector import SyncVectorEnv
 
 from tfa_bridge import load_batch, wrap_env
 
-from support.envs import Scripted
+from support import vectors
+from support.envs import Reporter, Scripted
 
 KINDS = [
     {},
@@ -75,3 +76,27 @@ def test_each_id_of_a_list_keeps_its_own_limit_and_the_count_is_checked():
 def test_a_batch_has_no_attribute_of_its_list_and_names_the_way_to_its_envs(name):
     with pytest.raises(AttributeError, match=rf"use get_attr\('{name}'\)"):
         getattr(load_batch(make, 2), name)
+
+
+def test_an_assignment_on_a_vector_env_reaches_its_lanes_or_its_own_code_or_is_refused():
+    old = gym.vector.SyncVectorEnv([partial(gym.make, "CartPole-v1")])
+    for source in (old, vectors.WithEnvs([make]), SyncVectorEnv([make])):
+        wrap_env(source).gravity = 1.0
+        assert source.envs[0].unwrapped.gravity == 1
+    native = gymnasium.make_vec("CartPole-v1", 2)
+    wrap_env(native).gravity = 1.0
+    assert native.unwrapped.gravity == 1
+    with pytest.raises(AttributeError, match="gravity: the bridge cannot reach the envs"):
+        wrap_env(vectors.WithEnvMethod([make])).gravity = 1.0
+
+
+@pytest.mark.slow
+def test_the_new_workers_of_an_async_vector_env_get_what_was_set():
+    with wrap_env(gymnasium.vector.AsyncVectorEnv([partial(Reporter, "raise")])) as batch:
+        batch.level = 3
+        batch.reset()
+        with pytest.raises(ZeroDivisionError):
+            batch.step([1])
+        with pytest.warns(UserWarning, match="made anew"):
+            batch.reset()
+        assert batch.get_attr("level") == (3,)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
 
 from .._episodes.codecs import Codecs
 from .._sources.apis.petting_zoo import agent_masks
-from .._sources.layers import has_attribute, has_mask_method, mask_by_method, set_attribute
+from .._sources.layers import has_mask_method, mask_by_method, set_attribute
 from .._spaces import nest
 from .._spaces.errors import show, whole_seed
 
@@ -67,13 +66,6 @@ class Lanes(Protocol):
             games = self.visit(agent_masks, [()] * self.env_count)
             return [mask for masks in games for mask in masks]
         return self.visit(_mask_if, [(x,) for x in wanted or [True] * self.env_count])
-
-    def code_to_set(self, name: str) -> str | None:
-        """Gives the code that sets this attribute of the envs, if they have one."""
-        with suppress(RuntimeError):  # the workers have ended
-            if any(self.visit(has_attribute, [(name,)] * self.env_count)):
-                return f"env.set_attr({name!r}, value)"
-        return None
 
     def close(self) -> None: ...
 

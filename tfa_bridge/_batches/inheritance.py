@@ -25,8 +25,8 @@ import numpy as np
 import wrapt
 
 from .._sources.global_random import get_globals, seed_globals
+from .._sources.pickling import legacy_pickling
 from .._sources.registry import GYMNASIUM_FIRST, Recipe, registered_specs
-from .._sources.snapshots import legacy_pickling
 from .._spaces.custom import CONVERSIONS
 from .plan import EnvPlan, require_distinct
 from .settings import Place, Survey, fork_stream, settings_of, watched_modules

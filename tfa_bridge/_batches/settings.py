@@ -16,7 +16,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .._sources.snapshots import copy_forgets_state, legacy_pickling
+from .._sources.pickling import legacy_pickling
+from .._sources.snapshots import copy_forgets_state
 
 Place = tuple[str, str, str]  # a module, one of its classes or "", and an attribute
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)

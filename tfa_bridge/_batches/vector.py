@@ -372,9 +372,6 @@ class VectorLanes(Lanes):
     def masks_by_method(self, wanted: Sequence[bool] | None = None) -> Any:
         return self._source.lane_masks(wanted)
 
-    def code_to_set(self, name: str) -> str | None:
-        return f"env.gym.unwrapped.{name} = value" if has_attribute(self.gym, name) else None
-
     def set_attr(self, name: str, values: Sequence[object]) -> None:
         if self._source.has_lane_envs:
             super().set_attr(name, values)
@@ -382,9 +379,12 @@ class VectorLanes(Lanes):
             self._source.set_attr(name, values)
 
     def set_everywhere(self, name: str, value: object) -> None:
-        if has_attribute(self.gym, name):  # the vector env's own, or a wrapper's
+        is_own = has_attribute(self.gym, name)  # of the vector env, or of a wrapper around it
+        if is_own:
             set_attribute(self.gym, name, value)
-        else:
+        if not is_own or (
+            self._source.has_lane_envs and has_attribute(self._source.base.envs[0], name)
+        ):
             super().set_everywhere(name, value)
 
     def visit(self, visitor: Visitor, arguments: Sequence[Any]) -> list[Any]:

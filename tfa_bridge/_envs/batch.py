@@ -72,7 +72,7 @@ class BatchEnvironment(BridgeEnvironment):
         lanes.set_attr(name, each)
 
     def _set_inside(self, name: str, value: object) -> None:
-        self.set_attr(name, [value] * self._stepper.lanes.env_count)
+        self._stepper.lanes.set_everywhere(name, value)
 
 
 class BatchOfOne(Layer):
