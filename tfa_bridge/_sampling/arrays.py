@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -64,14 +63,7 @@ def sample_spec_nest(structure: Any, rng: Rng, outer_dims: Sequence[int] = ()) -
         (5, 4)
     """
     outer = tuple(int(size) for size in outer_dims)
-
-    def sample(part: Any) -> Any:
-        # The bridge's own nests are dicts and tuples. Whoever made another has loaded TensorFlow.
-        if not hasattr(part, "dtype") and (tf := sys.modules.get("tensorflow")):
-            return tf.nest.map_structure(lambda spec: _sample_spec(spec, rng, outer), part)
-        return _sample_spec(part, rng, outer)
-
-    return nest.map_leaves(sample, structure)
+    return nest.map_leaves(lambda spec: _sample_spec(spec, rng, outer), structure)
 
 
 def random_stream(structure: Any, rng: Rng, outer: tuple[int, ...]) -> Iterator[Any]:
@@ -79,10 +71,11 @@ def random_stream(structure: Any, rng: Rng, outer: tuple[int, ...]) -> Iterator[
     leaves: list[Leaf] = nest.leaves(structure)
     elements = math.prod(outer) * sum(leaf.size for leaf in leaves)
     rows = (max(4096 // max(elements, 64), 1), *outer)
+    pack = nest.packer(structure)
     while True:
         blocks = [_sample(rows + x.shape, x.dtype, x.low, x.high, rng) for x in leaves]
         for i in range(rows[0]):
-            yield nest.pack(structure, [block[i, ...] for block in blocks])
+            yield pack([block[i, ...] for block in blocks])
 
 
 def _sample_spec(spec: Any, rng: Rng, outer: tuple[int, ...]) -> np.ndarray:
