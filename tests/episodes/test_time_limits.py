@@ -84,6 +84,19 @@ def test_an_old_wrapper_can_end_the_task_on_the_limits_step(make, fatal_step, di
     assert list(env.return_queue) != []
 
 
+def test_a_time_out_that_an_old_wrapper_drops_from_the_info_is_put_back_or_refused():
+    class Forgetful(gym.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:3], {}
+
+    for wrappers_above in ([], [STATISTICS]):
+        options = {"gym_env_wrappers": [Forgetful, *wrappers_above]}
+        assert episode(load("MountainCar-v0", **options))[-1].discount == 1
+        assert episode(load("CartPole-v1", **options))[-1].discount == 0
+        with pytest.raises(ValueError, match=r"TimeLimit\.truncated: a wrapper has dropped it"):
+            episode(suite_gym.load("MountainCar-v0", **options))
+
+
 def test_wrappers_keep_the_very_env_that_they_were_given():
     raw = Scripted(length=99)
     env = wrap_env(raw, max_episode_steps=2, gym_env_wrappers=[STATISTICS])

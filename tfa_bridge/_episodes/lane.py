@@ -42,7 +42,13 @@ from .._spaces.masks import MASK_KEY
 from .codecs import Codecs
 from .info_keys import with_mask
 from .options import EnvOptions
-from .time_limit import TimeOutRelay, limit_of, outcome_of
+from .time_limit import (
+    TimeOutRelay,
+    has_own_old_wrapper,
+    limit_of,
+    outcome_of,
+    with_dropped_time_out,
+)
 
 # A reward of these types and sizes needs no closer look.
 _LEAST, _MOST = -float(EXACT_IN_FLOAT32), float(EXACT_IN_FLOAT32)
@@ -167,6 +173,7 @@ class Lane(RawLane):
         self._step_target = source.env if is_gym else source
         if is_gym and options.max_episode_steps and wrapped is not None and wrapped is not self.gym:
             self._step_target = TimeOutRelay(source.env, wrapped, self._steps_left)
+        self._may_drop_time_out = is_gym and has_own_old_wrapper(self.gym)
         self._has_lives = options.terminal_on_life_loss
         source.wants_info = bool(options.info_keys) or (
             self._has_lives
@@ -223,6 +230,8 @@ class Lane(RawLane):
             outcome, reward, observation = MID, result[1], result[0]
             self.steps, self.info, self.done = steps, result[size - 1], False
         else:
+            if self._may_drop_time_out and not self._has_relayed():
+                result = with_dropped_time_out(result, self.gym)
             outcome, reward, observation = self.read_result(result)  # type: ignore[misc]  # or it raises
             if outcome != MID and (key := final_key(self.info)) and any(result[FLAGS]):
                 observation = self._final_observation(observation, key)
@@ -273,6 +282,9 @@ class Lane(RawLane):
 
     def _no_reward(self) -> Any:
         return 0.0 if self.codecs.rewards.is_scalar else self.codecs.rewards.zero()
+
+    def _has_relayed(self) -> bool:
+        return isinstance(self._step_target, TimeOutRelay) and self._step_target.has_told
 
     def _steps_left(self) -> int:
         return self.limit - self.steps

@@ -6,19 +6,23 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from .._sources import Source, UnfitEnvError
 from .._sources.layers import (
+    TRUNCATED_KEY,
+    has_old_gym_api,
     has_twin_time_limit,
+    inherits,
     is_from_library,
+    is_old_time_limit,
     layers,
     shadowed,
     skips_frames,
 )
-from .._sources.results import FLAGS, MID, STEP_SIZES, write_step
+from .._sources.results import FLAGS, MID, RAISING, STEP_SIZES, Step, read_step, write_step
 from .._spaces.errors import warn
 from .options import EnvOptions
 
@@ -59,6 +63,31 @@ def warn_of_inner_limit(source: Source, limit: int) -> None:
         )
 
 
+def has_own_old_wrapper(env: object) -> bool:
+    """Tells whether one of the env's wrappers is of old Gym, with a `step` that its user wrote."""
+    return any(has_old_gym_api(type(x)) and not is_from_library(x.step) for x in layers(env)[:-1])
+
+
+def with_dropped_time_out(result: Any, env: object) -> Any:
+    """Puts a time-out back into a step's result, where an old wrapper has left it out of the info.
+
+    Old Gym tells of one only there, so the ending would be read as a termination.
+    """
+    step = cast(Step, read_step(result, RAISING))
+    if not step[2] or TRUNCATED_KEY in (step[4] or ()):
+        return result
+    for layer in layers(env):
+        if inherits(layer, "tfa_bridge", "AsGym") and layer.has_timed_out:
+            return write_step((*step[:2], False, True, step[4]), 5)
+        if is_old_time_limit(layer) and layer._elapsed_steps >= layer._max_episode_steps:
+            raise UnfitEnvError(
+                f"info/{TRUNCATED_KEY}: a wrapper has dropped it, so this time-out cannot be told "
+                "from a termination",
+                "Have the wrapper's step pass the info on, or pass max_episode_steps to load.",
+            )
+    return result
+
+
 class TimeOutRelay:
     """Steps an env so that its `gym_env_wrappers` hear of the bridge's time limit.
 
@@ -78,10 +107,12 @@ class TimeOutRelay:
         self._steps_left = steps_left
         self._seen: list[set[int]] = [set() for _ in self._layers]
         self._calls: list[int] = []
+        self.has_told = False  # whether it has added a truncation on the latest step
         self._has_terminated = False  # by a wrapper that has heard of our truncation
         self._is_ours = False  # whether the truncation on its way up is one that we added
 
     def step(self, action: Any) -> Any:
+        self.has_told = False
         if (left := self._steps_left()) > _WATCHED_STEPS:
             return self._env.step(action)
         self._calls, self._is_ours, self._has_terminated = [0] * len(self._layers), False, False
@@ -121,7 +152,7 @@ class TimeOutRelay:
         may_hear = len(result) == 5 or self._is_known[depth]
         is_last = may_hear and self._calls[depth] == last_calls[depth]
         if self._is_ours or (is_last and not _has_ended(result)):
-            self._is_ours = is_last
+            self._is_ours, self.has_told = is_last, True
             # Written anew at each layer, since old Gym's four values cannot hold both endings.
             self._has_terminated |= len(result) == 5 and bool(result[2])
             step_values = result[0], result[1], self._has_terminated, is_last, result[-1]

@@ -243,9 +243,14 @@ def inner_time_limits(env: object) -> list[int]:
     return [int(limit) for limit in limits if limit and limit != float("inf")]
 
 
+def is_old_time_limit(layer: object) -> bool:
+    """Tells whether this is old Gym's TimeLimit, which tells of a time-out in the info."""
+    return inherits(layer, "gym", "TimeLimit") and has_old_gym_api(type(layer))
+
+
 def has_twin_time_limit(env: object) -> bool:
     """Tells whether old Gym's TimeLimit lies over another of the same length."""
-    old = (x for x in layers(env) if inherits(x, "gym", "TimeLimit") and has_old_gym_api(type(x)))
+    old = filter(is_old_time_limit, layers(env))
     return any(x[0] == min(x) and x[0] in x[1:] for x in map(inner_time_limits, old) if x)
 
 

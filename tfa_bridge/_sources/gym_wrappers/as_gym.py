@@ -22,6 +22,7 @@ class AsGym(Adapter, gym.Wrapper):
         self._adopt(env, gym.spaces)
         self.reward_range = getattr(env, "reward_range", gym.Env.reward_range)
         self._next_seed: int | None = None
+        self.has_timed_out = False  # on its latest step
 
     def seed(self, seed: int | None = None) -> list[int | None]:
         """Keeps a seed for the next reset, since an old wrapper's `reset` may pass on none."""
@@ -36,7 +37,9 @@ class AsGym(Adapter, gym.Wrapper):
         return (observation, info) if return_info or not _IS_OLD else observation
 
     def step(self, action: Any) -> Any:
-        return convert_step(self.env.step(action), 4 if _IS_OLD else 5)
+        result = self.env.step(action)
+        self.has_timed_out = len(result) == 5 and bool(result[3]) and not result[2]
+        return convert_step(result, 4 if _IS_OLD else 5)
 
     def render(self, mode: str | None = None, **keywords: Any) -> Any:
         mode = mode or getattr(self.env, "render_mode", None) or "human"
