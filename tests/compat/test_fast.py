@@ -25,7 +25,7 @@ ONE = tf.constant(1.0)
 
 @pytest.fixture(autouse=True)
 def compiled(monkeypatch):
-    """The calls that XLA has run, from each function's third on. A false clock makes it the faster."""
+    """The calls that XLA has run, from each function's third on. A false clock favours it."""
     taken, take = [], xla._Trial._compiled
     monkeypatch.setattr(xla._Trial, "_compiled", lambda *both: taken.append(1) or take(*both))
     monkeypatch.setattr(xla, "_PLAIN_CALLS", 1)
@@ -152,7 +152,7 @@ def checked(x):
         lambda x, i: x * tf.cast(6 // (9 - i), tf.float32),
         lambda x, i: x + tf.cast(tf.random.uniform([], i, 5, tf.int32), tf.float32),
         lambda x, i: tf.cond(i > 0, lambda: tf.gather(x * 1, i), lambda: sum(tf.unstack(x * x))),
-        lambda x, i: tf.foldl(lambda total, j: total + tf.gather(x * 1, j), i + [0, 1], 0.0),
+        lambda x, i: tf.foldl(lambda total, j: total + tf.gather(x * 1, j), tf.stack([0, i]), 0.0),
         lambda x, i: checked(tf.clip_by_value(nan_from(x, i), -5.0, 5.0)),
         lambda x, i: checked(nan_from(x, i) * tf.cast(i < 0, tf.float32)),
         lambda x, i: checked(nan_from(x, i) * tf.one_hot(i, 3)),

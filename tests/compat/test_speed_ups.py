@@ -85,21 +85,25 @@ def test_a_tensorflow_without_the_private_calls_keeps_its_public_ones(monkeypatc
         assert not any(map(patches.is_applied, SPEED_UPS))
 
 
-@pytest.mark.parametrize("devices", [1, 2])
-def test_an_array_lands_on_the_device_that_stock_chooses(devices):
-    found = run_code(f"""
+def test_an_array_lands_on_the_device_that_stock_chooses():
+    assert internals.to_tensor(np.ones(2)).device == tf.convert_to_tensor(np.ones(2)).device
+
+
+@pytest.mark.slow
+def test_an_array_lands_on_the_chosen_one_of_two_devices():
+    found = run_code("""
         import numpy as np, tfa_bridge
         from tfa_bridge._speedups.internals import to_tensor
         import tensorflow as tf
 
-        parts = [tf.config.LogicalDeviceConfiguration()] * {devices}
+        parts = [tf.config.LogicalDeviceConfiguration()] * 2
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
-        for scope in (None, "CPU:{devices - 1}"):
+        for scope in (None, "CPU:1"):
             with tf.device(scope):
                 ours, stock = to_tensor(np.ones(2)), tf.convert_to_tensor(np.ones(2))
             print(ours.device == stock.device, ours.device[-5:])
     """)
-    assert found.splitlines() == ["True CPU:0", f"True CPU:{devices - 1}"]
+    assert found.splitlines() == ["True CPU:0", "True CPU:1"]
 
 
 def test_calls_give_stocks_results_and_traces(shortcuts):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
+from typing import Any
 
 import numpy as np
 
@@ -14,23 +14,37 @@ from tf_agents.typing.types import Array, NestedArray, NestedTensor
 from tf_agents.utils import nest_utils
 
 from .._patches.changes import Change, replaced
-from .nests import NUMPY_TYPES, NotPlain, is_numeric, map_leaves, zip_leaves
+from .._spaces import nest
+from .internals import EagerTensor
+
+_NUMPY_TYPES = frozenset({np.ndarray, *(np.dtype(code).type for code in "?bhilBHILefd")})
+_LEAF_TYPES = _NUMPY_TYPES | {EagerTensor}
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether a value is a plain NumPy array or scalar of native booleans, integers or floats."""
+    return type(value) in _NUMPY_TYPES and value.dtype.kind in "biuf" and value.dtype.isnative
+
+
+def map_leaves(function: Callable[[Any], object], structure: NestedArray) -> NestedArray:
+    """Gives what `tf.nest.map_structure` gives, sooner if each leaf is an array or a tensor."""
+    if _LEAF_TYPES.issuperset(map(type, leaves := nest.leaves(structure))):
+        return nest.pack(structure, map(function, leaves))
+    return tf.nest.map_structure(function, structure)
 
 
 def batched(leaf: Array) -> Array:
     """Gives what `np.expand_dims(leaf, 0)` gives."""
-    return np.asanyarray(leaf)[None] if type(leaf) in NUMPY_TYPES else np.expand_dims(leaf, 0)
+    return np.asanyarray(leaf)[None] if type(leaf) in _NUMPY_TYPES else np.expand_dims(leaf, 0)
 
 
 def _unbatched(leaf: Array) -> Array:
     return leaf.squeeze(0) if type(leaf) is np.ndarray else np.squeeze(leaf, 0)
 
 
-def _stacked(leaves: Sequence[Array]) -> Array:
-    first = leaves[0]
-    if is_numeric(first) and len({(leaf.dtype, leaf.shape) for leaf in leaves}) == 1:
-        return np.array(leaves)
-    return np.stack(leaves)
+def _is_uniform(column: Sequence[Array]) -> bool:
+    is_plain = _NUMPY_TYPES.issuperset(map(type, column)) and is_numeric(column[0])
+    return is_plain and len({(x.dtype, x.shape) for x in column}) == 1
 
 
 def nest_helpers() -> Iterator[Change]:
@@ -49,8 +63,11 @@ def nest_helpers() -> Iterator[Change]:
 
     def stack_nested_arrays(nested_arrays: NestedArray) -> NestedArray:
         if type(nested_arrays) in (list, tuple) and nested_arrays:
-            with suppress(NotPlain):
-                return zip_leaves(_stacked, nested_arrays)
+            columns = list(zip(*map(nest.leaves, nested_arrays), strict=False))
+            if len(columns) == len(nest.leaves(nested_arrays[0])) and all(
+                map(_is_uniform, columns)
+            ):
+                return nest.pack(nested_arrays[0], map(np.array, columns))
         return stock_stack(nested_arrays)
 
     def unstack_actions(batched_actions: NestedArray) -> NestedArray:
@@ -58,7 +75,7 @@ def nest_helpers() -> Iterator[Change]:
         return list(batched_actions) if is_one_array else stock_unstack(batched_actions)
 
     def is_tensor(x: object) -> bool:  # stock's asks a Protocol, which takes microseconds
-        return type(x) not in NUMPY_TYPES and stock_is_tensor(x)
+        return type(x) not in _NUMPY_TYPES and stock_is_tensor(x)
 
     for module, function in (
         (nest_utils, batch_nested_array),

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from multiprocessing.pool import ThreadPool
 from time import perf_counter, sleep
-from types import CodeType
 
 import numpy as np
 
@@ -61,7 +60,7 @@ class _Turns(Cache):
     def __init__(self, batch: BatchedPyEnvironment) -> None:
         super().__init__(batch)
         # Steps, resets and frames each have their own credit, which a quick call raises.
-        self.credits: dict[CodeType, int] = {}
+        self.credits: dict[str, int] = {}
         self._watching = threading.Lock()
 
     def run(self, this_round: _Round, pool: ThreadPool) -> list[object]:
@@ -96,10 +95,10 @@ def serial_batches() -> Iterator[Change]:
     def execute(
         self: BatchedPyEnvironment, fn: Callable[[object], object], iterable: Iterable[object]
     ) -> list[object]:
-        if not self._parallel_execution or not hasattr(fn, "__code__"):
+        if not self._parallel_execution or not hasattr(fn, "__qualname__"):
             return stock(self, fn, iterable)  # type: ignore[no-any-return]
         turns, items = cache_of(self, _Turns), list(iterable)
-        credit = turns.credits.get(fn.__code__, 0)
+        credit = turns.credits.get(fn.__qualname__, 0)
         is_quick = credit > _MOST_CREDIT // 2
         if is_quick and self._pool._state == "RUN" and np.geterr() == _THREADS_ERRORS:
             start = perf_counter()
@@ -114,7 +113,7 @@ def serial_batches() -> Iterator[Change]:
             credit = min(credit + 1, _MOST_CREDIT)
         elif credit > 0:
             credit -= 1
-        turns.credits[fn.__code__] = credit
+        turns.credits[fn.__qualname__] = credit
         return results
 
     yield "environments.batched_py_environment", "BatchedPyEnvironment._execute", execute

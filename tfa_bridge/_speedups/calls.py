@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import wraps
 from typing import TypeAlias
 
 import tensorflow as tf
 
 from .._patches.changes import Change, replaced
-from . import internals, nests
+from .._spaces import nest
+from . import internals
+from .arrays import is_numeric
 from .caches import Cache, cache_of
 from .internals import FlatCall, Tensors
-from .nests import NotPlain
+from .signatures import NotPlain, signature_of_call
 
 # Takes a function and one of its traces, and may give a call to use in place of the plain one.
 Optimizer: TypeAlias = Callable[[internals.Function, internals.Concrete], FlatCall | None]
@@ -32,10 +34,10 @@ class _Shortcut:
         kwargs: Mapping[str, object],
     ) -> None:
         # A new tensor for each leaf shows where it goes, even if the caller gave one twice.
-        given = nests.signature_of_call((args, kwargs), [])
-        args, kwargs = nests.map_leaves(_new_tensor, (args, kwargs))
+        given = signature_of_call((args, kwargs), [])
+        args, kwargs = tf.nest.map_structure(_new_tensor, (args, kwargs))
         tensors: list[tf.Tensor] = []
-        if nests.signature_of_call((args, kwargs), tensors) != given:
+        if signature_of_call((args, kwargs), tensors) != given:
             raise NotPlain
         concrete, inputs = internals.traced_for(function, args, kwargs)
         places = {id(tensor): place for place, tensor in enumerate(tensors)}
@@ -50,19 +52,19 @@ class _Shortcut:
 
     def _learn_to_pack(self, outputs: Tensors) -> object:
         result = self._slow_pack(outputs)
-        try:
-            self._pack = nests.packer(result, outputs)
-        except NotPlain:
-            self._pack = self._slow_pack
+        places = {id(each): place for place, each in enumerate([*outputs, None])}
+        order = [places.get(id(leaf), -1) for leaf in nest.leaves(result)]
+        self._pack = self._slow_pack
+        if -1 not in order and len(places) > len(outputs):  # each leaf is one output, or None
+            pack = nest.packer(result)
+            self._pack = lambda flat: pack(map([*flat, None].__getitem__, order))
         return result
 
 
 def _new_tensor(leaf: tf.Tensor) -> tf.Tensor:
     if type(leaf) is internals.EagerTensor and leaf.dtype in (tf.resource, tf.variant):
         raise NotPlain  # a handle's trace depends on what it points to
-    return (
-        tf.identity(leaf) if type(leaf) is internals.EagerTensor or nests.is_numeric(leaf) else leaf
-    )
+    return tf.identity(leaf) if type(leaf) is internals.EagerTensor or is_numeric(leaf) else leaf
 
 
 class _Shortcuts(Cache):
@@ -93,7 +95,7 @@ def direct_calls() -> Iterator[Change]:
     @wraps(stock)
     def call(function: internals.Function, /, *args: object, **kwargs: object) -> object:
         tensors: list[tf.Tensor] = []
-        signature = nests.signature_of_call((args, kwargs), tensors)
+        signature = signature_of_call((args, kwargs), tensors)
         if signature is None or internals.runs_eagerly(function):
             return stock(function, *args, **kwargs)
         found = cache_of(function, _Shortcuts).found
@@ -135,10 +137,8 @@ def direct_iterators() -> Iterator[Change]:
         if not internals.is_synchronous_and_eager() or type(iterator) is not internals.Iterator:
             return stock(iterator)
         reader = cache_of(iterator, _Reader)
-        if reader.pack is None:
-            element = stock(iterator)
-            reader.learn(element)
-            return element
+        if not reader.is_plain:
+            return stock(iterator)
         try:
             return reader.pack(reader.read())
         except tf.errors.OutOfRangeError:
@@ -148,15 +148,10 @@ def direct_iterators() -> Iterator[Change]:
 
 
 class _Reader(Cache):
-    """Reads and packs an iterator's elements, once the first has shown that they are plain."""
+    """Reads an iterator's elements as flat tensors, and packs them."""
 
-    pack: Callable[[Tensors], object] | None = None
-    _has_tried = False
-
-    def learn(self, element: object) -> None:
-        if not self._has_tried:
-            self._has_tried, specs = True, tf.nest.flatten(self.owner().element_spec)
-            if all(isinstance(spec, tf.TensorSpec) for spec in specs):
-                with suppress(NotPlain, AttributeError):
-                    self.read = internals.flat_reader(self.owner())
-                    self.pack = nests.packer(element, tf.nest.flatten(element))
+    def __init__(self, iterator: tf.data.Iterator) -> None:
+        super().__init__(iterator)
+        specs = iterator.element_spec
+        self.is_plain = all(isinstance(spec, tf.TensorSpec) for spec in nest.leaves(specs))
+        self.read, self.pack = internals.flat_reader(iterator), nest.packer(specs)
