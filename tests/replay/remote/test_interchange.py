@@ -51,9 +51,7 @@ def test_server_info_is_reverbs(real, address):
 
 
 def test_wrong_calls_raise_what_they_do_in_reverb(real, address):
-    # Python code in a dataset cannot raise TensorFlow's NotFoundError.
-    expected = real(calls.misuse, address) | {"dataset": "InvalidArgumentError"}
-    assert ours(calls.misuse, address) == expected
+    assert ours(calls.misuse, address) == real(calls.misuse, address)
 
 
 def test_the_variable_container_shares_variables_with_a_real_client(real, address, monkeypatch):
