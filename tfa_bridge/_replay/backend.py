@@ -48,7 +48,10 @@ class InsertStream(Protocol):
         """Waits until at most `pending` items are unconfirmed. Returns False on a time-out."""
 
     def close(self) -> None:
-        """Ends the stream without waiting. Unconfirmed items may be lost. It never raises."""
+        """Ends the stream once its items have arrived, and never raises.
+
+        It waits only while they keep arriving. The rest go on while the process lives.
+        """
 
 
 class SampleStream(Protocol):

@@ -80,6 +80,16 @@ def test_what_a_killed_server_had_not_confirmed_reaches_the_next_in_order(server
     writer.close()
 
 
+def test_a_writer_that_is_closed_without_a_flush_loses_nothing(address):
+    client = reverb.Client(address)
+    for table, count in ("queue", 300), ("narrow", 3):  # the second holds two back
+        writer = client.trajectory_writer(2)
+        write(writer, table, range(count))
+        writer.close()
+        assert client.server_info()[table].current_size == (count if table == "queue" else 1)
+    assert read(client, "narrow", 3) == [[0], [0, 1], [1, 2]]
+
+
 def test_a_dataset_goes_on_after_a_restart_from_a_checkpoint(server, tmp_path):
     server.start(tmp_path)
     client = reverb.Client(server.address)

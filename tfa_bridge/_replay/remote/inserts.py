@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import secrets
 import weakref
@@ -19,6 +20,7 @@ _REQUEST_BYTES = 8 << 20  # far below protobuf's limit of 2 GB, and large enough
 _REQUEST_ITEMS = 128
 # The server's time for a request grows with the square of the chunks that it is told to keep.
 _KEPT_STEPS = 512
+_PATIENCE = 1.0  # seconds that `close` waits for the next confirmation
 
 
 class RemoteInserts(Stream):
@@ -28,6 +30,7 @@ class RemoteInserts(Stream):
         super().__init__(channel, "InsertStream")
         self._pending: dict[int, Item] = {}  # in order
         self._unsent: collections.deque[int] = collections.deque()
+        self._is_closing = False
 
     def insert(self, item: Item) -> None:
         """Sends an item without waiting for its table."""
@@ -43,6 +46,15 @@ class RemoteInserts(Stream):
             self._changed.wait_for(lambda: self._error or len(self._pending) <= pending, timeout)
             self._raise_if_ended()
             return len(self._pending) <= pending
+
+    def close(self) -> None:
+        """Ends the stream once its items are confirmed, and waits while more and more are."""
+        is_first, self._is_closing = not self._is_closing, True
+        with contextlib.suppress(StatusError):
+            while is_first and self._pending and self.flush(len(self._pending) - 1, _PATIENCE):
+                pass
+        if not self._pending:
+            super().close()
 
     def _has_request(self) -> bool:
         return bool(self._unsent)
@@ -61,6 +73,8 @@ class RemoteInserts(Stream):
     def _receive(self, response: bytes) -> None:
         for key in messages.InsertResponse.FromString(response).keys:
             self._pending.pop(key, None)
+        if self._is_closing and not self._pending:
+            super().close()
 
     def _recover(self, error: StatusError) -> bool:
         # Each keeps its key, so a table that already has it does not take it twice.

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import itertools
 import operator
+import weakref
 from collections.abc import Sequence
 from types import TracebackType
 
 import tree
 
 from .. import signatures
-from ..backend import Backend, InsertStream
-from ..finalizers import on_collection
+from ..backend import Backend
 from ..status import Code, StatusError
 from ..steps import Form, Item, Step, window_of
 from ..values import as_array, layout_for, new_episode
 from . import _calls
 from ._calls import python_errors
-
-_LAST_CHANCE = 1.0  # seconds for unconfirmed items, when the caller will not wait for the server
 
 
 class StepWriter:
@@ -92,12 +89,10 @@ class Writer:
 
     def __init__(self, internal_writer: StepWriter) -> None:
         self._writer = internal_writer
-        self._closed = False
-        self._open_streams = [internal_writer.stream]
-        on_collection(self, _end, self._open_streams)
+        self._close_stream = weakref.finalize(self, internal_writer.stream.close)
 
     def __enter__(self) -> Writer:
-        if self._closed:
+        if not self._close_stream.alive:
             raise ValueError("This Writer is closed. Get a new one from Client.writer.")
         return self
 
@@ -107,13 +102,10 @@ class Writer:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if kind is None or issubclass(kind, Exception):
-            self.close()
-        else:  # Ctrl-C must not lead into another wait
-            self._abandon()
+        self.close(kind is None or issubclass(kind, Exception))  # no long wait after Ctrl-C
 
     def __repr__(self) -> str:
-        return f"Writer(closed={self._closed})"
+        return f"Writer(closed={not self._close_stream.alive})"
 
     def append(self, data: object) -> None:
         """Copies a nest of values as the next step. No table has it until an item refers to it."""
@@ -149,30 +141,16 @@ class Writer:
             _calls.flush(self._open().stream)
 
     def close(self, retry_on_unavailable: bool = True) -> None:
-        """Flushes and closes. Without `retry_on_unavailable`, it waits one second at most."""
-        if self._closed:
+        """Flushes and closes. Without `retry_on_unavailable`, it does not wait for a table."""
+        if not self._close_stream.alive:
             raise ValueError("close() has already been called on this Writer.")
         try:
             if retry_on_unavailable:
                 self.flush()
-            else:
-                _end(self._open_streams)
         finally:
-            self._abandon()
-
-    def _abandon(self) -> None:
-        self._closed = True
-        self._open_streams.clear()
-        self._writer.stream.close()
+            self._close_stream()
 
     def _open(self) -> StepWriter:
-        if self._closed:
+        if not self._close_stream.alive:
             raise RuntimeError("This Writer is closed. Get a new one from Client.writer.")
         return self._writer
-
-
-def _end(streams: Sequence[InsertStream]) -> None:
-    for stream in streams:
-        with contextlib.suppress(StatusError):
-            _calls.flush(stream, timeout=_LAST_CHANCE)
-        stream.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
+import weakref
 from collections.abc import Hashable, Sequence
 from types import TracebackType
 from typing import NamedTuple
@@ -14,7 +15,6 @@ import tree
 from ..._spaces import nest
 from .. import signatures
 from ..backend import InsertStream
-from ..finalizers import on_collection
 from ..status import StatusError
 from ..steps import Array, Column, Form, Item, Layout, Spec, Step, form_of, window_of
 from ..values import as_array, layout_for, new_episode
@@ -54,7 +54,7 @@ class TrajectoryWriter:
 
     def __init__(self, stream: InsertStream, keep: int, known: _calls.Signatures | None) -> None:
         self._stream = stream
-        self._close_stream = on_collection(self, stream.close)
+        self._close_stream = weakref.finalize(self, stream.close)  # also when Python exits
         self._keep = keep
         self._signatures = known
         self._accepted: set[tuple[str, Form]] = set()
@@ -225,7 +225,7 @@ class TrajectoryWriter:
                 field.alive.clear()
 
     def close(self) -> None:
-        """Closes the writer without waiting. Call `flush` first to be sure of its items."""
+        """Closes the writer. Items that a rate limiter or an outage holds back stay queued."""
         self._closed = True
         self._close_stream()
 
