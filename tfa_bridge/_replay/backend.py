@@ -4,8 +4,6 @@ Every method raises `StatusError` and nothing else. Time-outs are in seconds, an
 A method that waits does so in a way that Ctrl-C can break.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -79,8 +77,9 @@ class Backend(Protocol):
     ) -> SampleStream:
         """Opens a stream for one reader, without waiting.
 
-        It draws at most `max_samples` items from the table in all, and at most `in_flight` beyond
-        those that `take` has asked for. `timeout` is how long the rate limiter may hold one back.
+        Its reader takes at most `max_samples` items. It draws none beyond those, and at most
+        `in_flight` beyond what `take` has asked for. `timeout` is how long the rate limiter may
+        hold one back.
         """
 
     def mutate_priorities(

@@ -1,7 +1,5 @@
 """Closing a server, a stream or a reader when its owner is collected."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """A table's settings and counters, with the field names of Reverb's `schema.proto`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 
@@ -83,7 +81,7 @@ class WorkerTime:
     waiting_for_inserts_ms: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class TableState:
     """All that a server tells of one table."""
 

@@ -1,7 +1,5 @@
 """Reading a table for a dataset: checked arrays, in the grouping that the dataset wants."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import enum

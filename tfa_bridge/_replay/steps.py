@@ -4,8 +4,6 @@ A step's arrays are packed into one `bytes`, its record. So a step cannot change
 Python frees it with the last item that refers to it, and a batch is gathered with one `join`.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

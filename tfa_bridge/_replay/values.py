@@ -1,7 +1,5 @@
 """Users' values as the arrays that a step can hold."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Sequence
 

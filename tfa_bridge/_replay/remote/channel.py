@@ -1,7 +1,5 @@
 """The connection to one server, and what to do when it fails."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import math
@@ -82,7 +80,7 @@ class Channel:
             future.cancel()
         raise StatusError(Code.DEADLINE_EXCEEDED, self._unreachable(reason))
 
-    def stream(self, method: str, requests: Iterator[bytes]) -> grpc._CallIterator[bytes]:
+    def stream(self, method: str, requests: Iterator[bytes]) -> "grpc._CallIterator[bytes]":
         """Opens a stream. A thread of gRPC's takes the requests."""
         start: grpc.StreamStreamMultiCallable[bytes, bytes]
         start = self._channel.stream_stream(_SERVICE + method)

@@ -1,7 +1,5 @@
 """The `Backend` of a real Reverb server."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import os

@@ -1,7 +1,5 @@
 """Turns the samples that a server sent into batches of arrays."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias

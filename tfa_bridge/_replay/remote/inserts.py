@@ -1,7 +1,5 @@
 """One writer's stream. An item is pending until the server confirms its key."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import itertools

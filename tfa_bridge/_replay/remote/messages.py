@@ -3,8 +3,6 @@
 Only the numbers and types reach the wire. A message declared as "bytes" stays serialised.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from .schema import Message, field, message

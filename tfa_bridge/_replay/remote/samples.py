@@ -1,7 +1,5 @@
 """One reader's stream, which asks the server for items a little ahead of their use."""
 
-from __future__ import annotations
-
 import collections
 import math
 import time

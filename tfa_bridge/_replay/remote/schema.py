@@ -4,8 +4,6 @@ Generated code is tied to a version of protobuf, and the two stacks are far apar
 live in a pool of their own, so real Reverb's and TensorFlow's can be loaded beside them.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple, TypeVar, cast
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory

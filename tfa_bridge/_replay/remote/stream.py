@@ -1,7 +1,5 @@
 """A gRPC stream that opens again when its server comes back."""
 
-from __future__ import annotations
-
 import abc
 import threading
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Arrays as the tensors of a chunk: numbers compressed with raw snappy, and strings as they are."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

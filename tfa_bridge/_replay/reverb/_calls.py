@@ -1,7 +1,5 @@
 """What the client and its writers share: Reverb's error types, waiting, and checking items."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import operator

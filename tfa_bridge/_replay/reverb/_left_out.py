@@ -1,7 +1,5 @@
 """The error for the parts of Reverb that this package does not have."""
 
-from __future__ import annotations
-
 
 class LeftOutError(NotImplementedError, AttributeError):
     """A part of Reverb is missing. It is an AttributeError too, so that `hasattr` says no."""

@@ -1,7 +1,5 @@
 """Selectors: the rules by which a table chooses the item to sample, and the item to remove."""
 
-from __future__ import annotations
-
 import math
 
 from ..info import HeapOptions, PrioritizedOptions, SelectorOptions

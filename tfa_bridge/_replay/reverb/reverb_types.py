@@ -6,7 +6,7 @@ import dataclasses
 from typing import TypeAlias
 
 from .. import signatures
-from ..info import LimiterInfo, SelectorOptions, TableState, WorkerTime
+from ..info import TableState
 from ._left_out import left_out
 from .item_selectors import Fifo, Heap, Lifo, Prioritized, Uniform
 
@@ -15,21 +15,10 @@ SpecNest: TypeAlias = object  # a nest of tf.TensorSpec
 
 
 @dataclasses.dataclass
-class TableInfo:
+class TableInfo(TableState):
     """A table's settings and counters, as `Client.server_info` and `Table.info` give them."""
 
-    name: str
-    sampler_options: SelectorOptions
-    remover_options: SelectorOptions
-    max_size: int
-    max_times_sampled: int
-    rate_limiter_info: LimiterInfo
-    signature: SpecNest | None
-    current_size: int
-    num_episodes: int
-    num_deleted_episodes: int
-    num_unique_samples: int
-    table_worker_time: WorkerTime
+    signature: SpecNest | None  # type: ignore[assignment]  # as a nest, and not serialised
 
     @classmethod
     def from_state(cls, state: TableState) -> TableInfo:

@@ -1,7 +1,5 @@
 """The client for use in TensorFlow code, eager or in a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -41,7 +42,7 @@ class Store:
         self, table: str, *, max_samples: int | None, in_flight: int, timeout: float | None
     ) -> _SampleStream:
         """Opens a stream for one reader. It draws no item before it is asked for one."""
-        return _SampleStream(self, table, max_samples, timeout)
+        return _SampleStream(self, table, timeout)
 
     def mutate_priorities(
         self, table: str, keys: Keys, priorities: Floats, deletes: Sequence[int]
@@ -113,32 +114,20 @@ class _InsertStream:
 
 
 class _SampleStream:
-    def __init__(
-        self, store: Store, table: str, max_samples: int | None, timeout: float | None
-    ) -> None:
+    def __init__(self, store: Store, table: str, timeout: float | None) -> None:
         self._store = store
         self._table = table
-        self._left = max_samples
-        self._timeout = timeout
-        self._waiting_since: float | None = None
+        self._timeout = math.inf if timeout is None else timeout
+        self._deadline: float | None = None  # set while the reader has found nothing
 
     def take(self, count: int, timeout: float) -> list[Samples]:
-        if self._left is not None:
-            if not self._left:
-                raise StatusError(Code.OUT_OF_RANGE, "The stream has given all its samples.")
-            count = min(count, self._left)
-        expires = False
-        if self._timeout is not None:
-            if self._waiting_since is None:
-                self._waiting_since = time.monotonic()
-            left = max(self._waiting_since + self._timeout - time.monotonic(), 0)
-            expires, timeout = left <= timeout, min(left, timeout)
-        runs = self._store.table(self._table).sample(count, timeout)
+        now = time.monotonic()
+        self._deadline = self._deadline or now + self._timeout
+        left = max(self._deadline - now, 0)
+        runs = self._store.table(self._table).sample(count, min(left, timeout))
         if runs:
-            self._waiting_since = None
-            if self._left is not None:
-                self._left -= sum(len(run.keys) for run in runs)
-        elif expires:
+            self._deadline = None
+        elif left <= timeout:
             raise StatusError(
                 Code.DEADLINE_EXCEEDED,
                 f"The rate limiter of {self._table!r} allowed no sample in {self._timeout} s.",

@@ -1,7 +1,5 @@
 """Selectors, which choose the item to sample or to remove. They know an item by its slot."""
 
-from __future__ import annotations
-
 import abc
 import collections
 import heapq

@@ -1,7 +1,5 @@
 """A table's items, held in arrays that are indexed by slot."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import secrets

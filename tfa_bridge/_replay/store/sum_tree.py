@@ -1,7 +1,5 @@
 """A sum tree: weights from which indices are drawn in proportion, a batch at a time."""
 
-from __future__ import annotations
-
 import numpy as np
 import numpy.typing as npt
 

@@ -1,12 +1,10 @@
 """A table: items, a sampler, a remover and a rate limiter, behind one lock."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -18,7 +16,7 @@ from ..steps import Form, Item
 from .limiter import Limiter
 from .selectors import SELECTORS
 from .slots import Keys, Saved, Slots
-from .sum_tree import Floats, Indices
+from .sum_tree import Floats
 
 
 class Settings(NamedTuple):
@@ -45,11 +43,7 @@ class Totals(NamedTuple):
 class _Drawn(NamedTuple):
     """Sampled items whose steps are yet to be copied, which needs no lock."""
 
-    keys: Keys
-    probabilities: Floats
-    table_sizes: Indices
-    priorities: Floats
-    times_sampled: npt.NDArray[np.int32]
+    info: list[npt.NDArray[Any]]  # the first five fields of `Samples`
     records: list[tuple[bytes, ...]]
     forms: list[Form]
 
@@ -245,12 +239,9 @@ class Table:
         self._samples += count
         self._unique_samples += int(np.count_nonzero(times == 1))
         records, forms = slots.records, slots.forms
+        sizes = np.full(count, slots.size, np.int64)
         return _Drawn(
-            slots.keys[chosen],
-            probabilities,
-            np.full(count, slots.size, np.int64),
-            slots.priorities[chosen],
-            times,
+            [slots.keys[chosen], probabilities, sizes, slots.priorities[chosen], times],
             [records[slot] for slot in listed],
             [forms[slot] for slot in listed],
         )
@@ -258,7 +249,7 @@ class Table:
     def _draw_in_turn(self, count: int) -> _Drawn:
         """One by one, since a draw may remove its item and so change the next."""
         slots = self._slots
-        chosen, probabilities, sizes, times, records, forms = [], [], [], [], [], []
+        rows = []
         for _ in range(count):
             if slots.size < self.settings.limiter.min_size_to_sample:
                 break
@@ -267,23 +258,14 @@ class Table:
             slots.times_sampled[slot] = sampled
             self._samples += 1
             self._unique_samples += sampled == 1
-            chosen.append(slot)
-            probabilities.append(probability)
-            sizes.append(slots.size)
-            times.append(sampled)
-            records.append(slots.records[slot])
-            forms.append(slots.forms[slot])
+            rows.append(
+                (slot, probability, slots.size, sampled, slots.records[slot], slots.forms[slot])
+            )
             if sampled >= self.settings.max_times_sampled:
                 self._remove(slot)
-        return _Drawn(
-            slots.keys[chosen],
-            np.array(probabilities),
-            np.array(sizes, np.int64),
-            slots.priorities[chosen],
-            np.array(times, np.int32),
-            records,
-            forms,
-        )
+        chosen, probabilities, sizes, times, records, forms = map(list, zip(*rows, strict=True))
+        info = [slots.keys[chosen], np.array(probabilities), np.array(sizes, np.int64)]
+        return _Drawn([*info, slots.priorities[chosen], np.array(times, np.int32)], records, forms)
 
     def _recover(self) -> None:
         if self._mid_change:
@@ -306,22 +288,11 @@ class Table:
 
 
 def _gather(drawn: _Drawn) -> list[Samples]:
-    first = drawn.forms[0]
-    if drawn.forms.count(first) == len(drawn.forms):
-        return [Samples(*drawn[:5], first.gather(drawn.records), first.squeezed)]
+    info, records, forms = drawn
+    if forms.count(forms[0]) == len(forms):
+        return [Samples._make([*info, forms[0].gather(records), forms[0].squeezed])]
     runs, start = [], 0
-    for form, members in itertools.groupby(drawn.forms):
-        rows = slice(start, start + len(list(members)))
-        runs.append(
-            Samples(
-                drawn.keys[rows],
-                drawn.probabilities[rows],
-                drawn.table_sizes[rows],
-                drawn.priorities[rows],
-                drawn.times_sampled[rows],
-                form.gather(drawn.records[rows]),
-                form.squeezed,
-            )
-        )
-        start = rows.stop
+    for _, members in itertools.groupby(forms):
+        rows = slice(start, start := start + len(list(members)))
+        runs += _gather(_Drawn([each[rows] for each in info], records[rows], forms[rows]))
     return runs

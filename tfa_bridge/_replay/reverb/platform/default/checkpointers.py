@@ -1,7 +1,5 @@
 """The checkpointers, as `reverb.checkpointers`."""
 
-from __future__ import annotations
-
 from ..checkpointers_lib import CheckpointerBase, DefaultCheckpointer, TempDirCheckpointer
 
 __all__ = ["CheckpointerBase", "DefaultCheckpointer", "TempDirCheckpointer", "default_checkpointer"]
