@@ -1,22 +1,29 @@
 """A run's folder: what it holds, resuming from it, and what it refuses."""
 
 import json
+import os
+import re
 import shutil
 from functools import partial
+from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
 import tfa_bridge
 from tfa_bridge import _cli as cli
+from tfa_bridge._training.folder import RunFolder
 from tfa_bridge._training.run import derived_seed
 
 import tensorflow as tf
 
-from support.lessons import Doors
+from support.kills import copies_at_each_change
+from support.lessons import Doors, Stairs
 from support.processes import TESTS
 
 pytestmark = pytest.mark.slow
+NAME = "layers=[8]" + "*?" * (os.name == "posix")  # TensorFlow would take it for a pattern
 SETTINGS = {"layers": [8], "learning_starts": 50, "batch_size": 8, "xla": False}
 train = partial(tfa_bridge.train, progress=False, normalize=True)
 dqn = partial(train, Doors, "dqn", seed=0, settings={**SETTINGS, "eval_every": 0})
@@ -33,51 +40,145 @@ def state(run):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run") / "a"
+    folder = tmp_path_factory.mktemp("run") / NAME
     settings = {**SETTINGS, "eval_every": 150, "prioritized": True}
     return train(Doors, "dqn", steps=300, folder=folder, seed=0, settings=settings)
 
 
 @pytest.fixture
 def folder(finished, tmp_path):
-    return shutil.copytree(finished.folder, tmp_path / "a")
+    return shutil.copytree(finished.folder, tmp_path / NAME)
+
+
+def logged(folder):
+    """The figures in a folder's event files, in the form of `history_points`."""
+    files = [str(file) for file in (folder / "logs").iterdir()]
+    events = [tf.compat.v1.Event.FromString(x.numpy()) for x in tf.data.TFRecordDataset(files)]
+    values = [(event.step, value) for event in events for value in event.summary.value]
+    return sorted((step, x.tag, tf.make_ndarray(x.tensor)) for step, x in values)
+
+
+def history_points(run):
+    steps, columns = run.history["steps"], list(run.history.items())[1:]
+    points = [
+        (at, name, np.float32(x)) for name, xs in columns for at, x in zip(steps, xs, strict=True)
+    ]
+    return sorted(point for point in points if not np.isnan(point[2]))
+
+
+def served_return(folder):
+    judge = tfa_bridge.load_batch(Doors, 10, info_keys="action_mask")
+    seed = derived_seed(0, "evaluation")
+    return tfa_bridge.evaluate(folder / "policy", judge, seed=seed).returns.mean()
+
+
+def best(folder):
+    return json.loads((folder / "best.json").read_text())
 
 
 def test_it_has_logs_the_settings_and_the_best_policy(finished):
     record = json.loads((finished.folder / "run.json").read_text())
-    assert record["format_version"] == 1 and record["settings"] == finished.settings
+    assert record["format_version"] == 2 and record["settings"] == finished.settings
     assert record["versions"]["tensorflow"] == tf.__version__
-    [log] = (finished.folder / "logs").iterdir()
-    events = tf.compat.v1.train.summary_iterator(str(log))
-    assert [e.step for e in events for v in e.summary.value if v.tag == "eval_return"] == [150, 300]
-    best = json.loads((finished.folder / "best.json").read_text())
-    assert best["return"] == np.nanmax(finished.history["eval_return"])
-    judge = tfa_bridge.load_batch(Doors, 10, info_keys="action_mask")
-    served = tfa_bridge.evaluate(
-        finished.folder / "policy", judge, seed=derived_seed(0, "evaluation")
-    )
-    assert served.returns.mean() == best["return"]
+    assert logged(finished.folder) == history_points(finished)
+    score = best(finished.folder)["return"]
+    assert score == np.nanmax(finished.history["eval_return"]) == served_return(finished.folder)
 
 
-def test_the_same_call_resumes_with_everything(finished, folder):
+def test_the_same_call_resumes_with_everything_and_deletes_only_its_own(finished, folder):
     before = files(folder)
     same = train(Doors, "dqn", steps=300, folder=folder)
     np.testing.assert_equal(state(same), state(finished))
     assert same.seed == 0 and files(folder) == before
+    copies = ["300-backup", "0300", "100", "20260101"]
+    for name in copies:
+        shutil.copytree(folder / "checkpoints/300", folder / "checkpoints" / name)
+    (folder / "checkpoints/500").mkdir()
+    (folder / "checkpoints/500/notes.txt").write_text("mine")
     updates = int(same.agent.train_step_counter)
     more = train(Doors, "dqn", steps=302, folder=folder, settings={"eval_every": 0})
     assert more.history["steps"].tolist() == [100, 150, 200, 300, 302]
     assert more.agent.train_step_counter > updates  # before a new window is whole, so from replay
-    assert [path.name for path in (folder / "checkpoints").iterdir()] == ["302"]
+    assert {path.name for path in (folder / "checkpoints").iterdir()} == {*copies, "302", "500"}
 
 
-def test_the_earlier_best_is_judged_again_on_the_env_as_it_is_now(folder):
-    run = train(Doors, "dqn", steps=302, folder=folder, max_episode_steps=1)
-    assert (
-        run.history["eval_return"][-1]
-        <= json.loads((folder / "best.json").read_text())["return"]
-        <= 1
-    )
+def test_the_earlier_best_plays_again_from_its_weights_and_no_graph_is_loaded(
+    finished, folder, monkeypatch
+):
+    def short():
+        return gymnasium.wrappers.TimeLimit(Doors(), 1)
+
+    monkeypatch.delattr(tf.saved_model, "load")
+    run = train(Doors, "dqn", steps=302, folder=folder, eval_env=short)
+    assert run.history["eval_return"][-1] <= best(folder)["return"] <= 1
+    assert best(finished.folder)["return"] > 1
+
+
+def test_a_lost_export_is_made_again_from_the_best_weights_and_their_statistics(
+    finished, folder, tmp_path
+):
+    def actions(policy):
+        model = tf.saved_model.load(
+            str(shutil.copytree(policy, tmp_path / "p", dirs_exist_ok=True))
+        )
+        doors = np.random.default_rng(0).random((500, 3), np.float32)
+        seen = {"observation": doors, "action_mask": np.ones((500, 3), np.int32)}
+        return model.act(seen, {})[0].numpy().tolist()
+
+    dqn(steps=320, folder=folder, settings={"eval_every": 0, "learning_rate": 1})
+    shutil.rmtree(folder / "policy")
+    assert dqn(steps=320, folder=folder).env._stream.totals[0][0] > 400
+    assert actions(folder / "policy") == actions(finished.folder / "policy")
+
+
+def test_a_kill_at_any_moment_leaves_a_folder_that_resumes(tmp_path):
+    folder = tmp_path / "run"
+    folder.mkdir()
+    settings = {**SETTINGS, "learning_starts": 5, "eval_every": 10, "eval_episodes": 1}
+    tie = partial(train, Stairs, "dqn", steps=20, seed=0, settings=settings)
+    with copies_at_each_change(folder) as copies:
+        tie(folder=folder)
+
+    def settled(copy):
+        """Most moments leave the same files once the folder has been opened."""
+        with RunFolder(copy).opened():
+            found = {
+                str(p.relative_to(copy)): x for p, x in files(copy).items() if "/." not in str(p)
+            }
+        return frozenset((name, x if "best.json" in name else 0) for name, x in found.items())
+
+    distinct = {settled(shutil.copytree(copy, Path(f"{copy}-seen"))): copy for copy in copies}
+    assert len(copies) > 50 and len(distinct) > 8
+    for copy in distinct.values():
+        run = tie(folder=copy)
+        assert run.steps == 20 and best(copy) == {"steps": 20, "return": 6}
+        assert (copy / "policy/saved_model.pb").exists() and logged(copy) == history_points(run)
+
+
+def test_after_a_fault_the_logs_become_the_history_and_the_users_own_stay(tmp_path):
+    def fail(run):
+        if run.steps == 30:
+            raise ZeroDivisionError
+
+    settings = {
+        **SETTINGS,
+        "learning_starts": 5,
+        "eval_every": 0,
+        "log_every": 10,
+        "checkpoint_every": 20,
+    }
+    with pytest.raises(ZeroDivisionError):
+        dqn(steps=40, folder=tmp_path, settings=settings, callback=fail)
+    with tf.summary.create_file_writer(
+        str(tmp_path / "logs"), filename_suffix=".mine"
+    ).as_default():
+        tf.summary.scalar("profit", 7, 99)
+    run = dqn(steps=40, folder=tmp_path, settings=settings)
+    assert logged(tmp_path) == [*history_points(run), (99, "profit", 7)]
+
+
+def scaled(factor):
+    return lambda env: gymnasium.wrappers.TransformReward(env, lambda reward: factor * reward)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +186,10 @@ def test_the_earlier_best_is_judged_again_on_the_env_as_it_is_now(folder):
     [
         ({"env": "CartPole-v1"}, "env = 'Doors', and this one has 'CartPole-v1'"),
         ({"gym_kwargs": {"mask": "method"}}, "env arguments = {}"),
+        ({"env": lambda: Doors("method")}, "with its arguments = None, and this one has function"),
+        ({"gym_env_wrappers": [scaled(2)]}, r"gym_env_wrappers = \[\]"),
+        ({"max_episode_steps": 3}, r"time limit \(max_episode_steps\) = None, and this one has 3"),
+        ({"discount": 0.5}, "discount = 1"),
         ({"agent": "ppo"}, "agent = 'dqn'"),
         ({"seed": 1}, "seed = 0"),
         ({"normalize": False}, "normalize = True"),
@@ -98,16 +203,113 @@ def test_another_run_is_refused_and_left_as_it_is(folder, arguments, message):
     assert files(folder) == before
 
 
-def test_a_later_format_a_damaged_checkpoint_and_other_files_are_refused(folder, tmp_path):
-    replay = folder / "checkpoints" / "300" / "replay.zip"
-    replay.write_bytes(replay.read_bytes()[:-50])
-    with pytest.raises(ValueError, match=r"checkpoint .*300 is damaged"):
-        dqn(steps=400, folder=folder)
-    (folder / "run.json").write_text('{"format_version": 2}')
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
-        dqn(steps=400, folder=folder)
-    with pytest.raises(ValueError, match="holds other things than a run"):
-        dqn(steps=400, folder=tmp_path)
+HEIGHT = 3
+
+
+def noting_stairs(notes):
+    return gymnasium.wrappers.TransformReward(Stairs(HEIGHT), lambda x: notes.append(x) or x)
+
+
+def test_equal_arguments_resume_even_if_the_run_changed_them(tmp_path, monkeypatch):
+    def go(notes, factor=2, **more):
+        wrappers, settings = [scaled(factor)], {**SETTINGS, "learning_starts": 5, "eval_every": 0}
+        env = partial(noting_stairs, notes=notes)
+        return train(
+            env,
+            "dqn",
+            steps=10,
+            folder=tmp_path,
+            gym_env_wrappers=wrappers,
+            settings=settings,
+            **more,
+        )
+
+    go(notes := [])
+    assert notes and go(notes, max_episode_steps=0, step_timeout=5).steps == go([]).steps == 10
+    with pytest.raises(ValueError, match="gym_env_wrappers"):
+        go([], factor=3)
+    monkeypatch.setitem(globals(), "HEIGHT", 4)
+    with pytest.raises(
+        ValueError, match=r"Stairs.height = 3, and this one has 4.*delete that entry"
+    ):
+        go([])
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-9])
+
+
+def changed(*keys, to=...):
+    def change(path):
+        whole = holder = json.loads(path.read_text())
+        for key in keys[:-1]:
+            holder = holder[key]
+        holder.pop(keys[-1]) if to is ... else holder.update({keys[-1]: to})
+        path.write_text(json.dumps(whole))
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("run.json", cut),
+        ("run.json", Path.unlink),
+        ("run.json", changed("identity")),
+        ("run.json", changed("identity", "spaces")),
+        ("run.json", changed("identity", "env made with")),
+        ("run.json", changed("identity", "seed", to=None)),
+        ("run.json", changed("settings", "gamma")),
+        ("run.json", changed("settings", "gamma", to=7)),
+        ("run.json", changed("format_version", to=3)),
+        ("best.json", changed("return", to="high")),
+        ("best/weights.index", cut),
+        ("policy/saved_model.pb", cut),
+        ("policy/variables/variables.data-00000-of-00001", cut),
+        ("checkpoints", shutil.rmtree),
+        ("checkpoints/300/progress.json", changed("episodes", to=-1)),
+        ("checkpoints/300/weights.data-00000-of-00001", cut),
+        ("checkpoints/300/replay.zip", cut),
+    ],
+)
+def test_damage_is_named_before_any_training(folder, name, damage):
+    damage(folder / name)
+    before = files(folder)
+    with pytest.raises(ValueError, match=re.escape(Path(name).name)):
+        train(Doors, "dqn", steps=400, folder=folder)
+    assert files(folder) == before
+
+
+def test_a_checkpoint_that_cannot_be_written_is_an_os_error_and_the_last_is_kept(folder):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_the_disk(run):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, before[1]))
+
+    try:
+        with pytest.raises(OSError, match=r"Could not write the checkpoint .*302"):
+            dqn(steps=302, folder=folder, callback=fill_the_disk)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert [path.name for path in (folder / "checkpoints").iterdir()] == ["300"]
+
+
+def test_a_folder_of_format_1_resumes_whole(tmp_path, monkeypatch):
+    """The first release wrote it, on TensorFlow 2.15."""
+    shutil.unpack_archive(Path(__file__).parent / "stored/run_format_1.zip", tmp_path)
+    monkeypatch.delattr(tf.saved_model, "load")
+    resume = partial(train, Doors, "dqn", folder=tmp_path, gym_kwargs={"mask": "method"})
+    with pytest.raises(ValueError, match="env arguments"):
+        resume(steps=44, gym_kwargs={"mask": "info"})
+    run = resume(steps=40)
+    assert (run.seed, run.settings["gamma"], run.agent.train_step_counter) == (3, 0.5, 11)
+    assert run.policy.variables()[0].numpy()[0] == pytest.approx([-0.8315232, -1.195501])
+    assert run.env._stream.totals[0][1] == pytest.approx([0.42, 0.32, 0.26])
+    run = resume(steps=44)
+    assert run.history["steps"].tolist() == [20, 40, 44] and logged(tmp_path) == history_points(run)
+    assert best(tmp_path)["return"] == max(1.5, run.history["eval_return"][-1])
+    assert json.loads((tmp_path / "run.json").read_text())["format_version"] == 2
 
 
 def test_ctrl_c_saves_first_and_a_folder_in_use_is_refused(tmp_path):

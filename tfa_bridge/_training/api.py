@@ -1,19 +1,18 @@
 """`train`: checking its arguments, and putting a run together."""
 
 import math
-import re
 import secrets
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, ParamSpec
 
 import numpy as np
 
 from .. import _envs  # noqa: F401  # it imports TF-Agents, or says how to get it
-from .._agents import AdaptedEnvironment, AdaptOptions, adapt_env, outline
+from .._agents import AdaptedEnvironment, AdaptOptions, adapt_env
 from .._episodes.options import BatchOptions
 from .._install.quiet import without_logs
 from .._options import options_of, takes
@@ -25,8 +24,9 @@ from .._spaces.errors import show
 from .algorithms import ALGORITHMS, INTERVALS, Algorithm, Task
 from .algorithms.parts import AgentBuilder, Networks, Parts
 from .calls import seeded_ops
-from .envs import EnvSource, Facts
-from .folder import RunFolder, fixed_part
+from .envs import EnvSource, Facts, resolved
+from .folder import Record, RunFolder
+from .identity import Identity
 from .options import OPTIONS, TrainOptions, agents_with, read_settings
 from .run import Run, RunCallback, derived_seed
 from .session import Session
@@ -82,7 +82,8 @@ def train(
     Raises:
         TypeError: An option is unknown, or the env or a network is of no known kind.
         ValueError: A setting is wrong, the agent does not fit the env or cannot obey its mask, or
-            the folder holds another run.
+            the folder holds another run or is damaged.
+        OSError: The folder cannot be written.
         RuntimeError: The env raised, a value is NaN, another run is using the folder, or TF-Agents
             was imported with Keras 3.
         KeyboardInterrupt: After the run has been saved. The exception's `run` has it.
@@ -100,13 +101,15 @@ def train(
     folder = call.folder and RunFolder(call.folder)
     record = folder and folder.read_record()
     if (seed := call.seed) is None:
-        seed = record["identity"]["seed"] if record else secrets.randbelow(2**31)
+        seed = record.identity["seed"] if record else secrets.randbelow(2**31)
 
     with ExitStack() as closer:
         closer.enter_context(private_imports(env))
         closer.enter_context(private_imports(eval_env))
         closer.enter_context(without_logs(lambda text: _OF_OUR_OPTIMIZER in text, "absl"))
         closer.enter_context(borrowed_globals(derived_seed(seed, "globals")))
+        env = resolved(env, making)
+        identity = folder and Identity(folder, env, BatchOptions.of(making))
         judges = source = EnvSource(env, making, adapting.mask)
         facts = source.facts
         name, reason = _choose_agent(call.agent, facts, adapting)
@@ -115,40 +118,28 @@ def train(
         batch = source.for_training(call.lanes, _default_lanes(name, making.get("workers")), closer)
         adapted = adapt_env(batch, name, adapting)
         settings = _settings_for(name, call, adapted, facts, record)
-        identity = {
-            "env": facts.name,
-            "spaces": [
-                f"{leaf.path}: {outline(leaf)}" for leaf in facts.observation + facts.action
-            ],
-            "env arguments": _arguments_of(env, options),
-            "agent": name,
-            "seed": seed,
-            **{key: _plain(value) for key, value in vars(adapting).items() if key != "mask"},
-            **fixed_part(settings.as_dict()),
-        }
-        if folder and record:
-            folder.require_same(record, identity)
+        if identity:
+            identity.complete(facts, name, seed, adapting, settings)
+            identity.require_same(record)
         if eval_env is not None:
-            judges = EnvSource(eval_env, {**making, "gym_kwargs": None}, adapting.mask, "eval_env")
+            making = {**making, "gym_kwargs": None}
+            judges = EnvSource(resolved(eval_env, making), making, adapting.mask, "eval_env")
         parts = Parts(adapted, settings, network, build_agent)
         with seeded_ops(np.array([derived_seed(seed, "weights"), 0], np.int32)):
             built = parts.agent()
-        if folder:
-            closer.enter_context(folder.locked())
-            if record := folder.read_record():  # another run may have come and gone meanwhile
-                folder.require_same(record, identity)
+        if folder and identity:
+            closer.enter_context(folder.opened())
+            identity.require_same(folder.read_record())  # another run may have come and gone
         title = f"{name} on {facts.name}"
         run = Run(title, built, adapted, judges, settings.as_dict(), seed, folder and folder.path)
-        judge = run._new_env(settings.eval_episodes, closer) if settings.eval_every else None
-        session = Session(run, parts, folder, judge, call.steps)
-        if folder and run.steps < call.steps:
-            folder.write_record(identity, run.settings, lanes=adapted.batch_size, steps=call.steps)
+        session = Session(run, parts, folder, call.steps)
+        if identity and run.steps < call.steps:
+            closer.enter_context(identity.recorded(settings, adapted.batch_size, call.steps))
         if call.progress:
             start = f" from step {run.steps:,}" if run.steps else ""
             verb = "Training" if run.steps < call.steps else "No steps are left for"
             print(f"{verb} {title}{start}, with seed {seed}.{reason}", file=sys.stderr)
-        if run.steps < call.steps:
-            session.train(callback, call.progress)
+        session.train(callback, call.progress)
     return run
 
 
@@ -185,28 +176,12 @@ def _settings_for(
     call: TrainOptions,
     env: AdaptedEnvironment,
     facts: Facts,
-    record: Mapping[str, Any] | None,
+    record: Record | None,
 ) -> Algorithm:
     """Takes each setting from the call, or else from the run that is resumed, or its default."""
     specs = nest.leaves(env.observation_spec())
     step_bytes = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs)
     chosen = ALGORITHMS[agent].defaults(Task(call.steps, facts.has_images, step_bytes))
-    if record and record["identity"]["agent"] == agent:
-        chosen |= {k: v for k, v in record["settings"].items() if k not in INTERVALS}
+    if record and record.identity["agent"] == agent:
+        chosen |= {k: v for k, v in record.settings.items() if k not in INTERVALS}
     return ALGORITHMS[agent](**chosen | read_settings(call.settings or {}, agent))
-
-
-def _arguments_of(env: object, options: Mapping[str, Any]) -> dict[str, object]:
-    """Gives what the env is made with, as far as it can be told apart between two programs."""
-    keywords = {
-        **(env.keywords if isinstance(env, partial) else {}),
-        **(options.get("gym_kwargs") or {}),
-    }
-    return {name: _plain(value) for name, value in sorted(keywords.items())}
-
-
-def _plain(value: object) -> object:
-    if value is None or isinstance(value, (bool, int, str)):
-        return value
-    items = sorted(map(repr, value)) if isinstance(value, (set, frozenset)) else value
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(list(items) if isinstance(items, tuple) else items))

@@ -1,6 +1,5 @@
 """From what a user passes as `env` to batches for training and for evaluation."""
 
-import copy
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from functools import partial
@@ -13,6 +12,7 @@ from .._episodes.options import EnvOptions
 from .._front import load_batch, wrap_env
 from .._sources.apis import is_vector_env
 from .._sources.apis.time_steps import is_bandit
+from .._sources.copies import exact_copy
 from .._sources.layers import (
     all_layers,
     envs_inside,
@@ -21,14 +21,15 @@ from .._sources.layers import (
     is_tf_agents_env,
     is_tf_env,
 )
-from .._sources.snapshots import legacy_pickling
 from .._sources.targets import find_target, require_arguments
 from .._spaces import nest
 from .._spaces.describe import describe_observation
 from .._spaces.images import channels_of
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY
+from .fingerprints import arguments_of, foreign_layers
 
+_CHECKS = {"OrderEnforcing", "PassiveEnvChecker", "TimeLimit"}  # wrappers that change no value
 _FOR_PROCESSES = ("workers", "parallel", "step_timeout")
 
 
@@ -39,12 +40,20 @@ class Facts(NamedTuple):
     observation: list[Leaf]
     action: list[Leaf]
     has_joint_mask: bool
-    has_time_limit: bool
+    time_limit: int | None
+    made_with: dict[str, object]  # its wrappers, and the plain arguments that its layers keep
 
     @property
     def has_images(self) -> bool:
         """Whether a leaf of the observation is an image."""
         return any(channels_of(leaf) for leaf in self.observation if MASK_KEY not in leaf.path)
+
+
+def resolved(env: object, options: Mapping[str, Any]) -> object:
+    """Gives what a name such as "file.py:Env" stands for, and anything else as it is."""
+    if isinstance(env, str) and callable(env := find_target(env)):
+        require_arguments(env, options.get("gym_kwargs") or {})
+    return env
 
 
 class EnvSource:
@@ -55,10 +64,6 @@ class EnvSource:
     ) -> None:
         self.options, self._place = dict(options), place
         self._given: Any = None  # a batch or a vector env that the caller made, and will close
-        if isinstance(env, str):
-            env = find_target(env)
-            if callable(env) and (isinstance(env, type) or not hasattr(env, "reset")):
-                require_arguments(env, self.options.get("gym_kwargs") or {})
         if is_tf_env(env):
             env = next((x for x in all_layers(env) if isinstance(x, PyEnvironment)), None)
             if env is None:
@@ -67,7 +72,8 @@ class EnvSource:
                     "TensorFlow's ops. Train on it with TF-Agents' own drivers."
                 )
         self._what: Any = env
-        if hasattr(env, "reset") and not isinstance(env, type):
+        self._is_instance = hasattr(env, "reset") and not isinstance(env, type)
+        if self._is_instance:
             self._given = env if _has_lanes(env) else None
             self._what = partial(_copy_of, env, place)
         self._is_list = isinstance(env, (list, tuple))
@@ -92,6 +98,7 @@ class EnvSource:
             if self._given is None:
                 closer.callback(env.close)
             self._require_trainable(env)
+            made_with = _made_with(env, is_new=not self._is_instance)  # before any reset
             place = offered_mask(env) if uses_mask else None
             is_made = self._is_batch and is_tf_agents_env(made)  # `adapt` then adds the mask
             if place and not place.startswith("observation") and not is_made:
@@ -100,7 +107,7 @@ class EnvSource:
                 env = wrap()
                 if made is None:
                     closer.callback(env.close)
-            return _facts_of(env, bool(place), options.get("max_episode_steps"), made is None)
+            return _facts_of(env, bool(place), EnvOptions.of(options), made is None, made_with)
 
     def _require_trainable(self, env: PyEnvironment) -> None:
         lane = _first_lane(env)[0]
@@ -148,7 +155,7 @@ class EnvSource:
         options = {**self.options, "terminal_on_life_loss": False}
         if self._is_batch:
             return closer.enter_context(closing(self._as_batch(self._make(), options)))
-        if not self.facts.has_time_limit:
+        if not self.facts.time_limit:
             options["max_episode_steps"] = max_steps
         if not options.get("parallel"):
             options["workers"] = None
@@ -166,8 +173,7 @@ def _has_lanes(env: Any) -> bool:
 
 def _copy_of(env: object, place: str) -> object:
     try:
-        with legacy_pickling():
-            return copy.deepcopy(env)
+        return exact_copy(env)
     except Exception as error:
         fix = "Pass its class, or a function that makes one"
         raise TypeError(
@@ -176,17 +182,39 @@ def _copy_of(env: object, place: str) -> object:
         ) from error
 
 
-def _facts_of(env: PyEnvironment, has_mask: bool, limit: object, is_by_id: bool) -> Facts:
-    inside = _first_lane(env)
+def _facts_of(
+    env: PyEnvironment,
+    has_mask: bool,
+    options: EnvOptions,
+    is_by_id: bool,
+    made_with: dict[str, object],
+) -> Facts:
+    inside, limit = _first_lane(env), options.max_episode_steps
     specs = [x.spec for x in inside if hasattr(getattr(x, "spec", None), "id")]
-    registered = is_by_id and specs[0].max_episode_steps
+    if is_by_id and limit is None:
+        limit = specs[0].max_episode_steps
+    limits = [limit, *(each for layer in inside for each in inner_time_limits(layer))]
     return Facts(
         specs[0].id if specs else type(inside[-1]).__name__,
         nest.leaves(describe_observation(env).observation),
         nest.leaves(nest.describe_specs(env.action_spec(), "action")),
         has_mask and has_joint_mask(env),
-        bool(limit or registered or any(map(inner_time_limits, inside))),
+        min(filter(None, limits), default=None),
+        made_with,
     )
+
+
+def _made_with(env: PyEnvironment, is_new: bool) -> dict[str, object]:
+    """Shows what a function or a registry has made the env with, which its name does not."""
+    layers = [x for x in foreign_layers(_first_lane(env)[0]) if type(x).__name__ not in _CHECKS]
+    arguments = {
+        f"env arguments: {type(layer).__name__}.{name}": value
+        for layer in (layers if is_new else ())
+        for name, value, is_optional in arguments_of(layer)
+        # Where the default is None, the env may have drawn the value itself.
+        if isinstance(value, (int, float, str)) and not is_optional
+    }
+    return {"wrappers": [*dict.fromkeys(type(x).__name__ for x in layers)][:-1], **arguments}
 
 
 def _first_lane(env: PyEnvironment) -> list[Any]:

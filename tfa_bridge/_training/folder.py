@@ -1,125 +1,131 @@
-"""A run's folder: what it was started with, its checkpoint, its logs and its best policy."""
+"""A run's folder: where each thing lies, and its JSON files. No TensorFlow."""
 
 import json
 import os
-import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from .._install.versions import installed_version
-from .algorithms import FIXED
+from .._files import recover, write_file
+from .._options import Options, option, options_of
+from .algorithms import ALGORITHMS
+from .options import TrainOptions
 
-Settings = dict[str, Any]
-FORMAT_VERSION = 1
-_RECORD, _LOCK, _UNFINISHED = "run.json", ".lock", ".unfinished"
-_LIBRARIES = ("tfa-bridge", "tf-agents", "tensorflow", "gymnasium", "gym", "numpy")
-_FIX = "Give this run a folder of its own."
+FORMAT_VERSION = 2
+PROGRESS, REPLAY = "progress.json", "replay.zip"
+WEIGHTS = "weights.index", "weights.data-00000-of-00001"
+CHECKPOINT = PROGRESS, REPLAY, *WEIGHTS
+NEW_FOLDER = "give this run a folder of its own"
+_RECORD = "run.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Options):
+    """The contents of run.json."""
+
+    format_version: int = FORMAT_VERSION
+    identity: Mapping[str, Any] = option(MISSING, "What a resumed run must have too.")
+    settings: Mapping[str, Any] = option(MISSING, "Those of the latest call.")
+    lanes: int = option(MISSING, "Those of the latest call.", least=1)
+    steps: int = option(MISSING, "The total of the latest call.", least=1)
+    versions: Mapping[str, str | None] = option(MISSING, "The libraries' versions.")
 
 
 class RunFolder:
     """The files of one run. Each appears whole or not at all, however the program ends."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
-        self.logs, self.policy = self.path / "logs", self.path / "policy"
-        self._checkpoints = self.path / "checkpoints"
+    def __init__(self, path: Path) -> None:
+        self.path = path = path.absolute()
+        self.record, self.checkpoints, self.logs = (
+            path / _RECORD,
+            path / "checkpoints",
+            path / "logs",
+        )
+        self.policy, self.best_weights = path / "policy", path / "best"
 
-    def read_record(self) -> dict[str, Any] | None:
+    def read_record(self) -> Record | None:
         """Gives what an earlier call recorded, or None if the folder is new or empty."""
-        file = self.path / _RECORD
-        if not file.exists():
-            is_used = self.path.is_file() or any(self.path.glob("[!.]*"))
-            if is_used:
-                raise ValueError(f"folder: {self.path} holds other things than a run. {_FIX}")
+        if not self.record.exists():
+            if self.path.is_file() or any(self.path.glob("[!.]*")):
+                raise ValueError(
+                    f"folder: {self.path} holds other things than a run, or has lost its "
+                    f"{_RECORD}. Restore that, or {NEW_FOLDER}."
+                )
             return None
-        record = _read_json(file)
-        if (version := record.get("format_version")) != FORMAT_VERSION:
+        with reading(self.record):
+            stored = read_json(self.record)
+            version = stored["format_version"]
+        if version not in (1, FORMAT_VERSION):
             raise ValueError(
-                f"folder: {file} has the format version {version!r}, and this release reads "
-                f"{FORMAT_VERSION}. Upgrade tfa_bridge."
+                f"folder: {self.record} has the format version {version!r}, and this release reads "
+                f"1 to {FORMAT_VERSION}. Upgrade tfa_bridge."
             )
+        with reading(self.record):
+            record = Record.of(stored, format_version=version)
+            agent, seed = record.identity["agent"], record.identity["seed"]
+            TrainOptions(agent=agent, seed=-1 if seed is None else seed, steps=record.steps)
+            algorithm = ALGORITHMS[agent]
+            algorithm(**dict.fromkeys(options_of(algorithm), "nothing") | dict(record.settings))
         return record
 
+    def write_record(self, record: Record) -> None:
+        """Replaces the record."""
+        write_json(self.record, vars(record), "the run's record")
+
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other runs out. The system frees the lock if this process is killed."""
+    def opened(self) -> Iterator[None]:
+        """Keeps other runs out, and settles the writes of a run that was killed."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            with filelock.FileLock(self.path / _LOCK, blocking=False):
-                yield
+            # The system frees the lock if this process is killed.
+            lock = filelock.FileLock(self.path / ".lock", blocking=False).acquire()
         except filelock.Timeout:
             raise RuntimeError(
-                f"folder: another run is using {self.path}. Wait for it to end. Or: {_FIX}"
+                f"folder: another run is using {self.path}. Wait for it to end, or {NEW_FOLDER}."
             ) from None
-
-    def require_same(self, record: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
-        """Refuses to resume a run of another env, agent, seed or network."""
-        for name, value in _as_stored(identity).items():
-            if (stored := record["identity"].get(name)) != value:
-                raise ValueError(
-                    f"folder: {self.path} holds a run with {name} = {stored!r}, and this one has "
-                    f"{value!r}. Pass the same to resume it. Or: {_FIX}"
-                )
-
-    def write_record(self, identity: Mapping[str, Any], settings: Settings, **more: object) -> None:
-        versions = {name: installed_version(name) for name in _LIBRARIES}
-        record = {"identity": identity, "settings": settings, **more, "versions": versions}
-        write_json(self.path / _RECORD, {"format_version": FORMAT_VERSION, **record})
+        with lock:
+            for folder in (self.path, self.checkpoints, self.policy, self.best_weights):
+                recover(folder)
+            yield
 
     def latest_checkpoint(self) -> Path | None:
-        found = (path for path in self._checkpoints.glob("*") if path.name.isdecimal())
-        return max(found, key=lambda path: int(path.name), default=None)
-
-    def write_checkpoint(self, steps: int, write: Callable[[Path], None]) -> None:
-        """Lets `write` fill a new checkpoint, and then removes the earlier ones."""
-        draft, path = self._checkpoints / _UNFINISHED, self._checkpoints / str(steps)
-        if path.exists():
-            return
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(parents=True)
-        write(draft)
-        for file in draft.iterdir():
-            with open(file, "r+b") as stream:
-                os.fsync(stream.fileno())
-        draft.rename(path)
-        for old in set(self._checkpoints.iterdir()) - {path}:
-            shutil.rmtree(old, ignore_errors=True)
-
-    def best_steps(self) -> int | None:
-        """Gives the step of the policy in `policy/`, if there is one."""
-        file = self.path / "best.json"
-        is_there = file.exists() and (self.policy / "saved_model.pb").exists()
-        return int(_read_json(file)["steps"]) if is_there else None
-
-    def write_best(self, steps: int, mean_return: float) -> None:
-        write_json(self.path / "best.json", {"steps": steps, "return": mean_return})
+        """Finds the checkpoint with the most steps. A user's copy under another name is none."""
+        numbered = [path for path in self.checkpoints.glob("*") if path.name.isdecimal()]
+        numbered.sort(key=lambda path: int(path.name), reverse=True)
+        return next(filter(_is_ours, numbered), None)
 
 
-def fixed_part(settings: Settings) -> Settings:
-    """Picks the settings that a checkpoint is built on."""
-    return {name: settings[name] for name in FIXED if name in settings}
+def _is_ours(checkpoint: Path) -> bool:
+    if not checkpoint.is_dir() or checkpoint.name != str(steps := int(checkpoint.name)):
+        return False
+    if (names := set(os.listdir(checkpoint))) and names.isdisjoint(CHECKPOINT):
+        return False
+    with reading(checkpoint / PROGRESS):
+        return bool(read_json(checkpoint / PROGRESS).get("steps", steps) == steps)
 
 
-def write_json(path: Path, value: object) -> None:
-    """Replaces a JSON file in one step."""
-    draft = path.with_name(f".{path.name}")
-    with open(draft, "w", encoding="utf-8") as file:
-        json.dump(value, file, indent=1)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-
-
-def _read_json(path: Path) -> dict[str, Any]:
+@contextmanager
+def reading(file: object, fix: str = f"Restore it, or {NEW_FOLDER}.") -> Iterator[None]:
+    """Turns whatever goes wrong in the block into a ValueError that names the file."""
     try:
-        return dict(json.loads(path.read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"folder: {path} is damaged ({error}). Restore it. Or: {_FIX}") from None
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        state = "missing" if isinstance(error, FileNotFoundError) else "damaged"
+        why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+        raise ValueError(f"folder: {file} is {state} ({why.rstrip('.')}). {fix}") from None
 
 
-def _as_stored(value: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(json.loads(json.dumps(value)))
+def read_json(path: Path) -> dict[str, Any]:
+    """Reads a JSON object."""
+    return {**json.loads(path.read_bytes())}
+
+
+def write_json(path: Path, value: object, what: str) -> None:
+    """Replaces a JSON file in one step."""
+    write_file(path, json.dumps(value, indent=1).encode(), what)

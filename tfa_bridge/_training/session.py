@@ -1,18 +1,17 @@
 """One call's work on a run: joining the parts, resuming, and ending well on a fault or Ctrl-C."""
 
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 import numpy as np
 
-from .._agents import AdaptedEnvironment
 from .._envs.validation import seed_env
 from .actor import Actor, CompiledPolicy
 from .algorithms import PPO, OffPolicy
 from .algorithms.parts import Parts
 from .experience import Experience, Replay, Rollout
-from .folder import RunFolder
-from .hooks import Callback, Checkpoints, Evaluations, Hook, Logging, ProgressBar
-from .logs import Logs
+from .folder import NEW_FOLDER, RunFolder
+from .hooks import BestPolicy, Callback, Checkpoints, Evaluations, Logging, Logs, ProgressBar
 from .loop import Loop
 from .run import Run, RunCallback, derived_seed
 from .steps import TrainingError
@@ -20,51 +19,73 @@ from .updater import Updater
 
 
 class Session:
-    """Takes a run from its folder's checkpoint, or from nothing, to `total` steps."""
+    """Takes a run from its folder's checkpoint, or from nothing, to `total` steps.
 
-    def __init__(
-        self,
-        run: Run,
-        parts: Parts,
-        folder: RunFolder | None,
-        judge: AdaptedEnvironment | None,
-        total: int,
-    ) -> None:
-        self._run, self._folder, self._judge, self._total = run, folder, judge, total
-        self._settings = settings = parts.settings
-        checkpoint = folder.latest_checkpoint() if folder else None
-        run.steps = int(checkpoint.name) if checkpoint else 0
-        random = np.random.default_rng(derived_seed(run.seed, "training", run.steps))
-        self._loop = _loop(run, parts, random, total)
-        self._greedy = judge and CompiledPolicy(run.policy, judge.batch_size, random, settings.xla)
-        self._checkpoints = Checkpoints((settings.checkpoint_every,), self._loop.experience, folder)
-        if checkpoint:
-            self._checkpoints.restore(run, checkpoint)
+    Making one reads and checks all of the folder, and changes nothing in it.
+    """
+
+    def __init__(self, run: Run, parts: Parts, folder: RunFolder | None, total: int) -> None:
+        self._run, self._settings, self._folder, self._total = run, parts.settings, folder, total
+        self._start = folder.latest_checkpoint() if folder else None
+        run.steps = int(self._start.name) if self._start else 0
+        self._random = np.random.default_rng(derived_seed(run.seed, "training", run.steps))
+        self._loop = _loop(run, parts, self._random, total)
+        self._logs, self._best = Logs(folder and folder.logs), folder and BestPolicy(folder)
+        every = (parts.settings.checkpoint_every,)
+        self._checkpoints = Checkpoints(every, self._loop.experience, folder)
+        if self._start and self._best:
+            self._best.load(run)  # only to find any damage
+            self._checkpoints.restore(run, self._start)
+        elif folder and (self._logs.earlier or folder.best_weights.exists()):
+            raise ValueError(
+                f"folder: the run has been trained, but {folder.checkpoints} holds no checkpoint. "
+                f"Restore it, or {NEW_FOLDER}."
+            )
 
     def train(self, callback: RunCallback | None, progress: bool) -> None:
         """Trains, and saves at the end and at Ctrl-C. A fault leaves the last checkpoint alone."""
-        run, folder, settings = self._run, self._folder, self._settings
-        bar = ProgressBar(run.steps, self._total, progress)
-        with bar, closing(Logs(folder.logs if folder else None)) as logs:
-            rows = settings.log_every, settings.eval_every
-            hooks: list[Hook] = [Logging(rows, bar, logs.write)]
-            if self._judge and self._greedy:
-                every = (settings.eval_every,)
-                hooks.append(Evaluations(every, self._judge, self._greedy, logs.write, folder))
-            hooks += [Callback(rows, callback)] if callback else []
-            try:
-                seed_env(run.env, derived_seed(run.seed, "envs", run.steps))
-                self._loop.train(self._total, [*hooks, self._checkpoints])
-            except KeyboardInterrupt as interrupt:
-                with suppress(TrainingError):
-                    self._checkpoints.call(run)
-                vars(interrupt)["run"] = run
-                raise
-            except TrainingError as error:
-                kept = folder.latest_checkpoint() if folder else None
-                note = f" The checkpoint of step {int(kept.name):,} is kept." if kept else ""
-                message = f"train stopped at step {run.steps:,}: {error}{note}"
-                raise RuntimeError(message) from error.__cause__
+        try:
+            with ExitStack() as closer:
+                evaluations = self._resume_evaluations(closer)
+                if self._run.steps < self._total:
+                    self._train(evaluations, callback, progress, closer)
+        except TrainingError as error:
+            kept = self._folder and self._folder.latest_checkpoint()
+            steps = int(kept.name) if kept else 0
+            note = f" The checkpoint of step {steps:,} is kept." if steps else ""
+            message = f"train stopped at step {self._run.steps:,}: {error}{note}"
+            raise RuntimeError(message) from error.__cause__
+
+    def _resume_evaluations(self, closer: ExitStack) -> Evaluations | None:
+        run, settings, evaluations = self._run, self._settings, None
+        if settings.eval_every and run.steps < self._total:
+            env = run._new_env(settings.eval_episodes, closer)
+            policy = CompiledPolicy(run.policy, env.batch_size, self._random, settings.xla)
+            evaluations = Evaluations((settings.eval_every,), env, policy, self._logs, self._best)
+        if self._best and self._start:
+            self._best.resume(run, self._start, evaluations and partial(evaluations.play, run))
+        return evaluations
+
+    def _train(
+        self,
+        evaluations: Evaluations | None,
+        callback: RunCallback | None,
+        progress: bool,
+        closer: ExitStack,
+    ) -> None:
+        run, rows = self._run, (self._settings.log_every, self._settings.eval_every)
+        self._checkpoints.call(run)  # from here on, a folder without one is damaged
+        closer.enter_context(closing(self._logs)).open(run._history.rows)
+        bar = closer.enter_context(ProgressBar(run.steps, self._total, progress))
+        hooks = Logging(rows, bar, self._logs), evaluations, callback and Callback(rows, callback)
+        try:
+            seed_env(run.env, derived_seed(run.seed, "envs", run.steps))
+            self._loop.train(self._total, [*filter(None, hooks), self._checkpoints])
+        except KeyboardInterrupt as interrupt:
+            with suppress(TrainingError):
+                self._checkpoints.call(run)
+            vars(interrupt)["run"] = run
+            raise
 
 
 def _loop(run: Run, parts: Parts, random: np.random.Generator, total: int) -> Loop:

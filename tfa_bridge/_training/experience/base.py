@@ -32,11 +32,11 @@ class Experience(Protocol):
         """Takes the temporal-difference errors, [k, size], of a sample that had weights."""
         return
 
-    def save(self, folder: Path) -> None:
+    def save(self, file: Path) -> None:
         """Writes what a resumed run needs."""
         return
 
-    def restore(self, folder: Path) -> None:
+    def restore(self, file: Path) -> None:
         """Reads what `save` wrote."""
         return
 

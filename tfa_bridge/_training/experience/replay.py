@@ -21,7 +21,6 @@ from ..calls import batched
 from ..steps import Batch, BatchShape, Step
 from .base import Experience, updates_in_a_call
 
-REPLAY_FILE = "replay.zip"
 _PRIORITY_EXPONENT, _FIRST_BETA, _LEAST_PRIORITY = 0.6, 0.4, 1e-6
 
 
@@ -99,14 +98,16 @@ class Replay(Experience):
         self._table.mutate(self._drawn.keys, priorities)
         self._top_priority = max(self._top_priority, priorities.max())
 
-    def save(self, folder: Path) -> None:
-        with open(folder / REPLAY_FILE, "wb") as file:
-            archive.write(file, [self._table])
+    def save(self, file: Path) -> None:
+        with file.open("wb") as stream:
+            archive.write(stream, [self._table])
 
-    def restore(self, folder: Path) -> None:
-        with open(folder / REPLAY_FILE, "rb") as file:
-            [saved] = archive.read(file)
+    def restore(self, file: Path) -> None:
+        with file.open("rb") as stream:
+            [saved] = archive.read(stream)
         totals, items = saved.save()
+        if any(form is not self._form and form.specs != self._form.specs for form in items.forms):
+            raise ValueError("its steps are of another env or agent")
         self._table.load(totals, items)  # into our own table, whose generator is seeded
         self._items = len(items.priorities)
         self._top_priority = float(np.max(items.priorities, initial=1.0))

@@ -1,0 +1,86 @@
+"""The policy that did best in the evaluations: its weights as data, its export and its score."""
+
+from collections.abc import Callable
+from dataclasses import MISSING, dataclass
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from ..._files import write_folder
+from ..._options import Options, option
+from ..folder import WEIGHTS, RunFolder, read_json, reading, write_json
+from ..run import Run
+from .weights import read_weights, readable, write_weights
+
+_SCORE, _GRAPH = "best.json", "saved_model.pb"
+
+
+@dataclass(frozen=True)
+class _Score(Options):
+    steps: int = option(MISSING, "When it was played.", least=0)
+    value: float = option(MISSING, "The mean return.")
+
+
+class BestPolicy:
+    """Writes the weights, then the export, then the score, which says that all three agree."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        """Reads what an earlier call has left, and raises ValueError if that is damaged."""
+        self._folder = folder
+        exported = _read_score(folder.path) if (folder.path / _SCORE).exists() else None
+        exported = exported if _has_export(folder.policy) else None
+        self._has_weights = folder.best_weights.exists()  # not in a folder of format 1
+        self._score = _read_score(folder.best_weights) if self._has_weights else exported
+        self._is_exported = bool(exported and self._score and exported.steps == self._score.steps)
+
+    def load(self, run: Run) -> None:
+        """Reads the best weights into the run, if there are any."""
+        if self._has_weights:
+            read_weights(run, self._folder.best_weights)
+
+    def resume(self, run: Run, checkpoint: Path, play: Callable[[], float] | None) -> None:
+        """Finishes an export that was cut short, and lets the best play on today's env."""
+        if self._score and self._has_weights and (play or not self._is_exported):
+            self.load(run)
+            if not self._is_exported:
+                run.export(self._folder.policy)
+            self._score = _Score(self._score.steps, play()) if play else self._score
+            _write_score(self._score, self._folder.path)
+            read_weights(run, checkpoint)
+
+    def offer(self, run: Run, value: float) -> None:
+        """Keeps the present policy unless an earlier one did better."""
+        if self._score is None or value >= self._score.value:
+            self._score = score = _Score(run.steps, value)
+            what = "the checkpoint of the best policy"
+            with write_folder(self._folder.best_weights, what, (_SCORE, *WEIGHTS)) as draft:
+                write_weights(run, draft)
+                _write_score(score, draft)
+            run.export(self._folder.policy)
+            _write_score(score, self._folder.path)
+
+
+def _read_score(folder: Path) -> _Score:
+    with reading(folder / _SCORE):
+        stored = read_json(folder / _SCORE)
+        return _Score(stored["steps"], stored["return"])
+
+
+def _write_score(score: _Score, folder: Path) -> None:
+    write_json(folder / _SCORE, {"steps": score.steps, "return": score.value}, "the best score")
+
+
+def _has_export(folder: Path) -> bool:
+    """Reads an export's files without loading it, which would run its graph."""
+    if not (folder / _GRAPH).exists() and not (folder / "variables").exists():
+        return False
+    fix = f"Restore it, or delete {folder} to have the best policy exported again."
+    with reading(folder / _GRAPH, fix):
+        if not SavedModel.FromString((folder / _GRAPH).read_bytes()).meta_graphs:
+            raise ValueError("it has no graph")
+    with readable(folder / "variables" / "variables", fix) as prefix:
+        variables = tf.train.load_checkpoint(prefix)
+        for name in variables.get_variable_to_shape_map():
+            variables.get_tensor(name)  # it has a checksum
+    return True

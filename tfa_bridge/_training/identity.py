@@ -1,0 +1,112 @@
+"""What a call must share with the run in a folder, in order to resume it."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from .._agents import AdaptOptions, outline
+from .._episodes.options import BatchOptions
+from .._install.versions import installed_version
+from .algorithms import FIXED, Algorithm
+from .envs import Facts
+from .fingerprints import fingerprint
+from .folder import NEW_FOLDER, Record, RunFolder, reading
+
+_MADE, _ARGUMENTS = "env made with", "env arguments"
+# These change no step, but for the time limit, which is compared as it takes effect.
+_LEFT_OUT = {"workers", "parallel", "step_timeout", "render_kwargs", "max_episode_steps"}
+_LIBRARIES = ("tfa-bridge", "tf-agents", "tensorflow", "gymnasium", "gym", "numpy")
+
+
+class Identity:
+    """Plain facts, and the fingerprints of each thing that the env is made with.
+
+    A thing may have several, since a run can change its own arguments, such as a list of notes.
+    """
+
+    def __init__(self, folder: RunFolder, env: object, options: BatchOptions) -> None:
+        """Looks at the arguments, before any env has been made of them."""
+        given = {name: value for name, value in vars(options).items() if name not in _LEFT_OUT}
+        self._folder, self._keywords = folder, given.pop("gym_kwargs") or {}
+        if isinstance(env, partial):
+            self._keywords = {**env.keywords, **self._keywords}
+            env = partial(env.func, *env.args) if env.args else env.func
+        maker = None if isinstance(env, (str, type)) else env  # a fact names those
+        self._given = {_ARGUMENTS: self._keywords, **given, "env, with its arguments": maker}
+        self._texts: dict[str, list[str]] = {}
+        self._add(self._given)
+
+    def _add(self, values: Mapping[str, object]) -> None:
+        for name, value in values.items():
+            self._texts[name] = [*dict.fromkeys([*self._texts.get(name, ()), fingerprint(value)])]
+
+    def complete(
+        self, facts: Facts, agent: str, seed: int, adapting: AdaptOptions, settings: Algorithm
+    ) -> None:
+        """Takes in what only the env could show, and what was chosen for it."""
+        self._add({"time limit (max_episode_steps)": facts.time_limit, **facts.made_with})
+        self._add({"mask": adapting.mask})
+        spaces = [f"{leaf.path}: {outline(leaf)}" for leaf in facts.observation + facts.action]
+        self._facts = {
+            **{"env": facts.name, "spaces": spaces, "agent": agent, "seed": seed},
+            **{name: _plain(value) for name, value in vars(adapting).items() if name != "mask"},
+            **{name: value for name, value in settings.as_dict().items() if name in FIXED},
+        }
+
+    def require_same(self, record: Record | None) -> None:
+        """Raises ValueError for the record of another run, and else takes in its fingerprints."""
+        if record is None:
+            return
+        facts, file, is_first_format = self._facts, self._folder.record, record.format_version == 1
+        if is_first_format:  # it recorded no more of how the env was made
+            facts = {**facts, _ARGUMENTS: {k: _plain(v) for k, v in self._keywords.items()}}
+        for name, value in json.loads(json.dumps(facts)).items():
+            with reading(file):
+                stored = record.identity[name]
+            if stored != value:
+                raise self._other_run(name, repr(stored), repr(value), ", or")
+        with reading(file):
+            made = {} if is_first_format else record.identity[_MADE]
+            earlier = {name: [made[name][0], *made[name]] for name in self._texts if name in made}
+        for name, texts in earlier.items():
+            if (text := self._texts[name][0]) not in texts:
+                fix = f". If the change is harmless, delete that entry of {file}. Or"
+                raise self._other_run(name, texts[0], text, fix)
+        self._texts |= {
+            name: [*dict.fromkeys([self._texts[name][0], *texts])]
+            for name, texts in earlier.items()
+        }
+
+    def _other_run(self, name: str, stored: str, given: str, fix: str) -> ValueError:
+        return ValueError(
+            f"folder: {self._folder.path} holds a run with {name} = {stored}, and this one has "
+            f"{given}. Pass the same to resume it{fix} {NEW_FOLDER}."
+        )
+
+    @contextmanager
+    def recorded(self, settings: Algorithm, lanes: int, steps: int) -> Iterator[None]:
+        """Writes the record before the block, and after it with the arguments as they then are."""
+        versions = {name: installed_version(name) for name in _LIBRARIES}
+        fields = {"settings": settings.as_dict(), "lanes": lanes, "steps": steps}
+
+        def write() -> None:
+            self._add(self._given)
+            identity = {**self._facts, _MADE: self._texts}
+            self._folder.write_record(Record.of(fields, identity=identity, versions=versions))
+
+        write()
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # it must not hide the block's own error
+                write()
+
+
+def _plain(value: object) -> object:
+    """Gives an option as records hold it, and an env's argument as those of format 1 do."""
+    if value is None or isinstance(value, (bool, int, str)):
+        return value
+    items = sorted(map(repr, value)) if isinstance(value, (set, frozenset)) else value
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(list(items) if isinstance(items, tuple) else items))
