@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tfa_bridge
+from tfa_bridge._agents import RawObservations
 from tfa_bridge._training.actor import Actor, CompiledPolicy
 from tfa_bridge._training.algorithms import DQN, PPO
 from tfa_bridge._training.algorithms.parts import Parts
@@ -37,8 +38,9 @@ def stairs(*heights, agent="dqn", **options):
     return tfa_bridge.adapt(batch, agent, **options)
 
 
-def actor_for(env, policy):
-    actor = Actor(env, CompiledPolicy(policy, env.batch_size, random(), xla=False), random())
+def actor_for(env, policy, raw=None):
+    compiled = CompiledPolicy(policy, env.batch_size, random(), xla=False)
+    actor = Actor(env, compiled, random(), raw=raw)
     actor.reset()
     return actor
 
@@ -120,10 +122,10 @@ def dqn_for(env):
     )
 
 
-def replay_for(env, **settings):
+def replay_for(env, raw=None, **settings):
     agent = dqn_for(env)
-    replay = Replay(agent, env.batch_size, DQN(**settings), random(), total=10)
-    return replay, actor_for(env, agent.collect_policy)
+    replay = Replay(agent, env.batch_size, DQN(**settings), random(), 10, raw)
+    return replay, actor_for(env, agent.collect_policy, raw)
 
 
 def test_replay_keeps_windows_that_start_in_an_episode_and_has_updates_due_at_its_rate():
@@ -142,6 +144,29 @@ def test_prioritized_replay_weighs_a_window_by_how_rarely_it_is_drawn():
     steps, weights = replay.sample(1)
     # 32 to the power of 0.6 is 8, and at the run's end the weights undo that in full.
     assert weights == pytest.approx(np.where(steps.reward[..., 0] == 1, 1, 1 / 8), rel=1e-4)
+
+
+@pytest.mark.parametrize("format_version", [1, 2])
+def test_replayed_observations_are_normalised_by_the_statistics_of_now(format_version, tmp_path):
+    env = stairs(99, normalize=True)
+    raw = RawObservations(env)
+    earlier, actor = replay_for(env, raw if format_version == 2 else None)
+    for steps in (1, 2):
+        earlier.add(step := actor.step(), steps)
+    earlier.save(tmp_path / "replay")
+    replay = Replay(dqn_for(env), 1, DQN(), random(), 10, raw)
+    replay.restore(tmp_path / "replay", format_version)
+    replay.add(step, 3)
+    # Format 1 holds the stairs 0 and 1 as they were shown, 0 and 1 deviations from the mean. With
+    # stair 2 the mean is 1, and the deviation the root of 2/3.
+    expected = np.array([0, 1] if format_version == 2 else [1, 1 + (2 / 3) ** 0.5])
+    assert replay.sample(1).steps.observation[0][0, 0].ravel() == pytest.approx(
+        (expected - 1) / (2 / 3) ** 0.5, abs=1e-5
+    )
+    env.step([0]), env.step([0])  # from 0 to 4, the mean is 2 and the variance 2
+    assert replay.sample(1).steps.observation[0][0, 0].ravel() == pytest.approx(
+        (expected - 2) / 2**0.5, abs=1e-5
+    )
 
 
 def paid(*rewards):

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_agents.policies import TFPolicy, py_policy
 from tf_agents.trajectories import PolicyStep, TimeStep
 
-from .._agents import AdaptedEnvironment, Nest
+from .._agents import AdaptedEnvironment, Nest, RawObservations
 from .._sampling.arrays import random_stream
 from .._spaces import nest
 from .._spaces.errors import at_index, first_index
@@ -79,8 +79,10 @@ class Actor:
         policy: CompiledPolicy,
         random: np.random.Generator,
         checks_mask: bool = False,
+        raw: RawObservations | None = None,
     ) -> None:
-        self._env, self.policy, self._random = env, policy, random
+        """With `raw`, its steps have the observations from before they were normalised."""
+        self._env, self.policy, self._random, self._raw = env, policy, random, raw
         self._actions = nest.describe_specs(env.action_spec(), "action")
         self._random_actions = random_stream(self._actions, random, (env.batch_size,))
         self._mask = Mask(self._actions, "parts") if checks_mask else None
@@ -131,7 +133,8 @@ class Actor:
                 f"the env's {'step' if action else 'reset'} raised {type(error).__name__}: "
                 f"{str(error).rstrip('.')}.{notes} {_USE_CHECK}"
             ) from error
-        self._observation = observation = nest.leaves(now.observation)
+        observation = nest.leaves(now.observation)
+        self._observation = self._raw.read() if self._raw else observation
         self.policy_inputs, self.decision = [*now[:3], *observation, *self._state], None
         _require_finite(now.reward, "reward")
         for place, path in self._floats:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from .._agents import RawObservations
 from .._envs.validation import seed_env
 from .actor import Actor, CompiledPolicy
 from .algorithms import PPO, OffPolicy
@@ -91,10 +92,13 @@ class Session:
 def _loop(run: Run, parts: Parts, random: np.random.Generator, total: int) -> Loop:
     agent, lanes, settings = run.agent, run.env.batch_size, parts.settings
     policy = CompiledPolicy(agent.collect_policy, lanes, random, settings.xla)
-    actor = Actor(run.env, policy, random, checks_mask=parts.is_own and bool(parts.splitter))
+    # Replay outlives the statistics of the moment, so it keeps observations raw.
+    is_raw = isinstance(settings, OffPolicy) and run.env._stream.moments
+    raw = RawObservations(run.env) if is_raw else None
+    actor = Actor(run.env, policy, random, parts.is_own and bool(parts.splitter), raw)
     experience: Experience
     if isinstance(settings, OffPolicy):
-        experience = Replay(agent, lanes, settings, random, total)
+        experience = Replay(agent, lanes, settings, random, total, raw)
     else:
         assert isinstance(settings, PPO)
         experience = Rollout(agent, lanes, settings, random)

@@ -36,8 +36,8 @@ class Experience(Protocol):
         """Writes what a resumed run needs."""
         return
 
-    def restore(self, file: Path) -> None:
-        """Reads what `save` wrote."""
+    def restore(self, file: Path, format_version: int) -> None:
+        """Reads what `save` wrote, once the env's statistics are back."""
         return
 
 

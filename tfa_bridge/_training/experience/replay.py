@@ -9,11 +9,13 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents import TFAgent
 
+from ..._agents import RawObservations
 from ..._replay.info import PrioritizedOptions, SelectorOptions
 from ..._replay.steps import Item, Spec, layout_of, window_of
 from ..._replay.steps import Step as Record
 from ..._replay.store import archive
 from ..._replay.store.limiter import Limiter
+from ..._replay.store.slots import Saved
 from ..._replay.store.table import Settings as TableSettings
 from ..._replay.store.table import Table
 from ..algorithms import DQN, OffPolicy
@@ -34,22 +36,27 @@ class Replay(Experience):
         settings: OffPolicy,
         random: np.random.Generator,
         total: int,
+        raw: RawObservations | None = None,
     ) -> None:
+        """With `raw`, it is given raw observations, and normalises them as they are sampled."""
         specs, length, size = (
             agent.collect_data_spec,
             agent.train_sequence_length,
             settings.batch_size,
         )
-        self._settings, self._total = settings, total
+        self._settings, self._total, self._raw = settings, total, raw
         is_prioritized = isinstance(settings, DQN) and settings.prioritized
         # Each update changes the priorities from which the next is drawn.
         due = 1 if is_prioritized else math.ceil(lanes / settings.train_every)
         updates = updates_in_a_call(due, batched(specs, size, length))
         self.shape = BatchShape(updates, size, length, is_prioritized)
-        flat = tf.nest.flatten(specs)
-        self._layout = layout_of(
-            tuple(Spec(np.dtype(spec.dtype.as_numpy_dtype), tuple(spec.shape)) for spec in flat)
-        )
+        stored = [
+            Spec(np.dtype(x.dtype.as_numpy_dtype), tuple(x.shape)) for x in tf.nest.flatten(specs)
+        ]
+        if raw:
+            self._seen = slice(1, 1 + len(raw.leaves))  # the observation's place in a flat step
+            stored[self._seen] = [Spec(leaf.dtype, leaf.shape) for leaf in raw.leaves]
+        self._layout = layout_of(tuple(stored))
         self._form = window_of(self._layout, length)
         self._windows = [deque[Record](maxlen=length) for _ in range(lanes)]
         self._valid = deque[list[bool]](maxlen=length)
@@ -87,6 +94,8 @@ class Replay(Experience):
         outer = k, self.shape.size
         [self._drawn] = self._table.sample(k * self.shape.size)
         steps = self._like.with_flat(x.reshape(outer + x.shape[1:]) for x in self._drawn.columns)
+        if self._raw:
+            steps = steps._replace(observation=self._raw.normalize(steps.observation))
         if not self.shape.has_weights:
             return Batch(steps)
         beta = _FIRST_BETA + (1 - _FIRST_BETA) * min(self._steps / self._total, 1)
@@ -102,12 +111,27 @@ class Replay(Experience):
         with file.open("wb") as stream:
             archive.write(stream, [self._table])
 
-    def restore(self, file: Path) -> None:
+    def restore(self, file: Path, format_version: int) -> None:
         with file.open("rb") as stream:
             [saved] = archive.read(stream)
         totals, items = saved.save()
+        if self._raw and format_version == 1 and items.records:
+            items = self._made_raw(items, self._raw)
         if any(form is not self._form and form.specs != self._form.specs for form in items.forms):
             raise ValueError("its steps are of another env or agent")
         self._table.load(totals, items)  # into our own table, whose generator is seeded
         self._items = len(items.priorities)
         self._top_priority = float(np.max(items.priorities, initial=1.0))
+
+    def _made_raw(self, items: Saved, raw: RawObservations) -> Saved:
+        """Undoes the normalising of format 1, so that the agent at first sees the same values."""
+        records = [*dict.fromkeys(record for item in items.records for record in item)]
+        one_step = window_of(items.forms[0].layouts[0], 1, squeeze=True)
+        columns = one_step.gather([(record,) for record in records])
+        columns[self._seen] = raw.denormalize(columns[self._seen])
+        columns = [
+            x.astype(spec.dtype) for x, spec in zip(columns, self._layout.specs, strict=True)
+        ]
+        new = {old: self._layout.pack([x[i] for x in columns]) for i, old in enumerate(records)}
+        windows = [tuple(new[record] for record in item) for item in items.records]
+        return items._replace(records=windows, forms=[self._form] * len(windows))

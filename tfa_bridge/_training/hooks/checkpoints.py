@@ -71,4 +71,4 @@ class Checkpoints:
         ]
         read_weights(run, path)
         with reading(path / REPLAY):
-            self.experience.restore(path / REPLAY)
+            self.experience.restore(path / REPLAY, progress.format_version)
