@@ -8,7 +8,8 @@ import pytest
 import tfa_bridge
 from tfa_bridge._agents import RawObservations
 from tfa_bridge._training.actor import Actor, CompiledPolicy
-from tfa_bridge._training.algorithms import DQN, PPO
+from tfa_bridge._training.algorithms import C51, DQN, PPO
+from tfa_bridge._training.algorithms.c51 import GridFitter
 from tfa_bridge._training.algorithms.parts import Parts
 from tfa_bridge._training.experience import Replay, Rollout
 from tfa_bridge._training.history import History
@@ -186,6 +187,41 @@ def test_the_updater_makes_k_updates_in_their_order_and_none_for_its_padding(xla
     assert agent.train_step_counter == 3
     with pytest.raises(TrainingError, match=r"the loss is (nan|inf)"):
         updater.update(Batch(paid(1e30), np.float32([[1]])))
+
+
+def fitted_grid(rewards, discounts, grid=(-1e-20, 0, 1e-20), **settings):
+    fit = GridFitter(C51(**settings), grid := tf.Variable(grid, dtype=tf.float32))
+    for reward, discount in zip(np.float32(rewards), np.float32(discounts), strict=True):
+        fit(Step(None, [], [], [], None, reward[None], discount[None]), 0)
+    return grid.numpy()
+
+
+@pytest.mark.parametrize(
+    ("rewards", "discounts", "reach"),
+    [
+        ([0, 0, 1], [1, 1, 0], 2.5),  # sparse
+        ([-1e-6] * 500, [1] * 500, 1e-4),  # tiny, negative and endless
+        ([1, 90, 1000, 2], [0, 0, 0, 0], 2500),  # growing
+    ],
+)
+def test_c51s_grid_has_the_size_of_the_returns(rewards, discounts, reach):
+    assert fitted_grid(rewards, discounts) == pytest.approx([-reach, 0, reach], rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("gamma", [0, 0.5, 0.9, 1])
+def test_c51s_grid_holds_the_return_from_every_step(gamma):
+    rng = random()
+    for _ in range(20):
+        rewards = rng.normal(rng.normal(), 1, 40) * 10.0 ** rng.integers(-2, 3, 40)
+        discounts, value = rng.random(40) > 0.05, 0
+        high = fitted_grid(rewards, discounts, gamma=gamma)[-1]
+        for reward, discount in zip(rewards[::-1], discounts[::-1], strict=True):
+            assert abs(value := reward + gamma * discount * value) <= high * 1.0001
+
+
+def test_c51_keeps_an_end_that_was_set_and_the_wider_grid_of_a_resumed_run():
+    assert fitted_grid([4], [0], (0, 0, 1e-20), min_return=0).tolist() == [0, 5, 10]
+    assert fitted_grid([4], [0], (-50, 0, 50)).tolist() == [-50, 0, 50]
 
 
 def test_epsilon_falls_in_a_straight_line_once_learning_starts():

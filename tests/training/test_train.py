@@ -20,6 +20,7 @@ from tf_agents.networks.actor_distribution_network import ActorDistributionNetwo
 from tf_agents.networks.q_network import QNetwork
 from tf_agents.networks.q_rnn_network import QRnnNetwork
 from tf_agents.networks.value_network import ValueNetwork
+from tf_agents.trajectories import restart
 
 from support.games import Relay
 from support.lessons import Aim, Doors, Lamps, Wage
@@ -67,6 +68,26 @@ def test_a_continuous_action_is_learnt_in_its_own_units(agent, middle, reach, ca
     said = capsys.readouterr().err
     assert ("It is sac because the action is continuous" in said) == (agent == "auto")
     assert "900/900" in said and "return=" in said
+
+
+class Lottery(Wage):
+    """The action 0 pays 1. The other pays nothing at first, and later 1,000 every tenth time."""
+
+    plays = 0
+
+    def step(self, action):
+        self.plays += 1
+        prize = 1000.0 * (self.plays > 300 and self.np_random.random() < 0.1)
+        return np.ones(1, np.float32), prize if action else 1.0, True, False, {}
+
+
+def test_c51s_grid_follows_returns_that_grow_and_comes_back_on_resuming(tmp_path):
+    settings = {**Q, "epsilon": 1, "buffer_size": 500, "atoms": 11, "xla": False}
+    quick(Lottery, "c51", steps=900, settings=settings, folder=tmp_path)
+    run = quick(Lottery, "c51", steps=900, folder=tmp_path)
+    assert (run.settings["min_return"], run.settings["max_return"]) == (-2500, 2500)
+    values = run.policy.wrapped_policy.distribution(restart(tf.ones([1, 1]), 1)).action.logits[0]
+    assert abs(values[0]) < 20 and 40 < values[1] < 250
 
 
 def test_an_image_and_a_number_are_read_together():

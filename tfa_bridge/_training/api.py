@@ -131,7 +131,7 @@ def train(
             closer.enter_context(folder.opened())
             identity.require_same(folder.read_record())  # another run may have come and gone
         title = f"{name} on {facts.name}"
-        run = Run(title, built, adapted, judges, settings.as_dict(), seed, folder and folder.path)
+        run = Run(title, built, adapted, judges, settings, seed, folder and folder.path)
         session = Session(run, parts, folder, call.steps)
         if identity and run.steps < call.steps:
             closer.enter_context(identity.recorded(settings, adapted.batch_size, call.steps))

@@ -15,6 +15,7 @@ from tf_agents.policies.greedy_policy import GreedyPolicy
 
 from .._agents import AdaptedEnvironment, Evaluation, evaluate, export_policy
 from .._spaces.errors import require_whole, warn
+from .algorithms import Algorithm
 from .curve import learning_curve
 from .envs import EnvSource
 from .history import History
@@ -31,7 +32,6 @@ class Run:
             `env`.
         env: The adapted env that the agent trained on. It is closed once `train` has returned.
         steps: The env steps so far, over all lanes and all calls on the folder.
-        settings: Every setting in use, the defaults included.
         seed: The seed, which is drawn at random if none was given.
         folder: The run's folder, or None.
 
@@ -48,16 +48,21 @@ class Run:
         agent: TFAgent,
         env: AdaptedEnvironment,
         judges: EnvSource,
-        settings: dict[str, Any],
+        settings: Algorithm,
         seed: int,
         folder: Path | None,
     ) -> None:
-        self.agent, self.env, self.settings, self.seed = agent, env, settings, seed
+        self.agent, self.env, self._settings, self.seed = agent, env, settings, seed
         self.folder, self.steps = folder, 0
         is_sampling = agent.policy is agent.collect_policy  # as SAC's is
         self.policy: TFPolicy = GreedyPolicy(agent.policy) if is_sampling else agent.policy
         self._title, self._judges = title, judges
         self._history = History(env.batch_size)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting in use, the defaults included."""
+        return self._settings.in_use(self.agent)
 
     @property
     def history(self) -> dict[str, np.ndarray]:

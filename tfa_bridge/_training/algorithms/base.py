@@ -63,8 +63,12 @@ class Algorithm(Options):
         }
 
     def as_dict(self) -> dict[str, Any]:
-        """Gives the settings as they are shown and stored."""
+        """Gives the settings as they are stored."""
         return {**vars(self), "layers": list(self.layers)}
+
+    def in_use(self, agent: TFAgent) -> dict[str, Any]:
+        """Gives the settings with those that the agent has fitted to the env."""
+        return self.as_dict()
 
     def build(self, parts: Parts) -> TFAgent:
         """Builds the stock agent."""

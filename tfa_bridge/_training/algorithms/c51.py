@@ -12,55 +12,110 @@ from ..._options import option
 from ..._sources.results import LAST
 from ..._spaces.errors import warn
 from ..steps import Step
-from .base import HUGE, Watcher
+from .base import HUGE, TINY, Watcher
 from .q_learning import QLearning
 
 if TYPE_CHECKING:
+    import tensorflow as tf
     from tf_agents.agents import TFAgent
 
     from .parts import Parts
 
 
+_SIGNS = np.array([[1.0], [-1.0]])
+_LEAST_REACH = 1e-20  # until a reward has come, every return is 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class C51(QLearning):
-    """C51's settings."""
+    """C51's settings. An end of the grid that is None follows the env's returns."""
 
     atoms: int = option(101, "How many values the grid has.", least=2, most=1001)
-    min_return: float = option(-100.0, "The grid's lowest value.", least=-HUGE, most=HUGE)
-    max_return: float = option(100.0, "The grid's highest value.", least=-HUGE, most=HUGE)
+    min_return: float | None = option(None, "The grid's lowest value.", least=-HUGE, most=HUGE)
+    max_return: float | None = option(None, "The grid's highest value.", least=-HUGE, most=HUGE)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.min_return >= self.max_return:
+        low, high = self.ends(0)
+        if np.float32(low) >= np.float32(high):
             raise ValueError(
-                f"settings: expected min_return below max_return, found {self.min_return:g} "
-                f"and {self.max_return:g}."
+                f"settings: expected min_return below max_return, found {low:g} and {high:g}."
             )
 
+    def ends(self, reach: float) -> tuple[float, float]:
+        """Gives the grid's ends for returns of at most that size."""
+        low, high = self.min_return, self.max_return
+        # Around 0, an untrained network is no optimist, and growing keeps the order of actions.
+        reach = max(reach, _LEAST_REACH, 2 * (low or 0), -2 * (high or 0))
+        return -reach if low is None else low, reach if high is None else high
+
     def build(self, parts: Parts) -> TFAgent:
+        import tensorflow as tf
         from tf_agents.agents import CategoricalDqnAgent
         from tf_agents.networks.categorical_q_network import CategoricalQNetwork
 
-        specs = parts.seen, parts.action
+        specs, (low, high) = (parts.seen, parts.action), self.ends(0)
         default = partial(CategoricalQNetwork, *specs, self.atoms, fc_layer_params=self.layers)
-        return CategoricalDqnAgent(
+        agent = CategoricalDqnAgent(
             *parts.specs,
             parts.network("q", default),
-            min_q_value=self.min_return,
-            max_q_value=self.max_return,
+            min_q_value=low,
+            max_q_value=high,
             **self.arguments(parts),
         )
+        if None in (self.min_return, self.max_return):
+            # The target policy keeps its first grid, on which the best action is the same.
+            grid = tf.Variable(agent._support, trainable=False, name="support")
+            agent._support = agent.policy.wrapped_policy._support = grid
+        return agent
+
+    def in_use(self, agent: TFAgent) -> dict[str, object]:
+        grid = np.asarray(getattr(agent, "_support", [self.min_return, self.max_return])).tolist()
+        return self.as_dict() | {"min_return": grid[0], "max_return": grid[-1]}
 
     def watchers(self, agent: TFAgent, parts: Parts) -> list[Watcher]:
-        check = GridCheck(self.min_return, self.max_return, self.gamma)
-        return [*super().watchers(agent, parts), check]
+        watchers, low, high = super().watchers(agent, parts), self.min_return, self.max_return
+        if parts.is_own:
+            low, high = getattr(agent, "_min_q_value", None), getattr(agent, "_max_q_value", None)
+        elif None in (low, high):
+            watchers.append(GridFitter(self, agent._support))
+        if (low, high) != (None, None):
+            watchers.append(GridCheck(low, high, getattr(agent, "_gamma", self.gamma)))
+        return watchers
+
+
+class GridFitter:
+    """Widens the grid before any step's return can lie outside it.
+
+    Returns are known only afterwards, so it follows sums that are discounted towards the past. No
+    return is more than twice the largest of those, or than the largest reward paid for ever.
+    """
+
+    def __init__(self, settings: C51, grid: tf.Variable) -> None:
+        self._settings, self._grid = settings, grid
+        self._sums = np.zeros((2, 1))  # of each lane's rewards and their negatives, since a low
+        self._for_ever = self._reach = 0.0
+
+    def __call__(self, step: Step, steps: int) -> None:
+        gamma = self._settings.gamma
+        sums = np.maximum(self._sums, 0) + _SIGNS * step.reward
+        self._sums = sums * (gamma * step.discount)  # a time-out is no end to the returns
+        self._for_ever = max(self._for_ever, float(abs(step.reward).max()) / max(1 - gamma, TINY))
+        if min(2 * (largest := float(sums.max())), self._for_ever) > self._reach:
+            self._reach = min(2.5 * largest, self._for_ever)  # with room, so that it grows seldom
+            low, high = self._settings.ends(self._reach)
+            now = self._grid.numpy()  # a resumed run's may be wider
+            self._grid.assign(
+                np.linspace(min(low, now[0]), max(high, now[-1]), len(now), dtype=now.dtype)
+            )
 
 
 class GridCheck:
     """Warns once of an episode whose discounted return lies outside a grid that the user chose."""
 
-    def __init__(self, low: float, high: float, gamma: float) -> None:
-        self._low, self._high, self._gamma = low, high, gamma
+    def __init__(self, low: float | None, high: float | None, gamma: float) -> None:
+        self._low, self._high = -np.inf if low is None else low, np.inf if high is None else high
+        self._gamma = gamma
         self._returns, self._factors, self._has_warned = np.zeros(1), np.ones(1), False
 
     def __call__(self, step: Step, steps: int) -> None:
