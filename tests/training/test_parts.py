@@ -95,7 +95,7 @@ def rollout_for(env, total=100, **settings):
     agent = Parts(env, settings).agent()
     kernel, _ = agent._value_net.variables
     kernel.assign([[10.0]])
-    rollout = Rollout(agent, env.batch_size, settings, random())
+    rollout = Rollout(agent, env.batch_size, settings, random(), total)
     return rollout, actor_for(env, agent.collect_policy), agent
 
 
@@ -107,6 +107,17 @@ def test_a_rollout_gives_each_valid_step_once_an_epoch_with_its_advantage():
     # The errors are 1 + 5 - 0 and 2 - 10. The second episode's first step ends the rollout.
     for epoch in np.stack([steps.reward, steps.policy_info["advantage"]], -1)[:, :, 0].tolist():
         assert sorted(epoch) == [[1, 6 - 8 / 4], [1, 6], [2, -8]]
+
+
+@pytest.mark.parametrize(("steps", "due"), [(2, 3), (6, 0)])
+def test_a_few_last_steps_are_trained_on_only_if_there_have_been_no_others(steps, due):
+    rollout, actor, _ = rollout_for(stairs(9, agent="ppo"), rollout=4, batch_size=4, epochs=3)
+    for i in range(steps):
+        rollout.add(actor.step(), i)
+    assert rollout.finish(actor.peek()) == due
+    if due:  # the errors are 1 + 5 - 0 and 2 + 10 - 10, and the padding adds nothing
+        advantages = rollout.sample(1).steps.policy_info[0]
+        assert sorted(advantages.ravel()) == [2, 2, 6.5, 6.5]
 
 
 def dqn_for(env):

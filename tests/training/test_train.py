@@ -141,7 +141,7 @@ def test_a_users_network_gets_the_observation_without_its_mask_and_a_callback_st
     assert run.steps // 10 == 30 and weights(run)[0].shape == (3, 7) and not env.closed
 
 
-def test_a_users_agent_may_take_whole_rollouts():
+def test_a_users_agent_may_take_whole_rollouts_and_trains_on_what_there_is():
     def build(time_steps, actions):
         seen = time_steps.observation
         networks = ActorDistributionNetwork(seen, actions), ValueNetwork(seen)
@@ -149,8 +149,8 @@ def test_a_users_agent_may_take_whole_rollouts():
             time_steps, actions, tf.keras.optimizers.Adam(), *networks, num_epochs=2
         )
 
-    settings = {**PPO, "xla": False}
-    run = quick(Doors(mask=None), "ppo", steps=200, build_agent=build, settings=settings)
+    settings = {**PPO, "xla": False, "rollout": 10**9}
+    run = quick(Doors(mask=None), "ppo", steps=50, build_agent=build, settings=settings)
     assert run.agent._optimizer.iterations == 2
 
 
@@ -182,6 +182,20 @@ JOINT = partial(with_spaces, spaces.MultiDiscrete([2, 3]), np.ones((2, 3), bool)
         ({"settings": {"gamma": 2}}, ValueError, "gamma: expected a number from 0 to 1, found"),
         ({"gamma": 0.9}, TypeError, r"Pass it as settings=\{'gamma'"),
         ({"steps": 0}, ValueError, "steps: expected a whole number"),
+        ({"settings": {"batch_size": 1}}, ValueError, "learns nothing from one. Set batch_size"),
+        (
+            {"agent": "dqn", "settings": {"learning_starts": 201}},
+            ValueError,
+            "lower learning_starts",
+        ),
+        ({"agent": "dqn", "lanes": 40}, ValueError, "at step 201.*lower n_step or lanes"),
+        (
+            {"agent": "dqn", "settings": {"train_every": 1e-300}},
+            ValueError,
+            "train_every: expected",
+        ),
+        ({"agent": "sac", "settings": {"tau": 0}}, ValueError, "tau: expected"),
+        ({"settings": {"learning_rate": 1e39}}, ValueError, "learning_rate: expected"),
         ({"agent": "a2c"}, ValueError, "one of auto, ppo, dqn, c51, sac, td3"),
         ({"agent": "sac"}, ValueError, "cannot fit this env to sac"),
         ({"env": JOINT, "agent": "ppo"}, ValueError, "Only dqn and c51 can obey"),
@@ -202,7 +216,7 @@ def test_what_cannot_work_is_refused_with_the_fix(arguments, error, message):
 
 
 def test_c51_says_when_returns_leave_its_range_and_evaluation_when_it_cuts_an_episode():
-    settings = {**Q, "gamma": 1, "max_return": 2, "xla": False}
+    settings = {**Q, "learning_starts": 5, "gamma": 1, "max_return": 2, "xla": False}
     with pytest.warns(tfa_bridge.BridgeWarning, match="return was 3, and C51"):
         quick(Wage, "c51", steps=10, max_episode_steps=3, settings=settings)
     run = quick(Wage, "dqn", steps=10, settings={**Q, "eval_max_steps": 7, "xla": False})

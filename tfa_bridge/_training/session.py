@@ -42,6 +42,8 @@ class Session:
                 f"folder: the run has been trained, but {folder.checkpoints} holds no checkpoint. "
                 f"Restore it, or {NEW_FOLDER}."
             )
+        if run.steps < total:
+            self._loop.experience.require_updates(run.steps)
 
     def train(self, callback: RunCallback | None, progress: bool) -> None:
         """Trains, and saves at the end and at Ctrl-C. A fault leaves the last checkpoint alone."""
@@ -101,7 +103,7 @@ def _loop(run: Run, parts: Parts, random: np.random.Generator, total: int) -> Lo
         experience = Replay(agent, lanes, settings, random, total, raw)
     else:
         assert isinstance(settings, PPO)
-        experience = Rollout(agent, lanes, settings, random)
+        experience = Rollout(agent, lanes, settings, random, total - run.steps)
     # Where a step has at most one update, that also decides the next action, to save a call.
     also_acts = isinstance(settings, OffPolicy) and lanes <= settings.train_every
     updater = Updater(agent, experience.shape, random, settings.xla, actor if also_acts else None)

@@ -18,6 +18,10 @@ class Experience(Protocol):
 
     shape: BatchShape
 
+    def require_updates(self, steps: int) -> None:
+        """Raises ValueError if no update could be due between `steps` and the run's end."""
+        return
+
     def add(self, step: Step, steps: int) -> int:
         """Takes the step that brought the run to `steps`. Gives how many updates are now due."""
 

@@ -73,6 +73,17 @@ class Replay(Experience):
         never_waits = Limiter(1.0, 1, -1e300, 1e300)
         return TableSettings("replay", sampler, remover, self._settings.buffer_size, never_waits)
 
+    def require_updates(self, steps: int) -> None:
+        first, name = self._settings.learning_starts, "learning_starts"
+        first_window = 0 if self._items else steps + len(self._windows) * (self.shape.time - 1) + 1
+        if first_window > first:
+            first, name = first_window, "n_step or lanes"
+        if first > self._total:
+            raise ValueError(
+                f"steps: the first update would come at step {first:,}, so {self._total:,} steps "
+                f"would teach the agent nothing. Train for longer, or lower {name}."
+            )
+
     def add(self, step: Step, steps: int) -> int:
         self._like, self._steps = step, steps
         layout, arrays = self._layout, step.flat()

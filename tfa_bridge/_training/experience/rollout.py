@@ -20,10 +20,12 @@ class Rollout(Experience):
     """Keeps steps until each lane has `rollout` of them, and the observation after those."""
 
     def __init__(
-        self, agent: PPOAgent, lanes: int, settings: PPO, random: np.random.Generator
+        self, agent: PPOAgent, lanes: int, settings: PPO, random: np.random.Generator, left: int
     ) -> None:
         self._agent, self._random, self._epochs = agent, random, settings.epochs
-        self._length = length = settings.rollout
+        # In the steps that are `left`, no longer one could fill, even if every episode had one step.
+        self._length = length = min(settings.rollout, 2 * max(left, 1))
+        self._has_trained = False
         self._steps: list[Step] = []
         self._columns: Arrays = []  # of the rollout in training, with one outer axis to pick from
         self._picks: Iterator[np.ndarray] = iter(())
@@ -35,6 +37,11 @@ class Rollout(Experience):
             due = settings.epochs * math.ceil(lanes * length / size)
             updates = updates_in_a_call(due, batched(agent.training_data_spec, size))
             self.shape = BatchShape(updates, size, 1)
+        if (self.shape.size if self._takes_minibatches else lanes * length) < 2:
+            raise ValueError(
+                "settings: PPO compares the steps of an update with each other, so it learns "
+                "nothing from one. Set batch_size, and rollout times lanes, to 2 or more."
+            )
         whole = batched(agent.collect_data_spec, lanes, length + 1)
         self._prepare = Call(self._with_advantages, whole, random, settings.xla)
 
@@ -48,9 +55,11 @@ class Rollout(Experience):
         return due
 
     def finish(self, last: Step) -> int:
+        # A few steps that are left over would only upset a policy that has had whole rollouts.
         valid = sum(np.count_nonzero(step.valid) for step in self._steps)
         is_enough = self._takes_minibatches and valid >= self.shape.size
-        return self._close(last) if is_enough or len(self._steps) == self._length else 0
+        is_whole = len(self._steps) == self._length
+        return self._close(last) if is_enough or is_whole or not self._has_trained else 0
 
     def _close(self, last: Step) -> int:
         steps, self._steps, count = self._steps, [], len(self._steps)
@@ -60,6 +69,10 @@ class Rollout(Experience):
         rollout.next_step_type[:, count - 1] = LAST
         if not (valid := rollout.valid[:, :count]).any():
             return 0
+        if count < self._length:  # the padding is marked as a game's idle steps are
+            rollout.step_type[:, count:] = rollout.next_step_type[:, count:] = LAST
+            rollout.reward[:, count:], rollout.discount[:, count:] = 0, -0.0
+        self._has_trained = True
         self._like, self._columns = last, self._prepare(rollout.flat())
         if not self._takes_minibatches:
             self._picks = iter([np.arange(self.shape.size)])
