@@ -23,7 +23,7 @@ from tf_agents.networks.value_network import ValueNetwork
 from tf_agents.trajectories import restart
 
 from support.games import Relay
-from support.lessons import Aim, Doors, Lamps, Wage
+from support.lessons import Aim, Doors, Lamps, Stairs, Wage
 
 pytestmark = pytest.mark.slow
 SMALL = {"layers": [16], "learning_rate": 0.01, "eval_every": 0, "batch_size": 32}
@@ -152,6 +152,57 @@ def test_a_users_agent_may_take_whole_rollouts_and_trains_on_what_there_is():
     settings = {**PPO, "xla": False, "rollout": 10**9}
     run = quick(Doors(mask=None), "ppo", steps=50, build_agent=build, settings=settings)
     assert run.agent._optimizer.iterations == 2
+
+
+def test_a_users_ppo_agent_gets_its_normalisers_updated_a_greedy_policy_and_a_new_count():
+    def build(time_steps, actions):
+        seen = time_steps.observation
+        networks = ActorDistributionNetwork(seen, actions, fc_layer_params=()), ValueNetwork(seen)
+        for_learner = dict.fromkeys(
+            ("compute_value_and_advantage_in_train", "update_normalizers_in_train"), False
+        )
+        optimizer = tf.keras.optimizers.Adam()
+        return PPOClipAgent(
+            time_steps,
+            actions,
+            optimizer,
+            *networks,
+            greedy_eval=False,
+            num_epochs=1,
+            **for_learner,
+        )
+
+    tf.compat.v1.train.get_or_create_global_step().assign(77)
+    settings = {**PPO, "rollout": 8, "epochs": 1, "xla": False}
+    run = quick(Stairs, "ppo", steps=6, lanes=1, build_agent=build, settings=settings)
+    # It saw the stairs 0, 1 and 2 twice. The top, from which no step starts, does not count.
+    assert run.agent._observation_normalizer.normalize(
+        tf.constant([[1.0], [2.0]])
+    ).numpy() == pytest.approx(np.array([[0], [1.5**0.5]]), abs=1e-2)
+    assert run.agent.train_step_counter == 1
+    assert len(set(run.policy.action(restart(tf.ones([50, 1]), 50)).action.numpy())) == 1
+
+
+def test_a_users_dqn_agent_starts_with_random_steps_that_obey_the_mask():
+    def build(time_steps, actions):
+        splitter = tfa_bridge.mask_splitter
+        network = QNetwork(splitter(time_steps.observation)[0], actions, fc_layer_params=())
+        optimizer = tf.keras.optimizers.Adam()
+        return DqnAgent(time_steps, actions, network, optimizer, splitter, epsilon_greedy=0)
+
+    class Locked(Wage):
+        action_space, taken = spaces.Discrete(3), set()
+
+        def action_masks(self):
+            return [True, False, True]
+
+        def step(self, action):
+            self.taken.add(int(action))
+            return super().step(action)
+
+    settings = {**Q, "learning_starts": 30, "xla": False}
+    quick(Locked, "dqn", steps=30, build_agent=build, settings=settings)
+    assert Locked.taken == {0, 2}
 
 
 def dqn_without_mask(time_steps, actions):

@@ -103,7 +103,7 @@ class Actor:
         taken, self._state, info = self._decide()
         action = next(self._random_actions) if at_random else nest.pack(self._actions, taken)
         if self._mask is not None:
-            self._require_allowed(self._mask, action)
+            action = self._allowed(self._mask, action, at_random)
         if at_random:
             taken = nest.leaves(action)
         self._see(self._env.step, action)
@@ -140,13 +140,14 @@ class Actor:
         for place, path in self._floats:
             _require_finite(observation[place], path)
 
-    def _require_allowed(self, mask: Mask, action: Nest) -> None:
+    def _allowed(self, mask: Mask, action: Nest, may_change: bool) -> Nest:
         allowed = mask.allowed(self._now.observation[MASK_KEY], MASK_KEY, (self._env.batch_size,))
-        if mask.obey(action, allowed, self._random) is not action:
+        if (obeying := mask.obey(action, allowed, self._random)) is not action and not may_change:
             raise TrainingError(
                 "the agent from build_agent chose an action that the mask forbids. Give it "
                 "tfa_bridge.mask_splitter, as the page on masks shows."
             )
+        return obeying
 
 
 def _require_finite(array: np.ndarray, path: str) -> None:

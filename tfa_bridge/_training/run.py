@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tf_agents.agents import TFAgent
+from tf_agents.agents.ppo.ppo_policy import PPOPolicy
 from tf_agents.policies import TFPolicy
 from tf_agents.policies.greedy_policy import GreedyPolicy
 
@@ -54,7 +55,8 @@ class Run:
     ) -> None:
         self.agent, self.env, self._settings, self.seed = agent, env, settings, seed
         self.folder, self.steps = folder, 0
-        is_sampling = agent.policy is agent.collect_policy  # as SAC's is
+        # SAC's policy samples, and so does PPO's without `greedy_eval`.
+        is_sampling = agent.policy is agent.collect_policy or isinstance(agent.policy, PPOPolicy)
         self.policy: TFPolicy = GreedyPolicy(agent.policy) if is_sampling else agent.policy
         self._title, self._judges = title, judges
         self._history = History(env.batch_size)

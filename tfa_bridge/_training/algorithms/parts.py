@@ -54,6 +54,8 @@ class Parts:
         if unused := [role for role in given if role not in self._roles]:
             raise ValueError(f"network: expected the keys {self._roles}, found {unused[0]!r}.")
         _require_trainable(agent, self.settings)
+        if agent.train_step_counter is tf.compat.v1.train.get_global_step():
+            agent.train_step_counter.assign(0)  # an earlier run of the process has counted on it
         agent.initialize()
         return agent
 

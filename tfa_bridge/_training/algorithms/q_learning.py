@@ -56,7 +56,7 @@ class QLearning(OffPolicy):
         return [decay]
 
     def random_steps(self, parts: Parts) -> int:
-        return 0  # the first steps are random through epsilon
+        return self.learning_starts if parts.is_own else 0  # ours start with an epsilon of 1
 
     def arguments(self, parts: Parts) -> dict[str, object]:
         """Gives the keywords that both stock agents take."""

@@ -73,6 +73,7 @@ class Rollout(Experience):
             rollout.step_type[:, count:] = rollout.next_step_type[:, count:] = LAST
             rollout.reward[:, count:], rollout.discount[:, count:] = 0, -0.0
         self._has_trained = True
+        self._update_normalizers(rollout, valid)
         self._like, self._columns = last, self._prepare(rollout.flat())
         if not self._takes_minibatches:
             self._picks = iter([np.arange(self.shape.size)])
@@ -84,6 +85,16 @@ class Rollout(Experience):
         epochs = (np.resize(self._random.permutation(total), shape) for _ in range(self._epochs))
         self._picks = (picks for epoch in epochs for picks in epoch)
         return self._epochs * shape[0]
+
+    def _update_normalizers(self, rollout: Step, valid: np.ndarray) -> None:
+        """Does for an agent that was built for `PPOLearner` what that would."""
+        agent = self._agent
+        has_any = agent._observation_normalizer or agent._reward_normalizer
+        if has_any and not agent.update_normalizers_in_train:
+            kept = [tf.constant(x[:, : valid.shape[1]][valid][None]) for x in rollout.flat()]
+            steps = tf.nest.pack_sequence_as(agent.collect_data_spec, kept)
+            agent.update_observation_normalizer(steps.observation)
+            agent.update_reward_normalizer(steps.reward)
 
     def sample(self, k: int) -> Batch:
         picks = np.stack([*islice(self._picks, k)])
