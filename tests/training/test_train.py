@@ -1,5 +1,6 @@
 """`train` learns, and does the right thing with masks, images, games and time-outs."""
 
+import json
 import random
 import re
 from functools import partial
@@ -30,6 +31,7 @@ SMALL = {"layers": [16], "learning_rate": 0.01, "eval_every": 0, "batch_size": 3
 PPO = {**SMALL, "rollout": 16, "epochs": 4}
 REPLAY = {**SMALL, "learning_starts": 100}
 Q = {**REPLAY, "n_step": 1, "target_every": 20, "gamma": 0.5}
+TINY = {**Q, "learning_starts": 5, "xla": False, "eval_every": 10, "eval_episodes": 1}
 quick = partial(train, seed=0, progress=False)
 
 
@@ -247,6 +249,11 @@ JOINT = partial(with_spaces, spaces.MultiDiscrete([2, 3]), np.ones((2, 3), bool)
         ),
         ({"agent": "sac", "settings": {"tau": 0}}, ValueError, "tau: expected"),
         ({"settings": {"learning_rate": 1e39}}, ValueError, "learning_rate: expected"),
+        (
+            {"agent": "dqn", "settings": TINY, "eval_env": partial(Doors, nan_at=1)},
+            RuntimeError,
+            "step 10: an evaluation.*found nan",
+        ),
         ({"agent": "a2c"}, ValueError, "one of auto, ppo, dqn, c51, sac, td3"),
         ({"agent": "sac"}, ValueError, "cannot fit this env to sac"),
         ({"env": JOINT, "agent": "ppo"}, ValueError, "Only dqn and c51 can obey"),
@@ -266,13 +273,29 @@ def test_what_cannot_work_is_refused_with_the_fix(arguments, error, message):
         quick(**{"env": Doors, "steps": 200, **arguments})
 
 
-def test_c51_says_when_returns_leave_its_range_and_evaluation_when_it_cuts_an_episode():
+def test_c51_says_when_returns_leave_a_grid_that_the_user_set():
     settings = {**Q, "learning_starts": 5, "gamma": 1, "max_return": 2, "xla": False}
     with pytest.warns(tfa_bridge.BridgeWarning, match="return was 3, and C51"):
         quick(Wage, "c51", steps=10, max_episode_steps=3, settings=settings)
-    run = quick(Wage, "dqn", steps=10, settings={**Q, "eval_max_steps": 7, "xla": False})
-    with pytest.warns(tfa_bridge.BridgeWarning, match="not ended after 7 steps"):
-        assert run.evaluate(1).returns.tolist() == [7]
+
+
+def test_the_users_limit_cuts_evaluations_on_a_vector_env_too():
+    run = quick(SyncVectorEnv([Wage] * 2), "dqn", steps=10, settings={**TINY, "eval_max_steps": 7})
+    assert (
+        run.history["eval_return"].tolist() == [7] and run.evaluate(3).returns.tolist() == [7] * 3
+    )
+
+
+def test_an_episode_that_is_cut_unasked_is_never_scored_as_whole(monkeypatch, tmp_path):
+    monkeypatch.setattr("tfa_bridge._training.hooks.evaluations._LONGEST_PLAYED", 20)
+    with pytest.warns(tfa_bridge.BridgeWarning, match="not ended after 20 steps"):
+        run = quick(partial(Stairs, 30), "dqn", steps=10, settings=TINY, folder=tmp_path)
+    assert np.isnan(run.history["eval_return"]).all()
+    assert json.loads((tmp_path / "best.json").read_text())["cut"] is True
+    assert run.evaluate(1).returns.tolist() == [30 * 31 / 2]
+    monkeypatch.setattr("tfa_bridge._training.run._LONGEST_PLAYED", 29)
+    with pytest.raises(RuntimeError, match=r"not ended after 29 steps.*eval_max_steps"):
+        run.evaluate(1)
 
 
 def test_the_manual_gives_the_defaults_of_q_learning_with_and_without_images():

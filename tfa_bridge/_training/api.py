@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import _envs  # noqa: F401  # it imports TF-Agents, or says how to get it
 from .._agents import AdaptedEnvironment, AdaptOptions, adapt_env
+from .._envs.validation import seed_env
 from .._episodes.options import BatchOptions
 from .._install.quiet import without_logs
 from .._options import options_of, takes
@@ -24,7 +25,7 @@ from .._spaces.errors import show
 from .algorithms import ALGORITHMS, INTERVALS, Algorithm, Task
 from .algorithms.parts import AgentBuilder, Networks, Parts
 from .calls import seeded_ops
-from .envs import EnvSource, Facts, resolved
+from .envs import EnvSource, Facts, resolved, seed_if_possible
 from .folder import Record, RunFolder
 from .identity import Identity
 from .options import OPTIONS, TrainOptions, agents_with, read_settings
@@ -133,6 +134,10 @@ def train(
         title = f"{name} on {facts.name}"
         run = Run(title, built, adapted, judges, settings, seed, folder and folder.path)
         session = Session(run, parts, folder, call.steps)
+        if call.seed is None:
+            seed_if_possible(adapted, derived_seed(seed, "envs", run.steps))
+        else:
+            seed_env(adapted, derived_seed(seed, "envs", run.steps), is_promised=True)
         if identity and run.steps < call.steps:
             closer.enter_context(identity.recorded(settings, adapted.batch_size, call.steps))
         if call.progress:

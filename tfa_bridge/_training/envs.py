@@ -1,15 +1,17 @@
 """From what a user passes as `env` to batches for training and for evaluation."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from tf_agents.environments import PyEnvironment
 
 from .._agents import has_joint_mask, offered_mask
+from .._envs.validation import seed_env
 from .._episodes.options import EnvOptions
 from .._front import load_batch, wrap_env
+from .._sources import UnfitEnvError
 from .._sources.apis import is_vector_env
 from .._sources.apis.time_steps import is_bandit
 from .._sources.copies import exact_copy
@@ -54,6 +56,14 @@ def resolved(env: object, options: Mapping[str, Any]) -> object:
     if isinstance(env, str) and callable(env := find_target(env)):
         require_arguments(env, options.get("gym_kwargs") or {})
     return env
+
+
+def seed_if_possible(env: PyEnvironment, seed: int) -> int | None:
+    """Seeds an env with a seed that the user did not ask for. Gives None if it takes none."""
+    with suppress(UnfitEnvError):
+        seed_env(env, seed)
+        return seed
+    return None
 
 
 class EnvSource:
@@ -150,13 +160,11 @@ class EnvSource:
             )
         return env
 
-    def for_evaluation(self, count: int, max_steps: int, closer: ExitStack) -> PyEnvironment:
-        """Makes envs of their own, whose episodes are whole games and surely end."""
+    def for_evaluation(self, count: int, closer: ExitStack) -> PyEnvironment:
+        """Makes envs of their own, whose episodes are whole games."""
         options = {**self.options, "terminal_on_life_loss": False}
         if self._is_batch:
             return closer.enter_context(closing(self._as_batch(self._make(), options)))
-        if not self.facts.time_limit:
-            options["max_episode_steps"] = max_steps
         if not options.get("parallel"):
             options["workers"] = None
         return closer.enter_context(

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +70,8 @@ class RunFolder:
             TrainOptions(agent=agent, seed=-1 if seed is None else seed, steps=record.steps)
             algorithm = ALGORITHMS[agent]
             algorithm(**dict.fromkeys(options_of(algorithm), "nothing") | dict(record.settings))
+        if version == 1 and record.settings["eval_max_steps"] == 10_000:  # its default, no choice
+            return replace(record, settings={**record.settings, "eval_max_steps": None})
         return record
 
     def write_record(self, record: Record) -> None:

@@ -15,13 +15,13 @@ from tf_agents.policies import TFPolicy
 from tf_agents.policies.greedy_policy import GreedyPolicy
 
 from .._agents import AdaptedEnvironment, Evaluation, evaluate, export_policy
-from .._spaces.errors import require_whole, warn
+from .._spaces.errors import require_whole
 from .algorithms import Algorithm
 from .curve import learning_curve
-from .envs import EnvSource
+from .envs import EnvSource, seed_if_possible
 from .history import History
 
-_MOST_EVALUATION_LANES = 10
+_MOST_EVALUATION_LANES, _LONGEST_PLAYED = 10, 100_000
 
 
 class Run:
@@ -84,7 +84,7 @@ class Run:
         video: bool = False,
         info_keys: Sequence[str] = (),
     ) -> Evaluation:
-        """Plays whole episodes with `policy`, on new envs.
+        """Plays whole episodes with `policy`, on new envs. Only `eval_max_steps` cuts one.
 
         Args:
             episodes: How many in all.
@@ -98,27 +98,32 @@ class Run:
 
         Raises:
             ValueError: `episodes` is no whole number of 1 or more.
+            RuntimeError: An episode does not end, or a value is not finite.
         """
-        seed = derived_seed(self.seed, "final evaluation") if seed is None else seed
         with ExitStack() as closer:
             env = self._new_env(episodes, closer)
+            if seed is None:
+                seed = seed_if_possible(env, derived_seed(self.seed, "final evaluation"))
+            limit = self._episode_limit(_LONGEST_PLAYED)
             result = evaluate(
-                self.policy, env, episodes, seed=seed, video=video, info_keys=info_keys
+                self.policy, env, episodes, seed, video, info_keys=info_keys, cut_at=limit
             )
-        self._warn_if_cut(result)
+        if result._cut and not self._settings.eval_max_steps:
+            raise RuntimeError(
+                f"evaluate: an episode has not ended after {limit:,} steps, so it has no return. "
+                "Train with max_episode_steps, or with the setting eval_max_steps."
+            )
         return result
 
     def _new_env(self, episodes: int, closer: ExitStack) -> AdaptedEnvironment:
         count = min(require_whole("episodes", episodes), _MOST_EVALUATION_LANES)
-        batch = self._judges.for_evaluation(count, self.settings["eval_max_steps"], closer)
-        return self.env.for_evaluation(batch)
+        return self.env.for_evaluation(self._judges.for_evaluation(count, closer))
 
-    def _warn_if_cut(self, result: Evaluation) -> None:
-        if (most := self.settings["eval_max_steps"]) in result.lengths:
-            warn(
-                f"evaluation: an episode had not ended after {most:,} steps, and was cut there. "
-                "Pass max_episode_steps, or a larger setting eval_max_steps."
-            )
+    def _episode_limit(self, least: int) -> int:
+        """Gives the user's limit, or else the steps after which an episode counts as endless."""
+        longest = int(np.nanmax([0, *self.history["length"]]))
+        usual = max(least, 2 * longest, self._judges.facts.time_limit or 0)
+        return self._settings.eval_max_steps or usual
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes `policy` as it is now, as `tfa_bridge.export_policy` does.

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from .._agents import RawObservations
-from .._envs.validation import seed_env
 from .actor import Actor, CompiledPolicy
 from .algorithms import PPO, OffPolicy
 from .algorithms.parts import Parts
@@ -82,7 +81,6 @@ class Session:
         bar = closer.enter_context(ProgressBar(run.steps, self._total, progress))
         hooks = Logging(rows, bar, self._logs), evaluations, callback and Callback(rows, callback)
         try:
-            seed_env(run.env, derived_seed(run.seed, "envs", run.steps))
             self._loop.train(self._total, [*filter(None, hooks), self._checkpoints])
         except KeyboardInterrupt as interrupt:
             with suppress(TrainingError):

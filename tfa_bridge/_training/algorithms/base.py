@@ -46,7 +46,7 @@ class Algorithm(Options):
     log_every: int = option(100, "The steps between rows of the history.", least=1)
     eval_every: int = option(1000, "The steps between evaluations; 0 is none.", least=0)
     eval_episodes: int = option(10, "The episodes of one evaluation.", least=1, most=10**6)
-    eval_max_steps: int = option(10_000, "Cuts an evaluation's episodes.", least=1)
+    eval_max_steps: int | None = option(None, "Scores episodes after so many steps.", least=1)
     checkpoint_every: int = option(1000, "The steps between checkpoints.", least=1)
     xla: bool = option(True, "Whether XLA compiles the policy and the update.")
 

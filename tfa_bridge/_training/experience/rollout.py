@@ -23,7 +23,7 @@ class Rollout(Experience):
         self, agent: PPOAgent, lanes: int, settings: PPO, random: np.random.Generator, left: int
     ) -> None:
         self._agent, self._random, self._epochs = agent, random, settings.epochs
-        # In the steps that are `left`, no longer one could fill, even if every episode had one step.
+        # The steps that are `left` fill no longer one, even if every episode has one step.
         self._length = length = min(settings.rollout, 2 * max(left, 1))
         self._has_trained = False
         self._steps: list[Step] = []

@@ -1,7 +1,7 @@
 """The policy that did best in the evaluations: its weights as data, its export and its score."""
 
 from collections.abc import Callable
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING, dataclass, replace
 from pathlib import Path
 
 import tensorflow as tf
@@ -17,9 +17,12 @@ _SCORE, _GRAPH = "best.json", "saved_model.pb"
 
 
 @dataclass(frozen=True)
-class _Score(Options):
+class Score(Options):
+    """The result of one evaluation."""
+
     steps: int = option(MISSING, "When it was played.", least=0)
     value: float = option(MISSING, "The mean return.")
+    is_cut: bool = option(False, "An episode had not ended, so `value` only serves to rank.")
 
 
 class BestPolicy:
@@ -39,20 +42,20 @@ class BestPolicy:
         if self._has_weights:
             read_weights(run, self._folder.best_weights)
 
-    def resume(self, run: Run, checkpoint: Path, play: Callable[[], float] | None) -> None:
+    def resume(self, run: Run, checkpoint: Path, play: Callable[[], Score] | None) -> None:
         """Finishes an export that was cut short, and lets the best play on today's env."""
         if self._score and self._has_weights and (play or not self._is_exported):
             self.load(run)
             if not self._is_exported:
                 run.export(self._folder.policy)
-            self._score = _Score(self._score.steps, play()) if play else self._score
+            self._score = replace(play(), steps=self._score.steps) if play else self._score
             _write_score(self._score, self._folder.path)
             read_weights(run, checkpoint)
 
-    def offer(self, run: Run, value: float) -> None:
+    def offer(self, run: Run, score: Score) -> None:
         """Keeps the present policy unless an earlier one did better."""
-        if self._score is None or value >= self._score.value:
-            self._score = score = _Score(run.steps, value)
+        if self._score is None or score.value >= self._score.value:
+            self._score = score
             what = "the checkpoint of the best policy"
             with write_folder(self._folder.best_weights, what, (_SCORE, *WEIGHTS)) as draft:
                 write_weights(run, draft)
@@ -61,14 +64,15 @@ class BestPolicy:
             _write_score(score, self._folder.path)
 
 
-def _read_score(folder: Path) -> _Score:
+def _read_score(folder: Path) -> Score:
     with reading(folder / _SCORE):
         stored = read_json(folder / _SCORE)
-        return _Score(stored["steps"], stored["return"])
+        return Score(stored["steps"], stored["return"], stored.get("cut", False))
 
 
-def _write_score(score: _Score, folder: Path) -> None:
-    write_json(folder / _SCORE, {"steps": score.steps, "return": score.value}, "the best score")
+def _write_score(score: Score, folder: Path) -> None:
+    stored = {"steps": score.steps, "return": score.value} | ({"cut": True} if score.is_cut else {})
+    write_json(folder / _SCORE, stored, "the best score")
 
 
 def _has_export(folder: Path) -> bool:

@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 
 from ..._agents import AdaptedEnvironment, evaluate
+from ..._spaces.errors import warn
 from ..actor import CompiledPolicy
+from ..envs import seed_if_possible
 from ..run import Run, derived_seed
 from ..steps import TrainingError
 from ..updater import require_finite_weights
-from .best import BestPolicy
+from .best import BestPolicy, Score
 from .logs import Logs
+
+_LONGEST_PLAYED = 10_000  # an early policy often goes round in circles, and is played many times
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,17 +27,24 @@ class Evaluations:
 
     def call(self, run: Run) -> None:
         require_finite_weights(run.agent)
-        run._history.rows[-1]["eval_return"] = score = self.play(run)
-        self.logs.write({"steps": run.steps, "eval_return": score})
+        score = self.play(run)
+        if not score.is_cut:
+            run._history.rows[-1]["eval_return"] = score.value
+            self.logs.write({"steps": run.steps, "eval_return": score.value})
         if self.best:
             self.best.offer(run, score)
 
-    def play(self, run: Run) -> float:
-        """Gives the mean return of episodes that start from the same seeds each time."""
-        episodes, seed = run.settings["eval_episodes"], derived_seed(run.seed, "evaluation")
+    def play(self, run: Run) -> Score:
+        """Scores episodes that start from the same seeds each time."""
+        settings, limit = run._settings, run._episode_limit(_LONGEST_PLAYED)
         try:
-            result = evaluate(self.policy, self.env, episodes, seed=seed)
+            seed = seed_if_possible(self.env, derived_seed(run.seed, "evaluation"))
+            result = evaluate(self.policy, self.env, settings.eval_episodes, seed, cut_at=limit)
         except Exception as error:
             raise TrainingError(f"an evaluation raised {type(error).__name__}: {error}") from error
-        run._warn_if_cut(result)
-        return float(result.returns.mean())
+        if is_cut := bool(result._cut) and not settings.eval_max_steps:
+            warn(
+                f"train: an evaluation's episode had not ended after {limit:,} steps, so its "
+                "eval_return is NaN. Pass max_episode_steps, or the setting eval_max_steps."
+            )
+        return Score(run.steps, float(result.returns.mean()), is_cut)
