@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tf_agents.environments import PyEnvironment
 
-from .._agents import has_joint_mask, offered_mask
+from .._agents import has_joint_mask, offered_mask, refuse_foreign_statistics
 from .._envs.validation import seed_env
 from .._episodes.options import EnvOptions
 from .._front import load_batch, wrap_env
@@ -120,6 +120,7 @@ class EnvSource:
             return _facts_of(env, bool(place), EnvOptions.of(options), made is None, made_with)
 
     def _require_trainable(self, env: PyEnvironment) -> None:
+        refuse_foreign_statistics(self._place, env)
         lane = _first_lane(env)[0]
         if holds_adapted(lane):
             raise ValueError(
