@@ -175,7 +175,6 @@ def rewrite(file, member, change):
         ('"samples": 0', '"samples": -1'),
         ('"max_diff": 9.0', '"max_diff": NaN'),
         ('"kind": "fifo"', '"kind": "os.system"'),
-        ('"signature": null', '"signature": "AAAA"'),
         ('"<i8"', '"<i4"'),
         ('"tables": [', '"tables": [], "rest": ['),
     ],

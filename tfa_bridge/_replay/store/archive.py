@@ -24,7 +24,6 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
-from .. import signatures
 from ..info import HeapOptions, PrioritizedOptions, SelectorOptions
 from ..steps import Column, Spec, form_of, layout_of
 from .limiter import Limiter
@@ -190,8 +189,6 @@ def _check(items: Saved, settings: Settings, totals: Totals) -> None:
     _require(len(slots) <= min(totals.inserts, settings.max_size) and settings.max_size, "max_size")
     _require({len(each) for each in items} == {len(slots)}, "the number of items")
     settings.limiter.check(settings.max_size)
-    if settings.signature:
-        signatures.columns_of(settings.signature)
     _require(len(np.unique(slots)) == len(slots), "the keys")
     _require(slots.max(initial=0) <= settings.max_size, "the keys")
     for records, form in zip(items.records, items.forms, strict=True):
