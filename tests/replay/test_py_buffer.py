@@ -1,4 +1,4 @@
-"""Stock's PyUniformReplayBuffer under patch()."""
+"""Stock's PyUniformReplayBuffer with its repairs."""
 
 import numpy as np
 import pytest
@@ -17,11 +17,6 @@ from tf_agents.train.utils import spec_utils, train_utils
 from tf_agents.trajectories.trajectory import Trajectory
 
 SPEC = {"lane": ArraySpec((), np.int32), "time": ArraySpec((2,), np.int64)}
-
-
-@pytest.fixture(autouse=True)
-def _patched():
-    tfa_bridge.patch()
 
 
 def filled(lanes, steps, capacity):
@@ -120,7 +115,7 @@ def test_misuse_is_named_and_loses_nothing():
         buffer.get_next(num_steps=3)
     assert buffer.gather_all()["lane"].tolist() == [[0, 0], [1, 1], [2, 2]]
     buffer.clear()
-    with pytest.warns(UserWarning, match="empty"):
-        assert not buffer.get_next(2)["time"].any()
+    with pytest.raises(ValueError, match="has 0 steps"):
+        buffer.get_next(2)
     with pytest.raises(ValueError, match="1 to 9, its capacity"):
         buffer.add_batch({"lane": np.arange(10), "time": np.zeros((10, 2))})

@@ -1,7 +1,5 @@
 """The short paths from TF-Agents' Reverb classes to the bridge's Reverb API."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import wraps
 

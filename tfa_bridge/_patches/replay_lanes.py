@@ -4,8 +4,6 @@ An observer that is given a batch makes a copy of itself for each lane, each wit
 So every lane follows stock's rules for windows, strides and padding.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
@@ -131,7 +129,8 @@ def _lanes_for(observer: Observer, count: int) -> _Lanes:
                 f"This Reverb observer is inside the episodes of {len(held)} lanes, and was given "
                 f"{count}. Give each env its own observer, or call reset(write_cached_steps=False)."
             )
-        _close_lanes(observer)
+        for lane in held:
+            lane.close()
         setattr(observer, _LANES, _Lanes(observer, count))
     lanes: _Lanes = getattr(observer, _LANES)
     return lanes
@@ -140,12 +139,6 @@ def _lanes_for(observer: Observer, count: int) -> _Lanes:
 def _lane_observers(observer: Observer) -> list[Observer]:
     lanes: _Lanes | None = vars(observer).get(_LANES)
     return lanes.observers if lanes else []
-
-
-def _close_lanes(observer: Observer) -> None:
-    for lane in _lane_observers(observer):
-        lane.close()
-    vars(observer).pop(_LANES, None)
 
 
 def _in_every_lane(stock: Callable[[Observer], None]) -> Callable[[Observer], None]:

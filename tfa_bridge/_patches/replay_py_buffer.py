@@ -4,8 +4,7 @@ Its ring of steps stays as it is. A batch of lanes is written side by side, so t
 lane is always `lanes` places on.
 """
 
-from __future__ import annotations
-
+import inspect
 from collections.abc import Callable, Iterator
 from functools import wraps
 
@@ -20,7 +19,6 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tf_agents.typing.types import NestedArray, NestedSpec
 from tf_agents.utils import nest_utils
 
-from .._spaces.errors import warn
 from .changes import Replacement
 
 _MODULE = "replay_buffers.py_uniform_replay_buffer"
@@ -44,14 +42,15 @@ def changes() -> Iterator[Replacement]:
 
 
 def _taking_tensor_specs(stock: Callable[..., None]) -> Callable[..., None]:
-    def convert(spec: object) -> object:
-        return tensor_spec.to_array_spec(spec) if isinstance(spec, tf.TensorSpec) else spec
-
     @wraps(stock)
     def __init__(self: Buffer, data_spec: NestedSpec, capacity: int) -> None:
-        stock(self, tf.nest.map_structure(convert, data_spec), capacity)
+        stock(self, tf.nest.map_structure(_as_array_spec, data_spec), capacity)
 
     return __init__
+
+
+def _as_array_spec(spec: object) -> object:
+    return tensor_spec.to_array_spec(spec) if isinstance(spec, tf.TensorSpec) else spec
 
 
 def _taking_bare_trajectories(stock: Callable[..., None]) -> Callable[..., None]:
@@ -59,21 +58,18 @@ def _taking_bare_trajectories(stock: Callable[..., None]) -> Callable[..., None]
 
     @wraps(stock)
     def __init__(self: Learner, *arguments: object, **keywords: object) -> None:
-        def paired(make: object) -> object:
-            def make_pairs() -> tf.data.Dataset:
-                dataset = make()  # type: ignore[operator]  # checked below
-                is_bare = isinstance(getattr(dataset, "element_spec", None), Trajectory)
-                if is_bare and not self._direct_sampling:
-                    return dataset.map(lambda experience: (experience, ()))
-                return dataset
+        def make_pairs() -> tf.data.Dataset:
+            dataset = make()
+            is_bare = isinstance(getattr(dataset, "element_spec", None), Trajectory)
+            if is_bare and not self._direct_sampling:
+                return dataset.map(lambda experience: (experience, ()))
+            return dataset
 
-            return make_pairs if callable(make) else make
-
-        if len(arguments) > 3:
-            arguments = (*arguments[:3], paired(arguments[3]), *arguments[4:])
-        elif "experience_dataset_fn" in keywords:
-            keywords["experience_dataset_fn"] = paired(keywords["experience_dataset_fn"])
-        stock(self, *arguments, **keywords)
+        call = inspect.signature(stock).bind_partial(self, *arguments, **keywords)
+        make = call.arguments.get("experience_dataset_fn", ())
+        if callable(make):
+            call.arguments["experience_dataset_fn"] = make_pairs
+        stock(*call.args, **call.kwargs)
 
     return __init__
 
@@ -155,14 +151,12 @@ def _get_next(
     with self._lock:
         size, lanes = int(self.size), _lanes(self)
         offsets = lanes * np.arange(num_steps or 1)
-        if 0 < size <= offsets[-1]:
+        if size <= offsets[-1]:  # of an empty buffer, stock gives whatever its memory held
             raise ValueError(
                 f"This PyUniformReplayBuffer has {size // lanes} steps in each lane, and num_steps "
-                f"is {num_steps}. Collect more steps before you sample."
+                f"is {num_steps or 1}. Collect more steps before you sample."
             )
-        if not size:  # stock allows it, and gives whatever its memory held
-            warn("An empty PyUniformReplayBuffer gave zeros. Collect steps before you sample.")
-        starts = np.random.randint(max(size - offsets[-1], 1), size=sample_batch_size)
+        starts = np.random.randint(size - offsets[-1], size=sample_batch_size)
         steps = _read(self, starts if num_steps is None else np.add.outer(starts, offsets))
     if time_stacked or num_steps is None:
         return steps
@@ -181,7 +175,7 @@ def _gather_all(self: Buffer) -> NestedArray:
 def _read(self: Buffer, ages: npt.ArrayLike) -> NestedArray:
     """Copies of the steps at these distances from the oldest, in the shape of `ages`."""
     places = np.asarray((self._np_state.cur_id - self.size + np.asarray(ages)) % self._capacity)
-    if not self.size:
+    if not places.size:
         return tf.nest.map_structure(
             lambda spec: np.zeros((*places.shape, *spec.shape), spec.dtype), self._data_spec
         )

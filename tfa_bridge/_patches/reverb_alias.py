@@ -1,7 +1,5 @@
 """`import reverb` as a second name of the embedded replay store's package."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import sys
