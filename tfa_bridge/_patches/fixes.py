@@ -13,7 +13,7 @@ import wrapt
 
 import tensorflow as tf
 
-from .._sources import snapshots
+from .._sources import pickling
 from .changes import Replacement, replaced
 from .numpy_with import NumPyWith
 from .overlay import Function, around
@@ -142,4 +142,4 @@ def protocol_checks() -> Iterator[AbstractContextManager[None]]:
 def legacy_pickling() -> Iterator[AbstractContextManager[object]]:
     """Registers a way to pickle Gym's random generator."""
     importlib.import_module("gym.utils.seeding")
-    yield snapshots.legacy_pickling()
+    yield pickling.legacy_pickling()

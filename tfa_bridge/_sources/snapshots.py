@@ -16,8 +16,7 @@ import cloudpickle
 import numpy as np
 
 from .layers import inherits, innermost, layers
-from .pickling import ERRORS, EnvPickler, is_local_function, is_rebuilt, unpickler
-from .pickling import legacy_pickling as legacy_pickling
+from .pickling import ERRORS, EnvPickler, is_local_function, is_rebuilt, legacy_pickling, unpickler
 
 # Unrelated values may hold the same one of these.
 _CONSTANTS = (tuple, frozenset, np.dtype, np.generic, np.ufunc, BuiltinFunctionType, Enum)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..._sources import global_random
 from ..._sources.layers import innermost
-from ..._sources.snapshots import legacy_pickling
+from ..._sources.pickling import legacy_pickling
 from ..faults import Fault
 from ..hints import GAME, GYM, VECTOR
 from ..measures import checksum
