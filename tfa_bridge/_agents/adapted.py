@@ -132,16 +132,6 @@ def _refuse_channels_first(plan: ObservationPlan) -> None:
             )
 
 
-def _spec_of(leaf: Leaf) -> ArraySpec:
-    spec = specs_of(leaf)
-    if not leaf.size:  # stock's sampler fails on empty bounds
-        return spec.replace(minimum=0, maximum=1)
-    if leaf.dtype != np.uint8:
-        return spec
-    # Networks are built from a sample, and on NumPy 2 stock's sampler wraps a scalar 255 to 0.
-    return spec.replace(minimum=spec.minimum.reshape(1), maximum=spec.maximum.reshape(1))
-
-
 def _marked_for_ppo(specs: Nest, plan: ObservationPlan) -> Nest:
     """Marks the mask and the integer specs, such as pixels', for PPO's repaired normaliser."""
     mask = specs[MASK_KEY] if plan.has_mask else None
@@ -190,7 +180,7 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
         self._maps_observations = bool(plan.observations.changes)
         self._observation_spec = env.observation_spec()
         if self._maps_observations:
-            self._observation_spec = nest.map_leaves(_spec_of, plan.observations.outer)
+            self._observation_spec = specs_of(plan.observations.outer)
         if agent == "ppo":
             self._observation_spec = _marked_for_ppo(self._observation_spec, plan.observations)
         self._action_spec = specs_of(plan.actions.outer)

@@ -283,13 +283,3 @@ def has_mask_method(env: object) -> bool:
     inside = envs_inside(env)
     batches = (x for x in inside if inherits(x, "tfa_bridge", "BatchEnvironment"))
     return any(map(mask_method, inside)) or any(x._stepper.lanes.has_mask_method() for x in batches)
-
-
-def masks_by_method(env: Any) -> Any:
-    """Gives what `action_masks()` does for a TF-Agents env, or for each lane of a batched one."""
-    for layer in all_layers(env):
-        if inherits(layer, "tfa_bridge", "BatchEnvironment"):
-            return layer._stepper.lanes.masks_by_method()
-    lanes = getattr(env, "envs", None) if env.batched else None
-    masks = [*map(mask_by_method, lanes)] if isinstance(lanes, (list, tuple)) else []
-    return masks if any(mask is not None for mask in masks) else mask_by_method(env)
