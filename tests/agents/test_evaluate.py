@@ -234,3 +234,8 @@ def test_episodes_are_cut_in_any_batch_and_only_on_request(wrap, lengths, expect
     if cut:
         with pytest.raises(RuntimeError, match="has not ended after 6 steps"):
             evaluate(lambda _: 0, env, 6, max_steps=6)
+
+
+def test_a_cut_restarts_a_game_in_which_an_agent_has_left():
+    env = Played([[0, 0], [2, 1], *[[2, 1]] * 9], np.ones((11, 2)))
+    assert _agents.evaluate(lambda _: 0, env, 4, cut_at=3).lengths.tolist() == [1, 1, 3, 3]

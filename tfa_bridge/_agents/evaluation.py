@@ -212,7 +212,8 @@ class _Tally:
         is_cut = is_counted & ~is_last & (self._lengths >= self._cut_at)
         ended = np.flatnonzero(is_cut | (has_ended & is_counted))
         self.cut += int(is_cut.sum())
-        self._waits[ended] = is_cut.any() or self._waits.any()
+        if is_cut.any() or self._waits.any():
+            self._waits |= is_cut | is_last
         infos = read_infos() if read_infos and ended.size else None
         for lane in ended:
             returns = [np.array(total[lane]) for total in self._sums]
