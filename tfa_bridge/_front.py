@@ -431,7 +431,9 @@ def evaluate(
         >>> tfa_bridge.evaluate("random", env, episodes=2).returns.tolist()
         [-200.0, -200.0]
     """
-    return _agents.evaluate(policy, env, episodes, seed, video, max_steps, info_keys)
+    return _agents.evaluate(
+        policy, env, episodes, seed, video, max_steps, info_keys, is_seed_promised=True
+    )
 
 
 def export_policy(

@@ -239,3 +239,10 @@ def test_episodes_are_cut_in_any_batch_and_only_on_request(wrap, lengths, expect
 def test_a_cut_restarts_a_game_in_which_an_agent_has_left():
     env = Played([[0, 0], [2, 1], *[[2, 1]] * 9], np.ones((11, 2)))
     assert _agents.evaluate(lambda _: 0, env, 4, cut_at=3).lengths.tolist() == [1, 1, 3, 3]
+
+
+def test_a_seed_that_cannot_make_the_env_repeat_is_refused():
+    env = Played([[0], [2]], np.ones((2, 1)))
+    env.dice = np.random.default_rng()
+    with pytest.raises(NotImplementedError, match="Played has its own generator"):
+        evaluate("random", env, 1, seed=0)

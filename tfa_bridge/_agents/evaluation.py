@@ -44,10 +44,12 @@ def evaluate(
     max_steps: int = 100_000,
     info_keys: str | Iterable[str] = (),
     cut_at: int | None = None,
+    is_seed_promised: bool = False,
 ) -> Evaluation:
     """Checks the arguments of `tfa_bridge.evaluate`, and plays the episodes.
 
-    With `cut_at`, an episode is scored as it stands after so many steps.
+    With `cut_at`, an episode is scored as it stands after so many steps. With
+    `is_seed_promised`, an env that the seed cannot make repeat is refused.
     """
     require_whole("evaluate", episodes, name="episodes")
     require_whole("evaluate", max_steps, name="max_steps")
@@ -67,7 +69,7 @@ def evaluate(
             stack.enter_context(own_statistics("evaluate", policy, env))
         show_progress = stack.enter_context(_progress_line())
         if seed is not None:
-            seed_env(env, seed)
+            seed_env(env, seed, is_promised=is_seed_promised)
         time_step, is_tf = _as_arrays(env, env.reset()), is_tf_env(env)
         tally = _Tally(time_step, episodes, max(max_steps, cut_at or 0), cut_at)
         require_numbers = _number_check(env, may_be_infinite=not is_trained)
