@@ -297,7 +297,11 @@ def test_what_cannot_be_exported_is_named(tmp_path):
     refused(pushes(history), env, "the policy expects observation")
     refused(pushes(history), history, "a wrapper around the adapted env")
     refused(paid, env, "reads the reward")
-    refused(pushes(env), BatchedPyEnvironment([env, env], False), "one set of statistics")
+    refused(pushes(env), type("Own", (wrappers.RunStats,), {})(env), "Own is a wrapper around")
+    lanes = BatchedPyEnvironment(
+        [wrappers.RunStats(env), adapt(plain, "dqn", normalize=True)], False
+    )
+    refused(pushes(env), lanes, "other statistics")
     refused(pushes(numbered), numbered, "expected strings as the keys")
     refused(in_python, env, "calls Python")
     (tmp_path / "assets").mkdir()

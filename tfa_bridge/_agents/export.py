@@ -5,13 +5,21 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from itertools import takewhile
 
 import tensorflow as tf
-from tf_agents.environments import ParallelPyEnvironment, PyEnvironment, TFEnvironment
+from tf_agents.environments import (
+    BatchedPyEnvironment,
+    ParallelPyEnvironment,
+    PyEnvironment,
+    TFEnvironment,
+    wrappers,
+)
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import StepType, TimeStep
 
-from .._sources.layers import tf_agents_layers
+from .._envs.batch import BatchOfOne
+from .._sources.layers import envs_inside, is_tf_agents_env
 from .._spaces import nest
 from .._spaces.errors import show, show_some
 from .._spaces.leaf import Leaf
@@ -27,6 +35,15 @@ from .tensor_ops import TENSORS, require
 FORMAT_VERSION = 1
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _PASSING_OPS = {"Shape", "Rank", "Identity", "PartitionedCall", "StatefulPartitionedCall"}
+# These change no observation and no action.
+_TRANSPARENT = (
+    BatchOfOne,
+    BatchedPyEnvironment,
+    wrappers.ActionRepeat,
+    wrappers.PerformanceProfiler,
+    wrappers.RunStats,
+    wrappers.TimeLimit,
+)
 
 State = dict[str, Array]
 
@@ -56,42 +73,27 @@ def export_policy(
 
 def _find_adapted(env: PyEnvironment | TFEnvironment) -> AdaptedEnvironment | None:
     """Returns the one adapted env whose transforms the export needs, if there is one."""
-    layers = tf_agents_layers(env)
-    found = [layer for layer in layers if isinstance(layer, AdaptedEnvironment)]
-    lanes = vars(layers[-1]).get("_envs", ())  # those of a stock batch
-    if vars(layers[-1]).get("_holds_adapted"):
+    inside = envs_inside(env)
+    if any(vars(layer).get("_holds_adapted") for layer in filter(is_tf_agents_env, inside)):
         raise ValueError(
             "export_policy: expected adapt outside load_batch and wrap_env, found an adapted env "
             "inside them, whose transforms would be lost. Pass that env itself, or call adapt "
             "once, on the whole batch."
         )
-    if not found and isinstance(layers[-1], ParallelPyEnvironment):
-        raise ValueError(
-            "export_policy: the lanes of a ParallelPyEnvironment are in other processes, so it "
-            "cannot be seen how they were adapted. Pass one env that is made as they are."
-        )
-    if lanes and not isinstance(layers[-1], ParallelPyEnvironment):
-        inside = _find_adapted(lanes[0])
-        if inside is not None and inside._stream.moments and len(lanes) > 1:
+    adapted = next((layer for layer in inside if isinstance(layer, AdaptedEnvironment)), None)
+    for layer in takewhile(lambda layer: layer is not adapted, inside):
+        if isinstance(layer, ParallelPyEnvironment):
             raise ValueError(
-                "export_policy: expected one set of statistics, found one in each lane. Adapt the "
-                "whole batch."
+                "export_policy: the lanes of a ParallelPyEnvironment are in other processes, so it "
+                "cannot be seen how they were adapted. Pass one env that is made as they are."
             )
-        found += [] if inside is None else [inside]
-    if found and _outline(found[0]) != _outline(env):
-        raise ValueError(
-            "export_policy: a wrapper around the adapted env changes its specs, and a wrapper "
-            "cannot be exported. Put it inside adapt; in place of HistoryWrapper, use stack=."
-        )
-    return found[0] if found else None
-
-
-def _outline(env: PyEnvironment | TFEnvironment) -> list[object]:
-    """Gives a value that is equal for two envs whose specs are the same to a policy."""
-    seen = nest.leaves(nest.describe_specs(env.observation_spec(), "observation"))
-    taken = nest.leaves(nest.describe_specs(env.action_spec(), "action"))
-    bounds = [(leaf.low.tolist(), leaf.high.tolist()) for leaf in taken]
-    return [*((leaf.path, leaf.shape, leaf.dtype) for leaf in seen + taken), bounds]
+        if adapted and not isinstance(layer, TFEnvironment) and type(layer) not in _TRANSPARENT:
+            raise ValueError(
+                f"export_policy: {type(layer).__name__} is a wrapper around the adapted env, and "
+                "what it does cannot be exported. If it changes no observation or action, pass the "
+                "adapted env itself. Or put it inside adapt; for HistoryWrapper, use stack=."
+            )
+    return adapted
 
 
 class _Server:
@@ -136,7 +138,8 @@ class _Server:
                 following[name] = stack.push(state[name], arrays[i], starts, TENSORS)
                 arrays[i] = stack.show(following[name], TENSORS)
             observation = plan.finish(arrays, observation, TENSORS)
-        observation = _refuse_empty_masks(observation, self._env.action_spec())
+        if adapted is None or adapted._plan.observations.has_mask:
+            observation = _refuse_empty_masks(observation, self._env.action_spec())
         specs = policy.time_step_spec
         time_step = TimeStep(
             tf.where(starts, StepType.FIRST, StepType.MID),
