@@ -2,6 +2,8 @@
 
 import copy
 import threading
+from functools import partial
+from multiprocessing import get_context
 
 import gymnasium
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from tfa_bridge import SpaceError, adapt, load, load_batch, patch, wrap_env
+from tfa_bridge import SpaceError, adapt, load, load_batch, wrap_env
 from tfa_bridge._agents import has_joint_mask, offered_mask
 
 from tf_agents.environments import (
@@ -19,42 +21,15 @@ from tf_agents.environments import (
     wrappers,
 )
 from tf_agents.specs import BoundedArraySpec
+from tf_agents.system import system_multiprocessing
 from tf_agents.trajectories import time_step
 
 from support.envs import Scripted
 from support.games import Relay
 from support.values import assert_same
+from turning import Turning
 
 slow = pytest.mark.slow
-
-
-class Turning(gymnasium.Env):
-    """Step t allows only action t. It ends on the second, and has no mask once it terminates."""
-
-    observation_space, action_space = spaces.Discrete(9), spaces.Discrete(3)
-
-    def __init__(self, place, terminates=False):
-        self.place, self.terminates = place, terminates
-        if place == "method":
-            self.action_masks = self.mask
-
-    def mask(self):
-        assert not (self.terminates and self.t == 2)
-        return np.arange(3) == self.t
-
-    def info(self):
-        is_shown = self.place == "info" and not (self.terminates and self.t == 2)
-        return {"action_mask": self.mask()} if is_shown else {}
-
-    def reset(self, *, seed=None, options=None):
-        self.t = 0
-        return 0, self.info()
-
-    def step(self, action):
-        self.t += 1
-        is_over = self.t == 2
-        flags = is_over and self.terminates, is_over and not self.terminates
-        return self.t, 0.0, *flags, self.info()
 
 
 def masks(env, steps=4):
@@ -110,12 +85,12 @@ def test_a_mask_comes_out_of_other_processes(wrap, place):
 
 
 @slow
-def test_looking_for_a_mask_harms_no_worker():
+def test_looking_for_a_mask_harms_no_worker(monkeypatch):
     def locked():
         return Scripted(info=lambda _: {"lock": threading.Lock()})
 
-    with patch():
-        stock = ParallelPyEnvironment([lambda: load("CartPole-v1")])
+    monkeypatch.setattr(system_multiprocessing, "get_context", partial(get_context, "fork"))
+    stock = ParallelPyEnvironment([lambda: load("CartPole-v1")])
     for batch in (load_batch(locked, 1, parallel=True), stock):
         with adapt(batch, "dqn") as env:
             env.reset()
