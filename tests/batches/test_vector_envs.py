@@ -100,11 +100,12 @@ def test_async_vector_envs_also_when_reset_just_after_an_end(mode, shared):
 
 @pytest.mark.slow
 def test_a_hidden_step_that_ends_the_episode_leaves_no_reset_pending():
-    with wrap_env(
-        vectors.in_processes(NEXT, False)(factories([[(3, False)]] * 2)), max_episode_steps=2
-    ) as batch:
-        clock = [batch.step([0, 0]).observation["core"][0, 1] for _ in range(9)]
-    assert clock == [0, 1, 2] * 3
+    makers = factories([[(3, False)], [(1, False)]])
+    with wrap_env(vectors.in_processes(NEXT, False)(makers), max_episode_steps=2) as batch:
+        clocks = [batch.step([0, 0]).observation["core"][:, 1].tolist() for _ in range(6)]
+        batch.reset()
+        assert batch.step([0, 0]).observation["core"][:, 1].tolist() == [1, 1]
+    assert clocks == [[t % 3, t % 2] for t in range(6)]
 
 
 @pytest.mark.slow

@@ -30,7 +30,6 @@ from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, find_mask
 
 _MOST_ROUNDS = 20
-PENDING_FIX = "Make it with shared_memory=True, or use tfa_bridge.load_batch."
 
 
 def decode_for(source: VectorSource, codecs: Codecs, actions: Any) -> Any:
@@ -65,38 +64,14 @@ def make_legal(source: VectorSource, codecs: Codecs, actions: Any, masks: dict[i
 
 
 def reset_all(
-    source: VectorSource,
-    codecs: Codecs,
-    spaces: SpaceOptions,
-    seeds: list[int] | None,
-    options: object,
+    source: VectorSource, codecs: Codecs, seeds: list[int] | None, options: object
 ) -> tuple[Any, Any]:
     """Starts an episode in every lane, and gives the env's own observations and the infos."""
-    if source.has_pending_resets():
-        _clear_pending_resets(source, spaces, options)
     raw, infos = read_reset(source.reset(seeds, options), codecs.observations, source.outer)
     return raw, source.reset_infos() if infos is None else infos
 
 
-def _clear_pending_resets(source: VectorSource, spaces: SpaceOptions, options: object) -> None:
-    """Clears a finished lane's reset that the source would repeat after the next `reset`.
-
-    Only a step clears it. That is taken under the wrappers, and from the start of an episode in
-    the other lanes, where it is least likely to end one.
-    """
-    bare = type(source)(innermost(source.env))
-    codecs = Codecs(bare, spaces)
-    for _ in range(_MOST_ROUNDS):
-        _step_anyhow(bare, codecs, *bare.reset(None, options))
-        if not source.has_pending_resets():
-            return
-    raise RuntimeError(
-        f"{source.name}: it keeps a finished lane's reset pending across reset(), and its lanes "
-        f"keep ending on their first step. {PENDING_FIX}"
-    )
-
-
-def _step_anyhow(source: VectorSource, codecs: Codecs, raw: Any, infos: Any, near: int = 0) -> Any:
+def _step_anyhow(source: VectorSource, codecs: Codecs, raw: Any, infos: Any, near: int) -> Any:
     """Steps every lane, from what it last showed, with a legal action that is `near` a number."""
     size, structure = source.size, codecs.actions.structure
     observations = codecs.observations.encode_batch(raw, size)

@@ -41,7 +41,6 @@ from .._spaces.errors import SpaceError, warn
 from .._spaces.masks import MASK_KEY
 from . import Batch, Lanes, Visitor
 from .autoreset import (
-    PENDING_FIX,
     FinalObservations,
     decode_for,
     lane_reset_obstacle,
@@ -80,10 +79,8 @@ class VectorLanes(Lanes):
         self._masks: dict[int, Any] = {}  # for the hidden steps that come next
         self._held = self._finals = None
         if self._mode is Autoreset.SAME_STEP and source.can_hold_lanes() and not options.late_start:
-            self._held, self._mode = (
-                HeldLanes(source, self.codecs),
-                Autoreset.NEXT_STEP,
-            )
+            self._held = HeldLanes(source, self.codecs)
+            self._mode = Autoreset.NEXT_STEP
         elif self._mode is Autoreset.SAME_STEP:
             self._finals = FinalObservations(source, self.codecs, options.late_start)
         self._resets_lanes = self._plan_resets()
@@ -148,7 +145,7 @@ class VectorLanes(Lanes):
     def _reset_all(self, seeds: list[int] | None) -> tuple[Any, Any]:
         source, codecs = self._source, self.codecs
         if self._held is None:
-            return reset_all(source, codecs, self._options.spaces, seeds, self.reset_options)
+            return reset_all(source, codecs, seeds, self.reset_options)
         result, own_infos = self._held.reset(seeds)
         raw, infos = read_reset(result, codecs.observations, source.outer)
         return raw, own_infos if infos is None else infos
@@ -207,12 +204,8 @@ class VectorLanes(Lanes):
         """Gives the actions, with a legal one in each lane that must take a hidden step."""
         assert self._ended is not None
         masks, self._masks = self._masks, {}
-        early = self._ended & ~self._timed_out if self._mode is Autoreset.DISABLED else None
-        if self._source.abilities.keeps_resets_pending:
-            early = (
-                self._timed_out
-            )  # from a start, the hidden step is least likely to end an episode
-        if early is not None and early.any():  # DISABLED refuses to step a finished lane
+        early = self._ended & ~self._timed_out
+        if self._mode is Autoreset.DISABLED and early.any():  # it refuses to step a finished lane
             fresh, rows, infos = self._reset_lanes(early)
             for row, (lane, info) in zip(rows.tolist(), infos.items(), strict=True):
                 masks[lane] = shown_mask(fresh, row, info)
@@ -269,11 +262,6 @@ class VectorLanes(Lanes):
         if (by_source := ended_again & ~self._timed_out).any():
             raise self._wrong_mode(
                 f"lane {by_source.argmax()} ended on the call that should reset it"
-            )
-        if self._source.abilities.keeps_resets_pending:
-            raise RuntimeError(
-                f"{self._source.name}: an episode ended on the hidden step after the time limit, "
-                f"and that lane's reset now stays pending. {PENDING_FIX}"
             )
 
     def _require_others_unmoved(self, old: np.ndarray, new: np.ndarray, lanes: np.ndarray) -> None:
@@ -346,7 +334,12 @@ class VectorLanes(Lanes):
         self._source.require_options(options)
         if self._held is not None:
             self._held.set_options(options)
-        elif options is not None:
+        elif options is not None and not self._resets_lanes:
+            if self._infos is not None and self._source.abilities.may_ignore_reset_mask:
+                raise ValueError(
+                    f"reset_options: the test of whether {self._source.name} can reset one lane "
+                    "would break off its episodes. Set them before the first reset."
+                )
             if self._obstacle is not None:
                 raise UnfitEnvError(
                     f"reset_options: {self._source.name} {self._obstacle}, so the episodes that it "

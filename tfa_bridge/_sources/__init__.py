@@ -63,7 +63,6 @@ class Abilities:
     may_ignore_reset_mask: bool = False  # and so reset every lane where one is meant
     promises_final_observation: bool = True  # under SAME_STEP, in the info
     may_overwrite_final_observation: bool = False  # its reset may write over that observation
-    keeps_resets_pending: bool = False  # under NEXT_STEP, even across a reset
     takes_action_list: bool = False  # one action for each lane, and not nested batches
 
     @property

@@ -43,7 +43,7 @@ class VectorSubject(SourceSubject):
 
     def reset(self, seed: int) -> Outcome:
         seeds = list(range(seed, seed + self._size)) if self.is_seedable else None
-        self._shown, infos = reset_all(self._source, self.codecs, self._spaces, seeds, None)
+        self._shown, infos = reset_all(self._source, self.codecs, seeds, None)
         self._ended, self._reset_infos = np.zeros(self.outer, bool), dict[int, Any]()
         self._note("start", self._rows(self._shown), ~self._ended)
         return Outcome(self._shown, info=infos)

@@ -50,11 +50,7 @@ class GymVectorSource(VectorSource):
         return reset(seed, keywords)
 
     def reset_lane(self, lane: int, options: object) -> Any:
-        # Its `call` refuses "reset", so the order goes down the lane's pipe, as its own do.
-        pipe = self.base.parent_pipes[lane]
-        pipe.send(("reset", options_keyword(options)))
-        result, has_succeeded = pipe.recv()
-        self.base._raise_if_errors([has_succeeded or i != lane for i in range(self.size)])
+        result = self.tell_worker(lane, "reset", options_keyword(options))
         if not self.base.shared_memory:
             return result
         observation = nest.map_leaves(lambda array: array[lane], self.base.observations)

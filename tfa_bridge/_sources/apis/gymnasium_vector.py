@@ -27,7 +27,7 @@ _STATELESS = (
     *("DictInfoToList", "ArrayConversion", "JaxToNumpy"),
 )
 # Kept by env and not by source, since the same env may be checked first and wrapped later.
-_HAS_PENDING_RESETS: weakref.WeakKeyDictionary[object, bool] = weakref.WeakKeyDictionary()
+_PENDING: weakref.WeakKeyDictionary[object, np.ndarray] = weakref.WeakKeyDictionary()
 _HAS_FAILED: weakref.WeakSet[object] = weakref.WeakSet()
 
 
@@ -49,9 +49,10 @@ class GymnasiumVectorSource(VectorSource):
             may_ignore_reset_mask=self._is_native and mode is not Autoreset.DISABLED,
             is_mode_guessed=declared is None,
             may_overwrite_final_observation=not self.has_lane_envs,
-            keeps_resets_pending=self.is_async
-            and mode is Autoreset.NEXT_STEP
-            and not self.base.shared_memory,
+        )
+        # Its workers forget to clear a finished lane's automatic reset when they are told to reset.
+        self._keeps_resets_pending = (
+            self.is_async and mode is Autoreset.NEXT_STEP and not self.base.shared_memory
         )
         self._is_plain = not self.is_async and mode is not Autoreset.SAME_STEP
 
@@ -62,6 +63,7 @@ class GymnasiumVectorSource(VectorSource):
     def reset(self, seed: list[int] | None, options: object) -> Any:
         if self._has_failed:
             self._restart_workers()
+        self._call(self._clear_pending, np.ones(self.size, bool))
         return self._call(super().reset, seed, options)
 
     def seeded_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
@@ -77,18 +79,26 @@ class GymnasiumVectorSource(VectorSource):
         if self._is_plain:
             return self.env.step(action)
         result = self._call(super().step, action)
-        if self.abilities.keeps_resets_pending:
-            _HAS_PENDING_RESETS[self.base] = bool(np.any(result[FLAGS]))
+        if self._keeps_resets_pending:
+            _PENDING[self.base] = np.logical_or(*result[FLAGS])
         return result
 
-    def has_pending_resets(self) -> bool:
-        if not self.abilities.keeps_resets_pending or self._has_failed:
-            return False
+    def _clear_pending(self, lanes: np.ndarray) -> None:
+        """Lets these lanes do any automatic reset that they would repeat after the next reset."""
+        if not self._keeps_resets_pending:
+            return
         from gymnasium.vector.utils import create_empty_array
 
-        # One that has run before it came to us may have any.
-        blank = create_empty_array(self.base.single_observation_space, self.size, np.zeros)
-        return _HAS_PENDING_RESETS.get(self.base, not are_equal(self.base.observations, blank))
+        base = self.base
+        if base not in _PENDING:
+            _PENDING[base] = np.zeros(self.size, bool)
+            blank = create_empty_array(base.single_observation_space, self.size, np.zeros)
+            if not are_equal(base.observations, blank):  # it has run before, and only a step tells
+                base.reset()
+                _PENDING[base] = np.logical_or(*base.step(base.action_space.sample())[FLAGS])
+        for lane in np.flatnonzero(_PENDING[base] & lanes):
+            self.tell_worker(lane, "step", None)
+        _PENDING[base] &= ~lanes
 
     def set_attr(self, name: str, values: Sequence[object]) -> None:
         if not self.is_async:
@@ -124,7 +134,7 @@ class GymnasiumVectorSource(VectorSource):
         self.base.closed = False
         vars(kind)["__init__"](self.base, **{name: getattr(self.base, name) for name in names})
         _HAS_FAILED.discard(self.base)
-        _HAS_PENDING_RESETS[self.base] = False
+        _PENDING.pop(self.base, None)
         for name, values in self._attributes.items():
             self.base.set_attr(name, values)
         warn(
@@ -141,6 +151,7 @@ class GymnasiumVectorSource(VectorSource):
     def reset_lanes(self, lanes: np.ndarray, options: Any) -> Any:
         options = NoOptions() if options is None else dict(options)
         options[_MASK_OPTION] = lanes.copy()
+        self._call(self._clear_pending, lanes)
         with self.guarded_lanes():
             return self._call(lambda: self.env.reset(options=options))
 

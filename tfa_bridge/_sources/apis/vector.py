@@ -142,6 +142,13 @@ class VectorSource(Source):
         """Resets one lane, and gives what its own env returned."""
         raise NotImplementedError
 
+    def tell_worker(self, lane: int, command: str, data: object) -> Any:
+        """Gives one worker of an AsyncVectorEnv a command. Its methods reach only all."""
+        self.base.parent_pipes[lane].send((command, data))
+        result, has_succeeded = self.base.parent_pipes[lane].recv()
+        self.base._raise_if_errors([has_succeeded or i != lane for i in range(self.size)])
+        return result
+
     def set_attr(self, name: str, values: Sequence[object]) -> None:
         """Sets an attribute of each lane's env, in another process."""
         raise AttributeError(
@@ -151,10 +158,6 @@ class VectorSource(Source):
 
     def require_seeds(self, seeds: list[int]) -> None:
         """Raises if `reset` could not use these seeds."""
-
-    def has_pending_resets(self) -> bool:
-        """Tells whether the next step would reset a lane, even after a reset of its own."""
-        return False
 
     def reset_infos(self) -> Any:
         """Gives the infos of the latest resets, where the source keeps them apart."""
