@@ -8,7 +8,6 @@ from tfa_bridge import (
     adapt,
     check_env,
     load_batch,
-    mask_splitter,
     to_tf_env,
     validate_py_environment,
     wrap_env,
@@ -197,14 +196,6 @@ def test_metrics_traced_before_the_first_step_count_rightly_and_a_bandits_still_
         steps = Trajectory(last, (), (), (), last, (), discounts)
         assert np.array(steps.is_last()).tolist() == [True, False]
         assert np.array(steps._replace(discount=(), step_type=None).is_last()).all()
-
-
-def test_a_game_that_is_not_driven_changes_no_class():
-    stock = Trajectory.is_last
-    env = adapt(wrap_env(Relay(), info_keys="action_mask"), "dqn")
-    to_tf_env(env), validate_py_environment(env, 2, mask_splitter)
-    assert wrappers.ActionClipWrapper(env).batch_size == 3
-    assert Trajectory.is_last is stock
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ class ScriptSetup:
         lines = gin.config_str().splitlines()
         self._bindings = "\n".join(x for x in lines if not x.startswith(("import ", "from ")))
         self._objects = {  # bound values that have no form in that text
-            (*owner, name): _try_dumps(value)
+            (*owner, name): try_dumps(value)
             for owner, values in gin.config._CONFIG.items()
             for name, value in values.items()
             if not gin.config._is_literally_representable(value)
@@ -86,7 +86,7 @@ class ScriptSetup:
         self.scope = gin.current_scope()
         self._registries = {
             library: {
-                name: _try_dumps(_portable_spec(spec, lazy=True))
+                name: try_dumps(_portable_spec(spec, lazy=True))
                 for name, spec in registered_specs(library).items()
             }
             for library in filter(sys.modules.get, GYMNASIUM_FIRST)
@@ -103,7 +103,7 @@ class ScriptSetup:
             for place, value in settings_of(module):
                 if place in own_state or Survey(value, by_name=True).digest == found.get(place):
                     continue
-                if (pickled := _try_dumps(value)) is not None:
+                if (pickled := try_dumps(value)) is not None:
                     self._changes[place] = pickled
                 elif found.get(place) != Survey(None).digest:  # else a handle, opened on demand
                     raise TypeError(
@@ -193,8 +193,9 @@ def _digests(module: str) -> Digests:
     return {place: Survey(value, by_name=True).digest for place, value in settings_of(module)}
 
 
-def _try_dumps(value: object) -> bytes | None:
-    with suppress(Exception):  # what no env uses must not stop the batch
+def try_dumps(value: object) -> bytes | None:
+    """Gives None for what cannot be pickled, which is a fault only if an env needs it."""
+    with suppress(Exception):
         return dumps(value)
     return None
 
@@ -222,7 +223,7 @@ def _portable_spec(spec: Any, *, lazy: bool = False) -> Any:
     if isinstance(entry, str) and entry.startswith("__main__:"):
         spec.entry_point = getattr(sys.modules["__main__"], entry.partition(":")[2], entry)
     if lazy and callable(spec.entry_point):
-        spec.entry_point = partial(_load_and_call, _try_dumps(spec.entry_point))
+        spec.entry_point = partial(_load_and_call, try_dumps(spec.entry_point))
     return spec
 
 

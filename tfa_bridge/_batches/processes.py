@@ -302,11 +302,10 @@ class ProcessLanes(Lanes):
 
 
 def _exception(failure: Failure, worker: Worker) -> BaseException:
-    place = worker.name if failure.lane is None else f"lane {failure.lane}"
     error = None
     with suppress(Exception):
         error = failure.error and pickle.loads(failure.error)
     if isinstance(error, BaseException):
-        error.__cause__ = WorkerTraceback(f"in {place}\n{failure.traceback}")
+        error.__cause__ = WorkerTraceback(f"in {worker.name}\n{failure.traceback}")
         return error
-    return RuntimeError(f"{place}: the env raised in its worker.\n{failure.traceback}")
+    return RuntimeError(f"{worker.name}: the env raised in its worker.\n{failure.traceback}")

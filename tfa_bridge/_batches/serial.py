@@ -32,7 +32,6 @@ class SerialLanes(Lanes):
     ) -> None:
         self.reset_options = plans[0].options.reset_options
         self.env_count = len(plans)
-        self.failed_lane: int | None = None
         self._envs: list[EnvRunner] = []
         self._lanes: list[Lane] = []
         self._games: list[Game] = []
@@ -40,8 +39,7 @@ class SerialLanes(Lanes):
         by_base: dict[int, object] = {}
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            for index, plan in enumerate(plans):
-                self.failed_lane = (first_env + index) * self.lanes_per_env
+            for plan in plans:
                 env, wrapped = make(plan)
                 if (twin := by_base.get(id(innermost(env)))) is not None:
                     require_distinct(twin, env)
@@ -150,7 +148,7 @@ class SerialLanes(Lanes):
 
     def _name_lane(self, error: BaseException, index: int) -> None:
         """Adds to an exception the number of the lane that raised it."""
-        self.failed_lane = lane = self._first_env * self.lanes_per_env + index
+        lane = self._first_env * self.lanes_per_env + index
         if isinstance(error, SpaceError):
             raise error.in_lane(lane) from None
         if hasattr(error, "add_note"):  # Python 3.11

@@ -18,7 +18,7 @@ from .._gym_notice import without_gym_notice
 from .._processes import Channel
 from .._spaces.errors import WARNING_SINK, BridgeWarning, SpaceError, show
 from . import Batch
-from .inheritance import ScriptSetup, dumps
+from .inheritance import ScriptSetup, dumps, try_dumps
 from .serial import SerialLanes
 from .shared import StepArrays
 
@@ -26,7 +26,6 @@ from .shared import StepArrays
 class Failure(NamedTuple):
     """An exception in a worker, in a form that can be sent."""
 
-    lane: int | None
     error: bytes | None  # pickled, where it can be
     traceback: str
 
@@ -147,14 +146,8 @@ def serve(channel: Channel) -> None:
                     dumps(Reply(value, None, warnings)) if value is not None or warnings else b""
                 )
             except BaseException as error:
-                reply = dumps(Reply(None, _failure(error, share), warnings))
+                reply = dumps(
+                    Reply(None, Failure(try_dumps(error), traceback.format_exc()), warnings)
+                )
             warnings.clear()
             channel.send(reply)
-
-
-def _failure(error: BaseException, share: Share) -> Failure:
-    pickled = None
-    with suppress(Exception):
-        pickled = cloudpickle.dumps(error)
-    lane = share.lanes.failed_lane if hasattr(share, "lanes") else None
-    return Failure(lane, pickled, traceback.format_exc())
