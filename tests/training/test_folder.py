@@ -66,23 +66,28 @@ def history_points(run):
     return sorted(point for point in points if not np.isnan(point[2]))
 
 
-def served_return(folder):
+def served_return(folder, tmp_path):
     judge = tfa_bridge.load_batch(Doors, 10, info_keys="action_mask")
     seed = derived_seed(0, "evaluation")
-    return tfa_bridge.evaluate(folder / "policy", judge, seed=seed).returns.mean()
+    policy = shutil.copytree(folder / "policy", tmp_path / "served")
+    return tfa_bridge.evaluate(policy, judge, seed=seed).returns.mean()
 
 
 def best(folder):
     return json.loads((folder / "best.json").read_text())
 
 
-def test_it_has_logs_the_settings_and_the_best_policy(finished):
+def test_it_has_logs_the_settings_and_the_best_policy(finished, tmp_path):
     record = json.loads((finished.folder / "run.json").read_text())
     assert record["format_version"] == 2 and record["settings"] == finished.settings
     assert record["versions"]["tensorflow"] == tf.__version__
     assert logged(finished.folder) == history_points(finished)
     score = best(finished.folder)["return"]
-    assert score == np.nanmax(finished.history["eval_return"]) == served_return(finished.folder)
+    assert (
+        score
+        == np.nanmax(finished.history["eval_return"])
+        == served_return(finished.folder, tmp_path)
+    )
 
 
 def test_the_same_call_resumes_with_everything_and_deletes_only_its_own(finished, folder):

@@ -27,20 +27,20 @@ class Session:
     def __init__(self, run: Run, parts: Parts, folder: RunFolder | None, total: int) -> None:
         self._run, self._settings, self._folder, self._total = run, parts.settings, folder, total
         self._start = folder.latest_checkpoint() if folder else None
+        self._logs, self._best = Logs(folder and folder.logs), folder and BestPolicy(folder)
+        if folder and not self._start and (self._logs.earlier or folder.best_weights.exists()):
+            raise ValueError(
+                f"folder: the run has been trained, but {folder.checkpoints} holds no checkpoint. "
+                f"Restore it, or {NEW_FOLDER}."
+            )
         run.steps = int(self._start.name) if self._start else 0
         self._random = np.random.default_rng(derived_seed(run.seed, "training", run.steps))
         self._loop = _loop(run, parts, self._random, total)
-        self._logs, self._best = Logs(folder and folder.logs), folder and BestPolicy(folder)
         every = (parts.settings.checkpoint_every,)
         self._checkpoints = Checkpoints(every, self._loop.experience, folder)
         if self._start and self._best:
             self._best.load(run)  # only to find any damage
             self._checkpoints.restore(run, self._start)
-        elif folder and (self._logs.earlier or folder.best_weights.exists()):
-            raise ValueError(
-                f"folder: the run has been trained, but {folder.checkpoints} holds no checkpoint. "
-                f"Restore it, or {NEW_FOLDER}."
-            )
         if run.steps < total:
             self._loop.experience.require_updates(run.steps)
 
