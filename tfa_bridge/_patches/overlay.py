@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeAlias
 
+import tensorflow as tf
 from tensorflow.python.autograph.core.ag_ctx import Status, control_status_ctx
 from tensorflow.python.autograph.impl.api import autograph_artifact, tf_convert
 
@@ -39,3 +40,20 @@ class Overlay:
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._inner, name, value)
+
+
+class UnsavedVariable(tf.__internal__.tracking.Trackable):
+    """A variable that goes into a SavedModel, whose functions need it, but into no checkpoint."""
+
+    def __init__(self, value: object, shape: object = None) -> None:
+        with tf.init_scope():
+            self.variable = tf.Variable(
+                value,
+                shape=shape,
+                trainable=False,
+                synchronization=tf.VariableSynchronization.ON_READ,  # one for each replica
+                aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+            )
+
+    def _trackable_children(self, save_type: str = "checkpoint", **_: object) -> dict[str, object]:
+        return {"variable": self.variable} if save_type == "savedmodel" else {}

@@ -62,6 +62,14 @@ REPAIRS = (
         "`adapt(normalize=True)`.",
         changes_in("statistics.changes"),
     ),
+    # Before LEARNERS, whose repair of a critic's loss must be given the agent itself.
+    Repair(
+        "TD3 and DDPG explore with the same noise in every lane. TD3's smoothed target action "
+        "leaves its bounds. The two critics of TD3 and SAC are identical if one is a copy of a "
+        "`Sequential`.",
+        changes_in("actor_critics.changes"),
+        option="truncation",
+    ),
     LEARNERS,
     Repair(
         "Metrics count an episode for each idle step of a game.",

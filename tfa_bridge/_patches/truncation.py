@@ -27,7 +27,7 @@ from tf_agents.trajectories import TimeStep, Trajectory, Transition
 from tf_agents.utils import common, composite, value_ops
 
 from .idle_lanes import idle_among, is_idle
-from .overlay import Function, Overlay, around
+from .overlay import Function, Overlay, UnsavedVariable, around
 
 
 def truncation_repairs() -> Iterator[tuple[str, str, Function]]:
@@ -53,22 +53,6 @@ def truncation_repairs() -> Iterator[tuple[str, str, Function]]:
         yield module, name, around(attrgetter(name)(import_module(f"tf_agents.{module}")), repair)
 
 
-class _Flag(tf.__internal__.tracking.Trackable):
-    """A bool variable that goes into a SavedModel, whose functions need it, but no checkpoint."""
-
-    def __init__(self) -> None:
-        with tf.init_scope():
-            self.variable = tf.Variable(
-                False,
-                trainable=False,
-                synchronization=tf.VariableSynchronization.ON_READ,  # one for each replica
-                aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
-            )
-
-    def _trackable_children(self, save_type: str = "checkpoint", **_: object) -> dict[str, object]:
-        return {"variable": self.variable} if save_type == "savedmodel" else {}
-
-
 def _kept_steps(agent: agents.TFAgent, is_boundary: tf.Tensor, signs: tf.Tensor) -> tf.Tensor:
     """Returns the steps to learn from: all, until the agent has seen one of `signs` be true.
 
@@ -76,7 +60,7 @@ def _kept_steps(agent: agents.TFAgent, is_boundary: tf.Tensor, signs: tf.Tensor)
     step does not say what came before it.
     """
     if not hasattr(agent, "_skips_boundaries"):
-        agent._skips_boundaries = _Flag()
+        agent._skips_boundaries = UnsavedVariable(False)
     skips = agent._skips_boundaries.variable.read_value() | tf.reduce_any(signs)
     agent._skips_boundaries.variable.assign(skips)
     return ~(is_boundary & skips)
