@@ -55,7 +55,9 @@ def _walk(env: object, names: Names, tf_agents_names: Names, seen: set[int]) -> 
         held = _own(env, name)
         is_lanes = isinstance(held, (list, tuple)) and "envs" in names
         for inner in cast(list[object], held) if is_lanes else [held]:
-            if hasattr(inner, "reset") and id(inner) not in seen:
+            # Stock's proxy ends its worker when it is asked for an attribute that the env lacks.
+            is_proxy = is_lanes and inherits(inner, "tf_agents", "ProcessPyEnvironment")
+            if not is_proxy and hasattr(inner, "reset") and id(inner) not in seen:
                 yield from _walk(inner, names, tf_agents_names, seen)
 
 
