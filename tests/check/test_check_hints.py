@@ -421,7 +421,7 @@ def test_every_cell_of_the_table_has_a_case():
     tested = {(case.kind, case.api) for case in CASES}
     for kind, cells in hints.HINTS.items():
         apis = {api for tested_kind, api in tested if tested_kind == kind}
-        if kind != "crash/process":  # which only the command survives; see test_cli.py
+        if kind not in ("crash/process", "api-invalid/replay"):  # which have tests of their own
             assert apis >= cells.keys() - {hints.ANY} and apis - cells.keys(), kind
     assert {kind.partition("/")[0] for kind in hints.HINTS} == set(CODES)
 

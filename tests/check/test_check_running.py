@@ -21,6 +21,12 @@ def test_one_run_goes_on_after_a_fault_and_counts_repeats():
     assert re.search(r"IndexError.*faulty.py:\d+ in move: self.tile", by_code["crash"].message)
 
 
+def test_a_replay_that_cannot_be_played_to_its_end_does_not_pass():
+    assert check(faulty.Walk, replay=[(0, [1, 2])]).ok
+    report = check(faulty.Walk, replay=[(0, [1, 7, 2])])
+    assert not report.ok and report.findings[0].message.startswith("action 2 of seed 0")
+
+
 def test_reproducers_are_short_and_replay_the_fault():
     (finding,) = quick(faulty.CrashesFarRight).findings
     assert finding.reproducer.actions == [2] * 12

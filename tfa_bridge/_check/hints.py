@@ -85,6 +85,7 @@ HINTS: dict[str, dict[str, str]] = {
         "`return dm_env.termination(reward, observation)`.",
     },
     "api-invalid/refused": {ANY: "$fix"},
+    "api-invalid/replay": {ANY: "Give `replay` only actions that $action_space holds."},
     "api-invalid/reset": {
         ANY: "End `reset` with `return observation, {}`; the dict is the info.",
         GYM: "End `reset` with `return observation`. Rename a method `_reset`, which only Gym "

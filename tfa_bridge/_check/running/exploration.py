@@ -131,9 +131,13 @@ class Exploration:
                 self._play(itertools.repeat(action), room, 0.4 + 0.2 * (done + 1) / len(held))
 
     def replay(self, episodes: Sequence[tuple[int, Collection[Any]]]) -> None:
-        """Plays these episodes in place of exploring, each as far as its actions fit the spec."""
+        """Plays these episodes in place of exploring."""
         for seed, actions in episodes:
-            self._play(map(self.driver.space.from_plain, actions), len(actions), np.inf, seed)
+            arrays = [*map(self.driver.space.from_plain, actions)]
+            played = self._play(iter(arrays), len(arrays), np.inf, seed).step
+            if played < len(arrays) and arrays[played] is None:
+                message = f"action {played + 1} of seed {seed} does not fit the action space"
+                self.context.add(Fault("api-invalid/replay", "replay", message))
 
     def conclude(self) -> None:
         """Adds the faults that show only over all the runs, and drops those that they explain."""
