@@ -80,6 +80,7 @@ def test_a_change_that_cannot_be_sent_is_refused(paying):
 def test_a_class_attribute_of_a_librarys_env(monkeypatch):
     kind = type(gymnasium.make("Acrobot-v1").unwrapped)
     monkeypatch.setattr(kind, "LINK_MASS_1", 3.0)
+    monkeypatch.setitem(gymnasium.Env.metadata, "mode", gymnasium.vector.AutoresetMode.DISABLED)
     with load_batch("Acrobot-v1", 2, workers=2) as batch:
         assert batch.get_attr("LINK_MASS_1") == (3.0, 3.0)
 

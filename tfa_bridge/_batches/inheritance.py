@@ -1,7 +1,7 @@
 """What a worker takes over from the caller's process, so that its envs behave as they would there.
 
 A worker imports the env's modules anew. It then tells what their settings are. If the script had
-changed any, the workers are started again, and each takes the change as it imports that module.
+changed any, the workers are started again, and each takes the changes first.
 """
 
 from __future__ import annotations
@@ -99,7 +99,7 @@ class ScriptSetup:
         own_state: set[Place] = set()  # what making an env changes, such as a cache or a counter
         for digests, changed in filter(None, reports):
             found, own_state = found | digests, own_state | changed
-        for module in {place[0] for place in found} & sys.modules.keys():
+        for module in filter(sys.modules.get, dict.fromkeys(place[0] for place in found)):
             for place, value in settings_of(module):
                 if place in own_state or Survey(value, by_name=True).digest == found.get(place):
                     continue
@@ -121,7 +121,10 @@ class ScriptSetup:
         for library, specs in self._registries.items():
             wrapt.register_post_import_hook(partial(_register, specs), library)
         for name in self._modules:
-            wrapt.register_post_import_hook(partial(self._take_settings, name), name)
+            wrapt.register_post_import_hook(partial(self._note_import, name), name)
+        for (home, holder, key), pickled in self._changes.items():  # in the order of their imports
+            module = importlib.import_module(home)
+            setattr(getattr(module, holder) if holder else module, key, pickle.loads(pickled))
 
     def make(self, plan: EnvPlan, earlier: int, tests_factory: bool) -> tuple[Any, Any]:
         """Makes the env that the plan gives after `earlier` others, as if it had made them here."""
@@ -160,10 +163,7 @@ class ScriptSetup:
         """Tells whether the envs have used `random` or `np.random`."""
         return Survey(get_globals()).digest != self._globals
 
-    def _take_settings(self, name: str, module: ModuleType) -> None:
-        for (home, holder, key), pickled in self._changes.items():
-            if home == name:
-                setattr(getattr(module, holder) if holder else module, key, pickle.loads(pickled))
+    def _note_import(self, name: str, _: ModuleType) -> None:
         self._imported[name] = _digests(name)
         self._bind()
 
