@@ -60,7 +60,7 @@ class ProcessLanes(Lanes):
         self._workers: list[Worker] = []
         self._is_closed = False
         self._lock = threading.RLock()
-        self._topics: set[object] = set()
+        self._warned: set[str] = set()
         # What new workers must be told, should the present ones end.
         self._seeds: list[int] | None = None
         self._attributes: dict[str, Sequence[Any]] = {}
@@ -296,8 +296,8 @@ class ProcessLanes(Lanes):
             WARNING_SINK.reset(token)
 
     def _warn_once(self, warning: BridgeWarning) -> None:
-        if warning.topic not in self._topics:
-            self._topics.add(warning.topic)
+        if str(warning) not in self._warned:
+            self._warned.add(str(warning))
             give_warning(warning)
 
 

@@ -31,8 +31,6 @@ class BridgeWarning(UserWarning):
         ...     env = tfa_bridge.load("CartPole-v1")
     """
 
-    topic: object = None  # the shares of one batch give one warning on a topic between them
-
 
 # Takes the warnings in place of the user, where they come from one share of a batch.
 WARNING_SINK: ContextVar[Callable[[BridgeWarning], None] | None] = ContextVar("sink", default=None)
@@ -72,11 +70,9 @@ class SpaceError(ValueError):
         return f"{self.path or 'the space'}: {self.mismatch}. {self.fix}"
 
 
-def warn(message: str, topic: object = None) -> None:
-    """Gives a BridgeWarning. The shares of a batch give only one on a `topic` between them."""
-    warning = BridgeWarning(message)
-    warning.topic = topic or message
-    (WARNING_SINK.get() or give_warning)(warning)
+def warn(message: str) -> None:
+    """Gives a BridgeWarning."""
+    (WARNING_SINK.get() or give_warning)(BridgeWarning(message))
 
 
 def give_warning(warning: BridgeWarning) -> None:
