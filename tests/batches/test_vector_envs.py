@@ -255,6 +255,18 @@ def test_a_vec_env_with_two_dimensional_observations_and_nested_actions():
     assert all(action.contains(taken) for taken in source.lanes[2].actions)
 
 
+@pytest.mark.parametrize("source", [vectors.sync(NEXT), vectors.sync(SAME), vectors.WithEnvs])
+@pytest.mark.parametrize("step", [0, 1])
+def test_a_value_that_the_vector_envs_own_cast_would_change_is_an_error(source, step):
+    def observe(env):
+        return np.uint16([300 if env.t == step else 3])
+
+    make = partial(Scripted, spaces.Box(0, 255, (1,), np.uint8), observation=observe)
+    batch = wrap_env(source([make]))
+    with pytest.raises(ValueError, match=r"observation: .*300"):
+        batch.reset(), batch.step([0])
+
+
 def test_a_native_vector_env():
     ours = wrap_env(gymnasium.make_vec("CartPole-v1", 4))
     theirs = gymnasium.make_vec("CartPole-v1", 4)

@@ -67,7 +67,8 @@ def reset_all(
     source: VectorSource, codecs: Codecs, seeds: list[int] | None, options: object
 ) -> tuple[Any, Any]:
     """Starts an episode in every lane, and gives the env's own observations and the infos."""
-    raw, infos = read_reset(source.reset(seeds, options), codecs.observations, source.outer)
+    with source.guarded_lanes():
+        raw, infos = read_reset(source.reset(seeds, options), codecs.observations, source.outer)
     return raw, source.reset_infos() if infos is None else infos
 
 

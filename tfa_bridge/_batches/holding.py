@@ -84,7 +84,7 @@ class _HeldLane(LaneGuard):
 
     def step(self, env: Any, *arguments: Any, **keywords: Any) -> Any:
         if self.is_due:
-            observation = self._start(env.reset(**options_keyword(self.options)))
+            observation = self._start(super().reset(env, **options_keyword(self.options)))
             first = observation, 0.0, False, False, dict(self.first_info or {})
             self.last = write_step(first, len(self.last))
             return self.last
@@ -106,7 +106,7 @@ class _HeldLane(LaneGuard):
             self.is_due = True
             return (self.last[0], dict(self.last[-1] or {})) if self._gives_pair else self.last[0]
         if self.seed is None:
-            result = env.reset(*arguments, **keywords | options_keyword(self.options))
+            result = super().reset(env, *arguments, **keywords | options_keyword(self.options))
         else:
             result = SingleSource(env).reset(self.seed, self.options)
         self._start(result)

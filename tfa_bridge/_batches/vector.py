@@ -83,6 +83,7 @@ class VectorLanes(Lanes):
             self._mode = Autoreset.NEXT_STEP
         elif self._mode is Autoreset.SAME_STEP:
             self._finals = FinalObservations(source, self.codecs, options.late_start)
+        source.check_casts(self.codecs.observations)
         self._resets_lanes = self._plan_resets()
         self.set_reset_options(options.reset_options)
         warn_of_inner_limit(source, options.max_episode_steps or 0)

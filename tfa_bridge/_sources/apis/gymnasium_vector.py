@@ -76,7 +76,7 @@ class GymnasiumVectorSource(VectorSource):
         return super().seeded_reset(seed, keywords)
 
     def step(self, action: Any) -> Any:
-        if self._is_plain:
+        if self._is_plain and self.guards[0].codec is None:
             return self.env.step(action)
         result = self._call(super().step, action)
         if self._keeps_resets_pending:
@@ -96,7 +96,7 @@ class GymnasiumVectorSource(VectorSource):
             if not are_equal(base.observations, blank):  # it has run before, and only a step tells
                 base.reset()
                 _PENDING[base] = np.logical_or(*base.step(base.action_space.sample())[FLAGS])
-        for lane in np.flatnonzero(_PENDING[base] & lanes):
+        for lane in np.flatnonzero(_PENDING[base] & lanes).tolist():
             self.tell_worker(lane, "step", None)
         _PENDING[base] &= ~lanes
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..._spaces import nest
+from ..._spaces.codec import Codec
 from .. import Autoreset, Source, UnfitEnvError, options_keyword, rendering
 from ..layers import (
     find_attribute,
@@ -22,7 +23,7 @@ from ..layers import (
     shadowed,
     takes,
 )
-from ..results import FLAGS, final_observation, lane_info
+from ..results import FLAGS, final_observation, lane_info, read_reset
 
 NO_LANE_RESET = "cannot reset one lane alone"
 
@@ -106,6 +107,13 @@ class VectorSource(Source):
         if not self.has_lane_envs:
             return nullcontext()
         return shadowed(self.base, "envs", [*map(_GuardedLane, self.base.envs, self.guards)])
+
+    def check_casts(self, codec: Codec) -> None:
+        """Has the lanes' observations checked before this env casts them to narrow integers."""
+        dtypes = (leaf.dtype for leaf in nest.leaves(codec.structure))
+        if self.is_bare and any(dtype.kind in "iu" and dtype.itemsize < 8 for dtype in dtypes):
+            for guard in self.guards:
+                guard.codec, guard.dtype = codec, self.space("observation").dtype
 
     def can_hold_lanes(self) -> bool:
         """Tells whether the lanes' envs are at hand, with nothing above that keeps state."""
@@ -215,7 +223,10 @@ def are_equal(first: object, second: object) -> bool:
 
 
 class LaneGuard:
-    """Makes a vector env's calls to a lane's env, and works round two faults of vector envs."""
+    """Makes a vector env's calls to a lane's env, and works round three faults of vector envs."""
+
+    codec: Codec | None = None  # if set, it checks each observation that is not of `dtype`
+    dtype: object = None
 
     def step(self, env: Any, *arguments: Any, **keywords: Any) -> Any:
         """Steps the env, and copies an episode's last observation and info.
@@ -223,6 +234,8 @@ class LaneGuard:
         The vector env keeps the final observation without a copy, and then resets the lane.
         """
         result = env.step(*arguments, **keywords)
+        if self.codec is not None:
+            self._check(self.codec, result[0])
         if not any(result[FLAGS]):
             return result
         info = result[-1]
@@ -234,7 +247,14 @@ class LaneGuard:
         """Resets the env, with None for options that held nothing but the "reset_mask"."""
         if isinstance(keywords.get("options"), NoOptions):
             keywords["options"] = None
-        return env.reset(*arguments, **keywords)
+        result = env.reset(*arguments, **keywords)
+        if self.codec is not None:
+            self._check(self.codec, read_reset(result, self.codec)[0])
+        return result
+
+    def _check(self, codec: Codec, observation: Any) -> None:
+        if type(observation) is not np.ndarray or observation.dtype != self.dtype:
+            codec.encode(observation)
 
 
 class _GuardedLane:
