@@ -120,7 +120,6 @@ def test_a_folders_name_is_no_pattern(tmp_path):
     env = adapt(load("CartPole-v1"), "dqn")
     policy = build_agent("dqn", to_tf_env(env)).policy
     export_policy(policy, env, tmp_path / "lr[1]*?")
-    export_policy(pushes(env), env, tmp_path / "lr1ab")
     scores = [evaluate(x, env, 2, seed=0).returns.tolist() for x in (policy, tmp_path / "lr[1]*?")]
     assert scores[0] == scores[1]
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import shutil
+import tempfile
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -40,6 +43,9 @@ def loaded(policy: Policy) -> Policy:
     """Loads a folder, and makes a policy of a loaded export. Anything else is returned as it is."""
     if isinstance(policy, (str, os.PathLike)) and policy != RANDOM:
         folder = os.path.expanduser(policy)
+        if glob.has_magic(folder) and os.path.isfile(f"{folder}/saved_model.pb"):
+            with tempfile.TemporaryDirectory() as copies:  # TensorFlow takes the path for a pattern
+                return loaded(shutil.copytree(folder, f"{copies}/model"))
         if not tf.saved_model.contains_saved_model(folder):
             raise ValueError(
                 f"evaluate: expected {RANDOM!r} or a folder with a saved_model.pb, found "
