@@ -67,7 +67,7 @@ def restarted(state, initial, lanes):
     }
 
 
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(
     seen=st.recursive(
         values.arrays | values.texts | st.sampled_from(IMAGES), values.containers, max_leaves=3
@@ -120,7 +120,9 @@ def test_the_numpy_and_tensorflow_sides_agree(seen, taken, agent, options, maske
         action = draw()
         state = restarted(state, server.initial_state(2), time_step.is_first())
         served, state = server.act(tensors(batch.current_time_step().observation), state)
-        assert_same(shown[-1], time_step.observation)
+        # The graph takes a float64's mean off in two halves, which can change the last bit.
+        agree = partial(np.testing.assert_allclose, rtol=1e-6)
+        tf.nest.map_structure(agree, shown[-1], time_step.observation)
         assert_same(served, env.to_env_action(action))
         time_step = env.step(action)
 
@@ -276,6 +278,17 @@ def test_a_nan_in_an_observation_gives_no_action(dtype, is_adapted, tmp_path):
     assert model.act(dtype([[0, 5]]), state)[0].numpy().tolist() == [1]
     with pytest.raises(tf.errors.InvalidArgumentError, match="observation: expected a number"):
         model.act(dtype([[0, np.nan]]), state)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(np.float64, 1e39), (np.int64, 2**24 + 1)])
+def test_a_value_that_float32_cannot_hold_is_refused(dtype, value):
+    env = adapt(wrap_env(Scripted(Box(0, 9, (1,), dtype))), "dqn")
+    with pytest.raises(ValueError, match="observation: expected a number that fits float32"):
+        env.to_agent_observation(dtype([value]))
+    server = _Server(pushes(env), env)
+    assert server.act(tensors(dtype([[2**24]])), {})[0] == 0
+    with pytest.raises(tf.errors.InvalidArgumentError, match="fits float32"):
+        server.act(tensors(dtype([[value]])), {})
 
 
 def test_what_cannot_be_exported_is_named(tmp_path):

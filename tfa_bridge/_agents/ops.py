@@ -12,13 +12,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._spaces.casting import as_numbers
+from .._spaces.casting import as_numbers, exact_cast
 from .._spaces.errors import SpaceError, at_index, first_index
 from .._spaces.leaf import Leaf
 
 Array: TypeAlias = Any  # a NumPy array or a tensor; TensorFlow has no types
 Nest: TypeAlias = Any  # dicts and tuples, of leaves or of arrays
 Shape: TypeAlias = tuple[int, ...]
+
+NARROW_FIX = "Networks take float32: scale it in the env, or declare float64 and normalize it."
 
 
 class Ops:
@@ -49,6 +51,10 @@ class Ops:
     def cast(self, array: Array, dtype: DTypeLike) -> Array:
         """Returns a new array of this dtype."""
         return np.asarray(array).astype(dtype)
+
+    def narrow(self, leaf: Leaf, array: Array) -> Array:
+        """Casts to float32, and raises if that overflows a float or rounds an integer."""
+        return exact_cast(array, np.dtype(np.float32), leaf.path, NARROW_FIX)
 
     def subtract(self, array: Array, values: np.ndarray) -> Array:
         """Subtracts in the dtype of both, and rounds only the difference to float32."""

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from .._spaces.leaf import Leaf
 from .._spaces.rewards import FLOAT32_MAX
-from .ops import Array, Ops, Shape
+from .ops import NARROW_FIX, Array, Ops, Shape
 
 
 class TensorOps(Ops):
@@ -33,6 +33,15 @@ class TensorOps(Ops):
 
     def cast(self, array: Array, dtype: DTypeLike) -> Array:
         return tf.cast(array, tf.as_dtype(np.dtype(dtype)))
+
+    def narrow(self, leaf: Leaf, array: Array) -> Array:
+        result = tf.cast(array, tf.float32)
+        if leaf.is_discrete:
+            is_same = tf.equal(tf.cast(result, array.dtype), array)
+        else:
+            is_same = tf.equal(tf.math.is_inf(result), tf.math.is_inf(array))
+        require(is_same, f"{leaf.path}: expected a number that fits float32. {NARROW_FIX}")
+        return result
 
     def subtract(self, array: Array, values: np.ndarray) -> Array:
         if values.dtype != np.float64:
