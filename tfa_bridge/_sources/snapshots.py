@@ -103,12 +103,7 @@ def layers_to_save(env: object) -> list[Any]:
 
 def take(saved: Sequence[Any], anchors: Sequence[object], extra: object = None) -> Snapshot:
     """Copies the attributes of `saved`, and `extra`. A reference to an anchor stays a reference."""
-    culprit = None
     try:
-        for culprit in saved:
-            if copy_forgets_state(culprit):
-                raise TypeError("it keeps its state in a simulator")
-        culprit = None
         value = [_attributes(layer) for layer in saved], extra
         pickler = EnvPickler(map(id, anchors))
         data = pickler.dumps(value)
@@ -117,7 +112,7 @@ def take(saved: Sequence[Any], anchors: Sequence[object], extra: object = None) 
             data = pickler.dumps(value)
         return Snapshot(data, tuple(pickler.kept), _kinds(saved))
     except ERRORS as error:
-        name = type(culprit or next(filter(_cannot_pickle, saved), anchors[-1])).__name__
+        name = type(next(filter(_cannot_pickle, saved), anchors[-1])).__name__
         raise NotImplementedError(
             f"get_state: cannot copy {name} ({error}). Give {name} the methods get_state() and "
             "set_state(state)."
@@ -171,6 +166,8 @@ def _cannot_pickle(layer: Any) -> bool:
 
 def _attributes(layer: Any) -> dict[str, Any]:
     """Gives a layer's attributes, without pygame's windows and clocks, which cannot be copied."""
+    if is_rebuilt(type(layer)):
+        raise TypeError("it keeps its state in a simulator")
     if any(vars(cls).get("__slots__") for cls in type(layer).__mro__):
         raise TypeError("it keeps its state in __slots__")
     return {key: value for key, value in vars(layer).items() if not _is_for_display(type(value))}
