@@ -6,6 +6,7 @@ programs.py runs them with and without the bridge.
 """
 
 import resource
+import statistics
 import sys
 import tempfile
 import time
@@ -143,7 +144,7 @@ PROGRAMS = {
 }
 
 
-def rate(one_round, steps, seconds=4):
+def rate(one_round, steps, seconds=0.5):
     start, rounds = time.perf_counter(), 0
     while (spent := time.perf_counter() - start) < seconds:
         one_round()
@@ -161,4 +162,5 @@ if __name__ == "__main__":
             if count in (10_000, 55_000, 100_000):
                 print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
     else:
-        print("rate", rate(one_round, steps))
+        # The median leaves out PPO's second trace, which comes when a rollout's length changes.
+        print("rate", statistics.median(rate(one_round, steps) for _ in range(7)))
