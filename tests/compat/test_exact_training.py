@@ -21,6 +21,7 @@ from tf_agents.utils import common, nest_utils
 from support.agents import build_with_inputs
 
 pytestmark = pytest.mark.slow
+ROUNDS = 50  # several episodes, and every speed-up is in use from the tenth round
 
 
 class Walk(gymnasium.Env):
@@ -81,7 +82,7 @@ def python_driver(recurrent):
     policy = PyTFEagerPolicy(agent.collect_policy, use_tf_function=True)
     driver = PyDriver(env, policy, [steps.append, store, *metrics], max_steps=1)
     state, train, results = (env.reset(), policy.get_initial_state(1)), None, []
-    for count in range(200):
+    for count in range(ROUNDS):
         state = driver.run(*state)
         if count == 5:
             batches, train = iter(batches_of(buffer)), common.function(agent.train)
@@ -94,8 +95,9 @@ def graph_driver():
     env = TFPyEnvironment(BatchedPyEnvironment(envs))
     driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=12)
     run, train, results = common.function(driver.run), common.function(agent.train), []
-    for _ in range(200):
-        results += [run(), steps := buffer.gather_all(), train(steps)]
+    for _ in range(ROUNDS):
+        results += [run(), steps := buffer.gather_all()]
+        results.append(train(tf.nest.map_structure(lambda x: x[:, :4], steps)))  # one trace
         buffer.clear()
     return results, agent.variables
 
@@ -103,15 +105,15 @@ def graph_driver():
 def actor_and_learner(folder):
     (env,), agent, buffer = set_up("sac")
     tf_env, step, results = TFPyEnvironment(env), agent.train_step_counter, []
-    for _ in range(30):
+    for _ in range(10):
         before = tf_env.current_time_step()
         chosen = agent.collect_policy.action(before)
         buffer.add_batch(from_transition(before, chosen, tf_env.step(chosen.action)))
     policy = PyTFEagerPolicy(agent.collect_policy, use_tf_function=True)
-    watched = {"metrics": actor.collect_metrics(5), "summary_dir": folder, "summary_interval": 70}
+    watched = {"metrics": actor.collect_metrics(5), "summary_dir": folder, "summary_interval": 17}
     collector = Actor(env, policy, step, 1, observers=[results.append], **watched)
-    learner = Learner(folder, step, agent, lambda: batches_of(buffer), summary_interval=90)
-    for _ in range(200):
+    learner = Learner(folder, step, agent, lambda: batches_of(buffer), summary_interval=23)
+    for _ in range(ROUNDS):
         collector.run()
         results += [learner.run(), collector._last_summary]
     return results, agent.variables, buffer.gather_all()

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import tfa_bridge
-from tfa_bridge import _patching as patches
 from tfa_bridge import patch
+from tfa_bridge._patches import state
 from tfa_bridge._speedups import batches, calls, internals
 from tfa_bridge._speedups.table import SPEED_UPS
 
@@ -64,12 +64,12 @@ def test_the_manual_lists_every_speed_up():
 
 def test_the_levels():
     def levels():
-        return {row.option for row in SPEED_UPS if patches.is_applied(row)}
+        return {row.option for row in SPEED_UPS if row in state._applied}
 
     with patch():
         assert levels() == set()
     patch(suites=True)
-    assert all(patches.is_applied(row) == (row.option == "exact") for row in SPEED_UPS)
+    assert all((row in state._applied) == (row.option == "exact") for row in SPEED_UPS)
     with patch(fast=False), patch(suites=True):
         assert levels() == set()
     assert levels() == {"exact"}
@@ -82,7 +82,7 @@ def test_a_tensorflow_without_the_private_calls_keeps_its_public_ones(monkeypatc
         assert [double(ONE) for _ in range(4)] == [2] * 4
     monkeypatch.setitem(sys.modules, internals.__name__, None)
     with patch(suites=True):
-        assert not any(map(patches.is_applied, SPEED_UPS))
+        assert state._applied.keys().isdisjoint(SPEED_UPS)
 
 
 def test_an_array_lands_on_the_device_that_stock_chooses():
@@ -174,10 +174,11 @@ def test_a_call_heeds_its_context(shortcuts):
             tf.config.run_functions_eagerly(False)
 
 
-def test_what_is_remembered_is_bounded_and_freed():
+def test_what_is_remembered_is_bounded_and_freed(monkeypatch):
+    monkeypatch.setattr(calls, "_MOST_SIGNATURES", 8)
     with patch(suites=True):
         total = tf.function(tf.reduce_sum, reduce_retracing=True)
-        for size in range(150):
+        for size in range(20):
             assert [total(tf.ones(size)) for _ in range(1 + size % 2)][-1] == size
         assert len(total._tfa_bridge_cache.found) <= calls._MOST_SIGNATURES
         assert pickle.loads(pickle.dumps(total._tfa_bridge_cache)) == ()
