@@ -86,13 +86,13 @@ def test_a_mask_comes_out_of_other_processes(wrap, place):
 
 @slow
 def test_looking_for_a_mask_harms_no_worker(monkeypatch):
-    def locked():
-        return Scripted(info=lambda _: {"lock": threading.Lock()})
-
+    locked = partial(Scripted, info=lambda _: {"lock": threading.Lock()})
     monkeypatch.setattr(system_multiprocessing, "get_context", partial(get_context, "fork"))
     stock = ParallelPyEnvironment([lambda: load("CartPole-v1")])
-    for batch in (load_batch(locked, 1, parallel=True), stock):
-        with adapt(batch, "dqn") as env:
+    with pytest.raises(ValueError, match=r"cannot be asked for an action mask.*mask=False"):
+        adapt(stock, "dqn")
+    for batch, mask in ((load_batch(locked, 1, parallel=True), True), (stock, False)):
+        with adapt(batch, "dqn", mask=mask) as env:
             env.reset()
             assert not env.step(np.zeros(1, np.int64)).is_first().any()
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_agents.environments import PyEnvironment
+from tf_agents.environments import ParallelPyEnvironment, PyEnvironment
 from tf_agents.trajectories import TimeStep
 
 from .._envs.base import BridgeEnvironment, Layer, specs_of
@@ -79,9 +79,15 @@ def _reader(env: PyEnvironment) -> Mask | None:
 
 
 def _first_mask(env: PyEnvironment) -> FoundMask | None:
+    if isinstance(innermost := envs_inside(env)[-1], ParallelPyEnvironment):
+        raise ValueError(
+            "ParallelPyEnvironment: its workers cannot be asked for an action mask. Use "
+            f"load_batch(workers=), or make each env with info_keys=[{MASK_KEY!r}]. If the env "
+            "has no mask, pass mask=False."
+        )
     time_step = env._current_time_step
     if time_step is None or np.all(time_step.is_last()):
-        has_info = getattr(type(envs_inside(env)[-1]), "get_info", 0) is not PyEnvironment.get_info
+        has_info = getattr(type(innermost), "get_info", 0) is not PyEnvironment.get_info
         if not (has_method := has_mask_method(env)) and not has_info:
             return None
         # Where no mask is known of, a fault is left for the user's own reset to raise.
