@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from .policies import outline
     from .raw import RawObservations
     from .results import Evaluation
-    from .rules import CONTROL_AGENTS, VALUE_AGENTS
 else:
 
     def __getattr__(name: str) -> object:
@@ -30,8 +29,6 @@ else:
 
 
 __all__ = [
-    "CONTROL_AGENTS",
-    "VALUE_AGENTS",
     "AdaptOptions",
     "AdaptedEnvironment",
     "Evaluation",
@@ -62,5 +59,4 @@ _HOMES = {
     "policies": ["outline"],
     "raw": ["RawObservations"],
     "results": ["Evaluation"],
-    "rules": ["CONTROL_AGENTS", "VALUE_AGENTS"],
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -14,28 +13,19 @@ from tf_agents.trajectories import TimeStep
 
 from .._envs.base import BridgeEnvironment, Layer, specs_of
 from .._envs.stepping import BatchStepper, needs_reset, new_tuple
-from .._episodes.info_keys import OBSERVATION_KEY
+from .._episodes.info_keys import InfoObserver
+from .._episodes.options import EnvOptions
 from .._sources.global_random import borrowed_globals
 from .._sources.layers import declared_mask_form, envs_inside, has_mask_method
 from .._sources.masks import OutsideMasks, lane_masks
-from .._sources.results import LAST
+from .._sources.results import LAST, MID, TRUNCATED
 from .._spaces import nest
+from .._spaces.containers import NestCodec
 from .._spaces.describe import Description, describe_observation
 from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
-from .._spaces.masks import (
-    MASK_KEY,
-    METHOD_PATH,
-    FoundMask,
-    Mask,
-    find_mask,
-    is_nested,
-    join_masks,
-    require_flags,
-)
+from .._spaces.masks import MASK_KEY, METHOD_PATH, FoundMask, Mask, find_mask
 from .ops import Nest
-
-_PATH = f"observation/{MASK_KEY}"
 
 
 def offered_mask(env: PyEnvironment) -> str | None:
@@ -124,15 +114,13 @@ class MaskedEnvironment(Layer):
         super().__init__(env)
         self._place, value = first
         self._masks = OutsideMasks(env, self._place)
-        self._mask, self._is_broken = _reader(env), False
-        shape, form = self._flatten(value, self._place).shape, None
-        if self._mask is not None:
-            is_joint = self._mask.is_joint(shape, self._place, was_nested=is_nested(value))
-            form = "joint" if is_joint else "parts"
-        self._leaf = Leaf.of(_PATH, shape, np.int32, 0, 1, "flag")
-        structure = OrderedDict([(OBSERVATION_KEY, observation), (MASK_KEY, self._leaf)])
-        self._description = Description(structure, form or mask_form(env))
-        self._observation_spec = specs_of(structure)
+        mask, form = _reader(env), mask_form(env)
+        if mask is not None:
+            form = "joint" if len(mask.allowed(value, self._place)) < len(mask.sizes) else "parts"
+        options, codec = EnvOptions(info_keys=MASK_KEY), NestCodec("observation", observation)
+        self._observer = InfoObserver(options, codec, mask, lambda: {MASK_KEY: value})
+        self._description = Description(self._observer.structure, form)
+        self._observation_spec, self._is_broken = specs_of(self._observer.structure), False
         self._is_built = True
 
     def observation_spec(self) -> Nest:
@@ -155,29 +143,11 @@ class MaskedEnvironment(Layer):
 
     def _with_masks(self, time_step: TimeStep) -> TimeStep:
         self._is_broken = True  # the env has moved, so a failure here loses a time step
-        types, rows = time_step.step_type, []
-        try:
-            for found, step_type in zip(self._masks.read(time_step), np.ravel(types), strict=True):
-                rows.append(self._read(found, step_type == LAST))
-        except SpaceError as error:
-            raise error.in_lane(len(rows)) if self.batched else error from None
-        masks = np.array(rows if np.ndim(types) else rows[0])
-        require_flags(masks, self._place)
+        infos = [{MASK_KEY: found[1]} if found else {} for found in self._masks.read(time_step)]
+        outcomes = [TRUNCATED if x == LAST else MID for x in np.ravel(time_step[0]).tolist()]
+        if np.ndim(time_step[0]):
+            seen = self._observer.attach_batch(time_step[3], infos, outcomes)
+        else:
+            seen = self._observer.attach(time_step[3], infos[0], outcomes[0])
         self._is_broken = False
-        seen = (OBSERVATION_KEY, time_step.observation), (MASK_KEY, masks.astype(np.int32))
-        return new_tuple(TimeStep, (*time_step[:3], OrderedDict(seen)))
-
-    def _read(self, found: FoundMask | None, is_last: bool) -> np.ndarray:
-        if found is None or found[1] is None:
-            if is_last:  # no action follows, but a policy still draws one
-                return self._leaf.high
-            fix = "Give one with every step, until the episode ends."
-            raise SpaceError("structure", self._place, "a mask", "none", fix)
-        mask = self._flatten(found[1], found[0])
-        if mask.shape != self._leaf.shape:
-            expected, fix = f"shape {self._leaf.shape}", "Give masks of one shape."
-            raise SpaceError("shape", found[0], expected, f"shape {mask.shape}", fix)
-        return mask
-
-    def _flatten(self, mask: object, path: str) -> np.ndarray:
-        return join_masks(mask, path) if self._mask is None else self._mask.flatten(mask, path)
+        return new_tuple(TimeStep, (*time_step[:3], seen))
