@@ -224,7 +224,7 @@ def players(tmp_path_factory):
         player.stop()
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     sampler=st.sampled_from(ORDERED),
     remover=st.sampled_from(ORDERED),

@@ -48,7 +48,7 @@ class InsertStream(Protocol):
     def close(self) -> None:
         """Ends the stream once its items have arrived, and never raises.
 
-        It waits only while they keep arriving. The rest go on while the process lives.
+        It waits only while they keep arriving. The rest go on while both processes live.
         """
 
 

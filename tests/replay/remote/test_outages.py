@@ -11,6 +11,7 @@ import pytest
 
 from tfa_bridge._replay import reverb
 from tfa_bridge._replay.remote import channel, connect
+from tfa_bridge._replay.status import StatusError
 
 import tensorflow as tf
 
@@ -42,6 +43,8 @@ def test_a_server_that_is_down_gives_reverbs_errors_with_the_fix():
     with pytest.raises(reverb.errors.DeadlineExceededError):
         writer.flush(timeout_ms=200)
     writer.close()
+    with pytest.raises(StatusError):  # it does not go on to feed a later server
+        writer._stream.flush(0, 60)
 
 
 def test_every_call_waits_for_a_server_that_starts_late_and_says_so_once(

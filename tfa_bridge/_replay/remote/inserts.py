@@ -77,7 +77,8 @@ class RemoteInserts(Stream):
     def _recover(self, error: StatusError) -> bool:
         # Each keeps its key, so a table that already has it does not take it twice.
         self._unsent = collections.deque(self._pending)
-        return error.code is Code.UNAVAILABLE
+        # The next server at this address may be another run's, which a closed writer must not feed.
+        return error.code is Code.UNAVAILABLE and not self._is_closing
 
 
 class _Encoder:

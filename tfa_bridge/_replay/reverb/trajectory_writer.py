@@ -225,7 +225,7 @@ class TrajectoryWriter:
                 field.alive.clear()
 
     def close(self) -> None:
-        """Closes the writer. Items that a rate limiter or an outage holds back stay queued."""
+        """Closes the writer. Items that a rate limiter holds back stay queued."""
         self._closed = True
         self._close_stream()
 

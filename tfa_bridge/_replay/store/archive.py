@@ -89,7 +89,9 @@ def read(file: IO[bytes]) -> list[Table]:
         def get(name: str) -> npt.NDArray[np.generic]:
             data = io.BytesIO(archive.read(f"{name}.npy"))
             array: npt.NDArray[np.generic] = np.load(data, allow_pickle=False)
-            _require(array.ndim == 1 and (name.endswith("priorities") or (array >= 0).all()), name)
+            _require(
+                array.ndim == 1 and (name.endswith("priorities") or array.min(initial=0) >= 0), name
+            )
             return array
 
         manifest = _manifest(archive)
