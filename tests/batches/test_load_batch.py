@@ -12,6 +12,8 @@ from gymnasium import spaces
 
 from tfa_bridge import load, load_batch, register_space
 
+from tf_agents.environments import wrappers
+
 from support.envs import Episodic, Reporter, Scripted
 from support.processes import clean_environment, is_running, run_python
 from support.values import assert_same
@@ -99,6 +101,14 @@ def test_an_env_that_runs_out_of_data_does_not_shorten_the_batch():
     batch.reset()
     with pytest.raises(StopIteration):
         batch.step([0, 0])
+
+
+def test_a_stock_wrapper_that_would_pick_lanes_for_elements_is_refused_and_the_fix_works():
+    options = {"env_wrappers": [partial(wrappers.ObservationFilterWrapper, idx=[0, 1])]}
+    with pytest.raises(ValueError, match="ObservationFilterWrapper cannot handle a batch"):
+        load_batch("CartPole-v1", 2, **options)
+    batch = load_batch(lambda: load("CartPole-v1", **options), 3)
+    assert batch.reset().observation.shape == (3, 2)
 
 
 def test_bad_arguments():

@@ -21,6 +21,13 @@ from .single import GymWrapper, TimeLimit
 from .state import WrapperState
 
 _Base = wrappers.PyEnvironmentBaseWrapper
+# TF-Agents' wrappers that would take a batch's first axis for a part of one env's value.
+_FOR_ONE_ENV = (
+    *(wrappers.TimeLimit, wrappers.FixedLength, wrappers.ActionRepeat, wrappers.HistoryWrapper),
+    *(wrappers.RunStats, wrappers.PerformanceProfiler, wrappers.ObservationFilterWrapper),
+    *(wrappers.FlattenActionWrapper, wrappers.ActionDiscretizeWrapper),
+    wrappers.OneHotActionWrapper,
+)
 
 
 def assemble(
@@ -68,6 +75,11 @@ def apply_wrappers(env: Any, env_wrappers: Sequence[Callable[[Any], Any]]) -> An
         inner, env = env, wrapper(env)
         under, stack = ([*filter(is_tf_agents_env, all_layers(x))] for x in (inner, env))
         added = stack[: -len(under)] if any(layer is inner for layer in stack) else []
+        if added and inner.batched and (unfit := [x for x in added if type(x) in _FOR_ONE_ENV]):
+            raise ValueError(
+                f"env_wrappers: {type(unfit[0]).__name__} cannot handle a batch. Wrap each env, "
+                "in load_batch's factory: lambda: tfa_bridge.load(id, env_wrappers=...)."
+            )
         for layer in added:
             if type(layer).reward_spec is not default or inner.reward_spec() == default(inner):
                 break
