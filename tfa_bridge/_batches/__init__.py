@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from .._episodes.codecs import Codecs
+from .._episodes.options import EnvOptions
 from .._sources.apis.petting_zoo import agent_masks
 from .._sources.layers import has_mask_method, mask_by_method, set_attribute
 from .._spaces import nest
@@ -26,7 +27,7 @@ class Lanes(Protocol):
     has_idle_lanes: bool = False
     codecs: Codecs
     gym: Any  # the vector env, the list of envs, or None if they are in workers
-    reset_options: object
+    options: EnvOptions  # the first env's
 
     def reset(self) -> Batch:
         """Starts a new episode in every lane."""
@@ -40,7 +41,8 @@ class Lanes(Protocol):
     def seed(self, seeds: list[int] | None) -> None:
         """Gives each env the seed for its next reset."""
 
-    def set_reset_options(self, options: object) -> None: ...
+    def change_options(self, changes: Mapping[str, Any]) -> None:
+        """Changes, in every env, options that are read anew at each use."""
 
     def get_info(self) -> Any: ...
 

@@ -7,8 +7,9 @@ import os
 import pickle
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ class ProcessLanes(Lanes):
         spins: bool,
         timeout: float | None,
     ) -> None:
-        self.env_count, self.reset_options = len(plans), plans[0].options.reset_options
+        self.env_count, self.options = len(plans), plans[0].options
         self._plans, self._shares, self._spins, self._timeout = plans, shares, spins, timeout
         self._own = None if isolated else Share()
         self._setup = ScriptSetup()
@@ -63,6 +64,7 @@ class ProcessLanes(Lanes):
         self._warned: set[str] = set()
         # What new workers must be told, should the present ones end.
         self._seeds: list[int] | None = None
+        self._changes: dict[str, Any] = {}
         self._attributes: dict[str, Sequence[Any]] = {}
         try:
             self._start()
@@ -152,7 +154,7 @@ class ProcessLanes(Lanes):
     def reset(self) -> Batch:
         if not (self._is_closed or self._end.still_active()):
             self._start()
-            self.set_reset_options(self.reset_options)
+            self.change_options(self._changes)
             for name, values in self._attributes.items():
                 super().set_attr(name, values)
             self.seed(self._seeds)
@@ -185,9 +187,9 @@ class ProcessLanes(Lanes):
                 "seed", lambda envs: (seeds and seeds[envs.start : envs.stop],), self._timeout
             )
 
-    def set_reset_options(self, options: object) -> None:
-        self._ask("set_reset_options", lambda _: (options,), self._timeout)
-        self.reset_options = options
+    def change_options(self, changes: Mapping[str, Any]) -> None:
+        self._ask("change_options", lambda _: (changes,), self._timeout)
+        self.options, self._changes = replace(self.options, **changes), {**self._changes, **changes}
 
     def get_info(self) -> Any:
         return merge_infos(self._gather("lane_infos", lambda _: ()))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -30,7 +30,7 @@ class SerialLanes(Lanes):
         first_env: int = 0,
         make: Callable[[EnvPlan], tuple[Any, Any]] = EnvPlan.make,
     ) -> None:
-        self.reset_options = plans[0].options.reset_options
+        self.options = plans[0].options
         self.env_count = len(plans)
         self._envs: list[EnvRunner] = []
         self._lanes: list[Lane] = []
@@ -111,10 +111,10 @@ class SerialLanes(Lanes):
         by_env = [(None,)] * self.env_count if seeds is None else [(seed,) for seed in seeds]
         self._each(lambda env, seed: env.seed(seed), self._envs, by_env)
 
-    def set_reset_options(self, options: object) -> None:
+    def change_options(self, changes: Mapping[str, Any]) -> None:
         for env in self._envs:
-            env.set_reset_options(options)
-        self.reset_options = options
+            env.change_options(changes)
+        self.options = self._envs[0].options
 
     def lane_infos(self) -> list[Any]:
         return [lane.info for lane in self._lanes]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -67,7 +68,7 @@ class VectorLanes(Lanes):
         self.gym, self.size, self.env_count = source.env, source.outer[0], source.outer[0]
         self.codecs = Codecs(source, options.spaces)
         self._source = source
-        self._options = options
+        self.options = options
         self._mode = source.abilities.autoreset
         self._limit = limit_of(options)
         self._seeds: list[int] | None = None
@@ -85,7 +86,7 @@ class VectorLanes(Lanes):
             self._finals = FinalObservations(source, self.codecs, options.late_start)
         source.check_casts(self.codecs.observations)
         self._resets_lanes = self._plan_resets()
-        self.set_reset_options(options.reset_options)
+        self.change_options({})
         warn_of_inner_limit(source, options.max_episode_steps or 0)
         self.codecs.observe_info(options, self._first_info)
 
@@ -94,12 +95,12 @@ class VectorLanes(Lanes):
 
     @cached_property
     def _obstacle(self) -> str | None:
-        return lane_reset_obstacle(self._source, self._options.spaces)
+        return lane_reset_obstacle(self._source, self.options.spaces)
 
     def _plan_resets(self) -> bool:
         """Decides whether we reset single lanes ourselves. Raises if we must but cannot."""
         name, has_limit = self._source.name, self._limit != NO_LIMIT
-        if self._options.terminal_on_life_loss:
+        if self.options.terminal_on_life_loss:
             raise ValueError(
                 f"terminal_on_life_loss: {name} resets its lanes itself. {_USE_LOAD_BATCH}"
             )
@@ -125,7 +126,7 @@ class VectorLanes(Lanes):
                 f"{name} {obstacle}, and in DISABLED mode nothing else would start its episodes",
                 "Make it with autoreset_mode=NEXT_STEP, or wrap each lane instead.",
             )
-        if not self._options.late_start:
+        if not self.options.late_start:
             raise UnfitEnvError(
                 f"{name} resets a lane within the step that ends it, and {obstacle}, so every "
                 "later episode would lose its first step and that step's reward",
@@ -146,7 +147,7 @@ class VectorLanes(Lanes):
     def _reset_all(self, seeds: list[int] | None) -> tuple[Any, Any]:
         source, codecs = self._source, self.codecs
         if self._held is None:
-            return reset_all(source, codecs, seeds, self.reset_options)
+            return reset_all(source, codecs, seeds, self.options.reset_options)
         result, own_infos = self._held.reset(seeds)
         raw, infos = read_reset(result, codecs.observations, source.outer)
         return raw, own_infos if infos is None else infos
@@ -215,7 +216,7 @@ class VectorLanes(Lanes):
 
     def _reset_again(self, observations: Any, starting: np.ndarray) -> None:
         """Resets the lanes that took a hidden step, and writes in their first observations."""
-        resets_itself = self._mode is Autoreset.NEXT_STEP and self.reset_options is None
+        resets_itself = self._mode is Autoreset.NEXT_STEP and self.options.reset_options is None
         if (again := self._timed_out if resets_itself else starting).any():
             fresh, rows, self._reset_infos = self._reset_lanes(again)
             for old, new in zip(nest.leaves(observations), nest.leaves(fresh), strict=True):
@@ -245,13 +246,15 @@ class VectorLanes(Lanes):
         """Resets the marked lanes. Gives the observations, those lanes' rows, and their infos."""
         codec, ids = self.codecs.observations, np.flatnonzero(lanes)
         if self._source.resets_one_by_one:
-            results = (self._source.reset_lane(lane, self.reset_options) for lane in ids.tolist())
+            results = (
+                self._source.reset_lane(lane, self.options.reset_options) for lane in ids.tolist()
+            )
             pairs = (read_reset(result, codec) for result in results)
             fresh, infos = zip(*((codec.encode(x), info or {}) for x, info in pairs), strict=True)
             by_lane = dict(zip(ids.tolist(), infos, strict=True))
             return nest.stack(codec.structure, fresh), np.arange(len(ids)), by_lane
         raw, infos = read_reset(
-            self._source.reset_lanes(lanes, self.reset_options), codec, ids.shape
+            self._source.reset_lanes(lanes, self.options.reset_options), codec, ids.shape
         )
         count = codec.batch_size(raw)
         rows = ids if count == self.size else np.arange(len(ids))
@@ -296,7 +299,7 @@ class VectorLanes(Lanes):
             MASK_KEY not in info and (outcome <= MID or (outcome == TRUNCATED and keeps))
             for info, outcome, keeps in zip(infos, outcomes, keeps_state.tolist(), strict=True)
         ]
-        is_shown = MASK_KEY in self._options.info_spaces and any(wanted)
+        is_shown = MASK_KEY in self.options.info_spaces and any(wanted)
         if not is_shown or (masks := self._source.lane_masks(wanted)) is None:
             return infos
         return [
@@ -323,7 +326,7 @@ class VectorLanes(Lanes):
         source = self._source
         if seeds is not None and not source.abilities.takes_seed:
             problem = f"seed: {type(self.gym).__name__} cannot be seeded"
-            if not self._options.late_start:
+            if not self.options.late_start:
                 raise UnfitEnvError(problem, "Give its reset a seed argument, or pass no seed.")
             warn(f"{problem}, so its episodes may not repeat.")
             seeds = None
@@ -331,7 +334,9 @@ class VectorLanes(Lanes):
             source.require_seeds(seeds)
         self._seeds = seeds
 
-    def set_reset_options(self, options: object) -> None:
+    def change_options(self, changes: Mapping[str, Any]) -> None:
+        changed = replace(self.options, **changes)
+        options = changed.reset_options
         self._source.require_options(options)
         if self._held is not None:
             self._held.set_options(options)
@@ -348,7 +353,7 @@ class VectorLanes(Lanes):
                     _USE_LOAD_BATCH,
                 )
             self._resets_lanes = True
-        self.reset_options = options
+        self.options = changed
 
     def get_info(self) -> Any:
         if not self._reset_infos:
@@ -358,7 +363,7 @@ class VectorLanes(Lanes):
         return merge_infos(lanes) if isinstance(self._infos, Mapping) else lanes
 
     def render(self, mode: str) -> Any:
-        return self._source.render(mode, self._options.render_kwargs)
+        return self._source.render(mode, self.options.render_kwargs)
 
     def has_mask_method(self) -> bool:
         return self._source.has_mask_method()

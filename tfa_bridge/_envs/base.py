@@ -94,8 +94,8 @@ class BridgeEnvironment(Forwarding, py_environment.PyEnvironment):
 
     def set_reset_options(self, options: object) -> object:
         """Sets the `options` of every later reset, and gives the earlier ones. None passes none."""
-        before = self._stepper.lanes.reset_options
-        self._stepper.lanes.set_reset_options(options)
+        before = self._stepper.lanes.options.reset_options
+        self._stepper.lanes.change_options({"reset_options": options})
         return before
 
     def get_info(self) -> Any:

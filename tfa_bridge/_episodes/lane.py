@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -64,7 +65,7 @@ class EnvRunner:
         self.limit = limit_of(options)
         self.steps = 0  # of the whole game, where lives are episodes
         self.next_seed: int | None = None
-        self.set_reset_options(options.reset_options)
+        source.require_options(options.reset_options)
 
     def seed(self, seed: object) -> Any:
         """Seeds the next reset."""
@@ -72,9 +73,19 @@ class EnvRunner:
             self.source.require_seed()
         self.next_seed = None if seed is None else whole_seed(seed)
 
-    def set_reset_options(self, options: object) -> None:
-        self.source.require_options(options)
-        self.reset_options = options
+    def change_options(self, changes: Mapping[str, Any]) -> None:
+        """Changes options that are read anew at each use."""
+        options = replace(self.options, **changes)
+        self.source.require_options(options.reset_options)
+        self.options = options
+
+    @property
+    def reset_options(self) -> object:
+        return self.options.reset_options
+
+    @reset_options.setter
+    def reset_options(self, value: object) -> None:
+        self.change_options({"reset_options": value})
 
     def call_reset(self) -> Any:
         """Resets the env with the waiting seed and the options, and gives what it returns."""
