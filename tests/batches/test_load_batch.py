@@ -10,9 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from tfa_bridge import load, load_batch, register_space
-
-from tf_agents.environments import wrappers
+from tfa_bridge import load, load_batch, register_space, wrap_env
 
 from support.envs import Episodic, Reporter, Scripted
 from support.processes import clean_environment, is_running, run_python
@@ -104,11 +102,13 @@ def test_an_env_that_runs_out_of_data_does_not_shorten_the_batch():
 
 
 def test_a_stock_wrapper_that_would_pick_lanes_for_elements_is_refused_and_the_fix_works():
-    options = {"env_wrappers": [partial(wrappers.ObservationFilterWrapper, idx=[0, 1])]}
+    from tf_agents.environments import wrappers  # here, since workers import this module
+
+    options = {"env_wrappers": [partial(wrappers.ObservationFilterWrapper, idx=[1])]}
     with pytest.raises(ValueError, match="ObservationFilterWrapper cannot handle a batch"):
-        load_batch("CartPole-v1", 2, **options)
-    batch = load_batch(lambda: load("CartPole-v1", **options), 3)
-    assert batch.reset().observation.shape == (3, 2)
+        load_batch(Scripted, 2, **options)
+    batch = load_batch(lambda: wrap_env(Scripted(), **options), 3)
+    assert batch.reset().observation.shape == (3, 1)
 
 
 def test_bad_arguments():
