@@ -15,7 +15,7 @@ from .. import _envs  # noqa: F401  # it imports TF-Agents, or says how to get i
 from .._agents import AdaptedEnvironment, AdaptOptions, adapt_env
 from .._envs.validation import seed_env
 from .._episodes.options import BatchOptions
-from .._install.quiet import without_logs
+from .._install.quiet import without_false_alarms, without_logs
 from .._options import options_of, takes
 from .._patches.repairs import require_repairs
 from .._sources.global_random import borrowed_globals
@@ -105,8 +105,8 @@ def train(
         seed = record.identity["seed"] if record else secrets.randbelow(2**31)
 
     with ExitStack() as closer:
-        closer.enter_context(private_imports(env))
-        closer.enter_context(private_imports(eval_env))
+        for context in (private_imports(env), private_imports(eval_env), *without_false_alarms()):
+            closer.enter_context(context)
         closer.enter_context(without_logs(lambda text: _OF_OUR_OPTIMIZER in text, "absl"))
         closer.enter_context(borrowed_globals(derived_seed(seed, "globals")))
         env = resolved(env, making)
