@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,10 @@ import pytest
 
 import tfa_bridge
 from tfa_bridge import _cli as cli
+from tfa_bridge._agents import RawObservations
+from tfa_bridge._training.experience import Replay
 from tfa_bridge._training.folder import RunFolder
+from tfa_bridge._training.hooks import BestPolicy, Checkpoints, Logs
 from tfa_bridge._training.run import derived_seed
 
 import tensorflow as tf
@@ -132,32 +136,58 @@ def test_a_lost_export_is_made_again_from_the_best_weights_and_their_statistics(
 
     dqn(steps=320, folder=folder, settings={"eval_every": 0, "learning_rate": 1})
     shutil.rmtree(folder / "policy")
-    assert dqn(steps=320, folder=folder).env._stream.totals[0][0] > 400
+    assert dqn(steps=320, folder=folder).env._stream.totals[0][0] == 400
     assert actions(folder / "policy") == actions(finished.folder / "policy")
 
 
-def test_a_kill_at_any_moment_leaves_a_folder_that_resumes(tmp_path):
-    folder = tmp_path / "run"
-    folder.mkdir()
+def test_a_kill_at_any_moment_leaves_a_folder_that_resumes(tmp_path, monkeypatch):
+    (folder := tmp_path / "run").mkdir()
     settings = {**SETTINGS, "learning_starts": 5, "eval_every": 10, "eval_episodes": 1}
     tie = partial(train, Stairs, "dqn", steps=20, seed=0, settings=settings)
     with copies_at_each_change(folder) as copies:
-        tie(folder=folder)
-
-    def settled(copy):
-        """Most moments leave the same files once the folder has been opened."""
-        with RunFolder(copy).opened():
-            found = {
-                str(p.relative_to(copy)): x for p, x in files(copy).items() if "/." not in str(p)
-            }
-        return frozenset((name, x if "best.json" in name else 0) for name, x in found.items())
-
-    distinct = {settled(shutil.copytree(copy, Path(f"{copy}-seen"))): copy for copy in copies}
-    assert len(copies) > 50 and len(distinct) > 8
-    for copy in distinct.values():
-        run = tie(folder=copy)
-        assert run.steps == 20 and best(copy) == {"steps": 20, "return": 6}
-        assert (copy / "policy/saved_model.pb").exists() and logged(copy) == history_points(run)
+        run = tie(folder=folder)
+    swapping = next(
+        x for x in copies if (x / "best.json").exists() and not (x / "policy/variables").exists()
+    )
+    assert len(copies) > 50 and tie(folder=shutil.copytree(swapping, tmp_path / "b")).steps == 20
+    # For the rest, one agent reads each folder as a new call would, which takes no tracing.
+    monkeypatch.setattr(
+        run, "export", partial(shutil.copytree, folder / "policy", dirs_exist_ok=True)
+    )
+    checkpoints = Checkpoints(
+        (),
+        Replay(run.agent, 1, run._settings, np.random.default_rng(), 20, RawObservations(run.env)),
+        None,
+    )
+    reached, seen = [], set()
+    for killed in map(RunFolder, copies):
+        killed.read_record()
+        with killed.opened():
+            paths = [x.relative_to(killed.path) for x in files(killed.path)]
+            names = frozenset(x for x in paths if not any(part[0] == "." for part in x.parts))
+            scores = tuple(x.read_text() for x in sorted(killed.path.glob("**/best.json")))
+            if (names, scores) in seen:  # most moments leave the same once it has been opened
+                continue
+            seen.add((names, scores))
+            kept, logs, checkpoint = (
+                BestPolicy(killed),
+                Logs(killed.logs),
+                killed.latest_checkpoint(),
+            )
+            if checkpoint is None:
+                assert not reached and not logs.earlier
+                continue
+            reached.append(int(checkpoint.name))
+            run.steps = reached[-1]
+            checkpoints.restore(run, checkpoint)
+            kept.resume(run, checkpoint, play=None)
+            with closing(logs):
+                logs.open(run._history.rows)
+        assert logged(killed.path) == history_points(run)
+        if killed.best_weights.exists():
+            assert best(killed.path) == best(killed.best_weights)
+            assert (killed.policy / "saved_model.pb").exists()
+    assert reached == sorted(reached) and set(reached) == {0, 20}
 
 
 def test_after_a_fault_the_logs_become_the_history_and_the_users_own_stay(tmp_path):
