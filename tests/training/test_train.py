@@ -1,5 +1,6 @@
 """`train` learns, and does the right thing with masks, images, games and time-outs."""
 
+import gc
 import json
 import random
 import re
@@ -298,6 +299,16 @@ def test_an_episode_that_is_cut_unasked_is_never_scored_as_whole(monkeypatch, tm
     monkeypatch.setattr("tfa_bridge._training.run._LONGEST_PLAYED", 29)
     with pytest.raises(RuntimeError, match=r"not ended after 29 steps.*eval_max_steps"):
         run.evaluate(1)
+
+
+def test_a_finished_run_leaves_no_graph_behind():
+    def graphs_after_a_run():
+        quick(Wage, "dqn", steps=10, lanes=3, settings={**TINY, "eval_every": 0})
+        for _ in range(3):
+            gc.collect()
+        return sum(issubclass(type(each), tf.Graph) for each in gc.get_objects())
+
+    assert graphs_after_a_run() >= graphs_after_a_run()
 
 
 def test_the_manual_gives_the_defaults_of_q_learning_with_and_without_images():

@@ -126,7 +126,9 @@ class Call:
             def seeded(*given: tf.Tensor) -> list[tf.Tensor]:
                 seed, *tensors = inputs.split(given)
                 with seeded_ops(seed), tf.summary.record_if(False):
-                    return function(seed, tensors)
+                    outputs = function(seed, tensors)
+                _forget_gradients(seed.graph)
+                return outputs
 
             traced = tf.function(seeded, autograph=False, jit_compile=jit_compile)
             with _without_asserts() if jit_compile else nullcontext():
@@ -153,6 +155,18 @@ class Call:
                 "part runs more slowly. The setting xla=False skips the attempt."
             )
         return self._run(inputs)
+
+
+def _forget_gradients(graph: tf.Graph) -> None:
+    """Takes a finished graph's custom gradients out of the registry, which would keep it alive."""
+    from tensorflow.python.framework.ops import gradient_registry
+
+    whole = graph.as_graph_def()
+    # Bodies of loops and branches are this graph's own. A tf.function's may be called again.
+    bodies = [f.node_def for f in whole.library.function if not f.signature.name.startswith("__")]
+    for node in itertools.chain(whole.node, *bodies):
+        if (name := node.attr["_gradient_op_type"].s.decode()).startswith("CustomGradient-"):
+            gradient_registry._registry.pop(name, None)
 
 
 def _on_arrays(concrete: tf.types.experimental.ConcreteFunction) -> Callable[[Arrays], Arrays]:
