@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
+import tensorflow_probability as tfp
 
 import tensorflow as tf
 
@@ -127,7 +128,7 @@ class Call:
                 seed, *tensors = inputs.split(given)
                 with seeded_ops(seed), tf.summary.record_if(False):
                     outputs = function(seed, tensors)
-                _forget_gradients(seed.graph)
+                _let_go(seed.graph)
                 return outputs
 
             traced = tf.function(seeded, autograph=False, jit_compile=jit_compile)
@@ -157,10 +158,11 @@ class Call:
         return self._run(inputs)
 
 
-def _forget_gradients(graph: tf.Graph) -> None:
-    """Takes a finished graph's custom gradients out of the registry, which would keep it alive."""
+def _let_go(graph: tf.Graph) -> None:
+    """Takes a finished graph out of two global tables, which would keep it alive for ever."""
     from tensorflow.python.framework.ops import gradient_registry
 
+    tfp.bijectors.Bijector._cache.clear()  # later bijectors get a new one
     whole = graph.as_graph_def()
     # Bodies of loops and branches are this graph's own. A tf.function's may be called again.
     bodies = [f.node_def for f in whole.library.function if not f.signature.name.startswith("__")]
