@@ -68,10 +68,15 @@ def test_a_lane_that_has_terminated_is_not_asked_beside_one_that_goes_on(wrap, k
     assert masks(adapt(batch, "dqn"))[2] == [1, 1, 1]
 
 
-@pytest.mark.parametrize(("place", "last"), [("info", [0, 0, 1]), ("method", [1, 1, 1])])
-def test_last_never_shows_the_next_episodes_mask(place, last):
+@pytest.mark.filterwarnings("ignore::tfa_bridge.BridgeWarning")
+@pytest.mark.parametrize("keys", [(), "action_mask"])
+@pytest.mark.parametrize("late_start", [False, True])
+@pytest.mark.parametrize("place", ["info", "method"])
+def test_last_never_shows_the_next_episodes_mask(place, late_start, keys):
     vector = SyncVectorEnv([lambda: Turning(place)], autoreset_mode=AutoresetMode.SAME_STEP)
-    assert masks(adapt(wrap_env(vector), "dqn")) == [[1, 0, 0], [0, 1, 0], last, [1, 0, 0]]
+    env = adapt(wrap_env(vector, late_start=late_start, info_keys=keys), "dqn")
+    last = [1, 1, 1] if late_start and place == "method" else [0, 0, 1]
+    assert masks(env, 3) == [[1, 0, 0], [0, 1, 0], last]
 
 
 @slow

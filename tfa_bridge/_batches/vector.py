@@ -294,13 +294,12 @@ class VectorLanes(Lanes):
 
     def _with_masks(self, infos: list[Any], outcomes: list[int]) -> list[Any]:
         """Adds `action_masks()` to the infos, except in lanes that terminated or were reset."""
-        keeps_state = self._timed_out | (self._mode is not Autoreset.SAME_STEP)
         wanted = [
-            MASK_KEY not in info and (outcome <= MID or (outcome == TRUNCATED and keeps))
-            for info, outcome, keeps in zip(infos, outcomes, keeps_state.tolist(), strict=True)
+            MASK_KEY not in info and outcome <= TRUNCATED
+            for info, outcome in zip(infos, outcomes, strict=True)
         ]
         is_shown = MASK_KEY in self.options.info_spaces and any(wanted)
-        if not is_shown or (masks := self._source.lane_masks(wanted)) is None:
+        if not is_shown or (masks := self.masks_by_method(wanted)) is None:
             return infos
         return [
             with_mask(info, partial(operator.getitem, masks, lane)) if wanted[lane] else info
@@ -369,7 +368,11 @@ class VectorLanes(Lanes):
         return self._source.has_mask_method()
 
     def masks_by_method(self, wanted: Sequence[bool] | None = None) -> Any:
-        return self._source.lane_masks(wanted)
+        masks = self._source.lane_masks(wanted)
+        if masks is None or self._ended is None or self._mode is not Autoreset.SAME_STEP:
+            return masks
+        is_reset = self._ended & ~self._timed_out  # its mask is that of the next episode
+        return [None if is_reset[lane] else mask for lane, mask in enumerate(masks)]
 
     def set_attr(self, name: str, values: Sequence[object]) -> None:
         if self._source.has_lane_envs:

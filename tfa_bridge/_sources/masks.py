@@ -55,6 +55,10 @@ class OutsideMasks:
     def __init__(self, env: Any, place: str | None = None) -> None:
         """`place` is where it is known to give them, which saves asking workers for their infos."""
         self._env, self._reads_infos, self._ask = env, place != METHOD_PATH, _asker(env)
+        # A vector env's lanes know themselves whether they were reset inside `step`.
+        self._is_vector = inherits(
+            getattr(self._ask, "__self__", None), "tfa_bridge", "VectorLanes"
+        )
 
     def read(self, time_step: Any) -> list[FoundMask | None]:
         """Gives the mask of each lane for the env's present time step, where there is one."""
@@ -68,7 +72,8 @@ class OutsideMasks:
                 # After a termination, or a reset inside `step`, the method has none for this step.
                 if wanted[lane] and types[lane] == LAST:
                     discounts = np.reshape(nest.leaves(time_step.discount)[0], (len(types), -1))
-                    wanted[lane] = bool(discounts[lane].any()) and final_key(info) is None
+                    is_reset = not self._is_vector and final_key(info) is not None
+                    wanted[lane] = bool(discounts[lane].any()) and not is_reset
         if any(wanted) and (answers := self._ask(wanted)) is not None:
             nest.require_length(len(types), answers, METHOD_PATH)
             for lane, answer in enumerate(answers):
