@@ -206,6 +206,8 @@ def test_a_mask_for_bins_and_what_train_asks():
     assert masks(env, 1) == [[0, 1, 1]]
     assert offered_mask(load("Taxi")) == "info/action_mask"
     assert offered_mask(load("CartPole-v1")) is None
+    with pytest.raises(ValueError, match=r"action_masks\(\): expected shape \(3,\)"):
+        offered_mask(giving([1, 1]))
     assert [has_joint_mask(giving([1] * n, PARTS)) for n in (5, 6)] == [False, True]
 
 

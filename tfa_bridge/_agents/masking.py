@@ -30,7 +30,10 @@ from .ops import Nest
 
 def offered_mask(env: PyEnvironment) -> str | None:
     """Names the place of the env's mask, if it has one. It may have to reset the env to see."""
-    found = find_mask(env.observation_spec(), None) or _first_mask(env)
+    if found := find_mask(env.observation_spec(), None):
+        return found[0]
+    if (found := _first_mask(env)) and (mask := _reader(env)):
+        mask.allowed(found[1], found[0])  # it raises for a wrong size, with those that fit
     return found[0] if found else None
 
 
