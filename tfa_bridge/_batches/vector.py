@@ -54,13 +54,6 @@ from .holding import HeldLanes
 _USE_LOAD_BATCH = "Use tfa_bridge.load_batch, which does it in each lane."
 
 
-def late_start_reason(source: VectorSource) -> str | None:
-    """Says why a vector env can be wrapped only with `late_start`, or gives None."""
-    if source.abilities.autoreset is not Autoreset.SAME_STEP or source.can_hold_lanes():
-        return None
-    return lane_reset_obstacle(source, EnvOptions().spaces)
-
-
 class VectorLanes(Lanes):
     """The lanes of a vector env, in any of its autoreset modes."""
 
