@@ -5,7 +5,6 @@ import copy
 import gc
 import pickle
 import re
-import sys
 import threading
 import weakref
 from pathlib import Path
@@ -73,16 +72,6 @@ def test_the_levels():
     with patch(fast=False), patch(suites=True):
         assert levels() == set()
     assert levels() == {"exact"}
-
-
-def test_a_tensorflow_without_the_private_calls_keeps_its_public_ones(monkeypatch):
-    double = tf.function(lambda x: 2 * x)
-    monkeypatch.setattr(internals, "atomic_function", None)
-    with patch(suites=True):
-        assert [double(ONE) for _ in range(4)] == [2] * 4
-    monkeypatch.setitem(sys.modules, internals.__name__, None)
-    with patch(suites=True):
-        assert state._applied.keys().isdisjoint(SPEED_UPS)
 
 
 def test_an_array_lands_on_the_device_that_stock_chooses():

@@ -1,8 +1,4 @@
-"""Every private call of TensorFlow that the speed-ups make.
-
-Where a release of TensorFlow lacks one, `are_present` is false, or the call raises before anything
-has run. The speed-up then leaves the work to the public call that it stands in for.
-"""
+"""Every private call of TensorFlow that the speed-ups make."""
 
 from __future__ import annotations
 
@@ -61,9 +57,6 @@ def eager_context() -> Hashable | None:
     if not graph._distribution_strategy_stack and not save_context.in_save_context():
         return ()
     return function_context.make_function_context()  # type: ignore[no-any-return]
-
-
-eager_context()  # raises now, when the table asks, if TensorFlow lacks any of those
 
 
 def to_tensor(array: np.ndarray | np.generic) -> tf.Tensor:

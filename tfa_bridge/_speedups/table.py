@@ -2,22 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
-
 from .._patches.changes import Repair, changes_in
 
 
-def has_internals() -> bool:
-    """Whether this TensorFlow has the private calls that the speed-ups make."""
-    try:
-        importlib.import_module(f"{__package__}.internals")
-    except (ImportError, AttributeError):  # this TensorFlow keeps its public calls
-        return False
-    return True
-
-
 def _speed_up(cost: str, changes: str, option: str = "exact") -> Repair:
-    return Repair(cost, changes_in(changes, __package__), has_internals, option=option)
+    return Repair(cost, changes_in(changes, __package__), option=option)
 
 
 SPEED_UPS = (

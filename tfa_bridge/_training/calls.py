@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from .._patches.changes import replaced
 from .._spaces.errors import warn
-from .._speedups.table import has_internals
+from .._speedups.internals import array_caller
 from .steps import Arrays
 
 _WORDS = (tf.int32, tf.float32, tf.int64, tf.float64)
@@ -133,7 +133,7 @@ class Call:
 
             traced = tf.function(seeded, autograph=False, jit_compile=jit_compile)
             with _without_asserts() if jit_compile else nullcontext():
-                run = _on_arrays(traced.get_concrete_function(*inputs.specs))
+                run = array_caller(traced.get_concrete_function(*inputs.specs))
             return lambda arrays: run(inputs.join(arrays))
 
         self._run = trace(xla)
@@ -169,14 +169,6 @@ def _let_go(graph: tf.Graph) -> None:
     for node in itertools.chain(whole.node, *bodies):
         if (name := node.attr["_gradient_op_type"].s.decode()).startswith("CustomGradient-"):
             gradient_registry._registry.pop(name, None)
-
-
-def _on_arrays(concrete: tf.types.experimental.ConcreteFunction) -> Callable[[Arrays], Arrays]:
-    if not has_internals():
-        return lambda arrays: [each.numpy() for each in concrete(*map(tf.constant, arrays))]
-    from .._speedups.internals import array_caller
-
-    return array_caller(concrete)
 
 
 def batched(specs: object, *outer: int) -> list[tf.TensorSpec]:
