@@ -32,6 +32,7 @@ from .plan import EnvPlan, require_distinct
 from .settings import Place, Survey, fork_stream, settings_of, watched_modules
 
 Digests = dict[Place, bytes | None]
+_BLANKS: tuple[object, ...] = (None, {}, [])
 _MAKE_INSIDE = "Make it inside the factory, or use no workers."
 
 
@@ -95,7 +96,7 @@ class ScriptSetup:
     def learn_changes(self, reports: Iterable[tuple[Digests, set[Place]]]) -> bool:
         """Notes what the workers' `report`s lack of the script's settings; True if anything."""
         found: Digests = {}
-        known = dict(self._changes)
+        known, blanks = dict(self._changes), [Survey(x).digest for x in _BLANKS]
         own_state: set[Place] = set()  # what making an env changes, such as a cache or a counter
         for digests, changed in filter(None, reports):
             found, own_state = found | digests, own_state | changed
@@ -105,7 +106,7 @@ class ScriptSetup:
                     continue
                 if (pickled := try_dumps(value)) is not None:
                     self._changes[place] = pickled
-                elif found.get(place) != Survey(None).digest:  # else a handle, opened on demand
+                elif found.get(place) not in blanks:  # else a handle or a cache, filled on demand
                     raise TypeError(
                         f"load_batch: the script has changed {'.'.join(filter(None, place))}, "
                         f"and the new value cannot be sent to a worker. {_MAKE_INSIDE}"

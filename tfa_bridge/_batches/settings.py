@@ -31,18 +31,28 @@ _ENV_BASES = {
 
 
 def watched_modules() -> set[str]:
-    """Names the loaded modules that are the user's own, or that define an env or a wrapper."""
-    stdlib, names = sysconfig.get_path("stdlib"), set()
-    for name, module in list(sys.modules.items()):
-        file = isinstance(module, ModuleType) and inspect.getattr_static(module, "__file__", None)
-        if isinstance(file, str) and not file.startswith(stdlib) and "-packages" not in file:
-            names.add(name)
+    """Names the loaded modules that are the user's own, or in a package that defines an env.
+
+    Of the libraries that define an API, only those with an env or a wrapper count.
+    """
     classes = [getattr(sys.modules.get(home), name, None) for home, name in _ENV_BASES.items()]
+    names = set()
     for cls in filter(None, classes):  # the list grows as it is read
         names.add(cls.__module__)
         classes += type.__subclasses__(cls)
+    packages = set(map(_package, names)) - set(map(_package, _ENV_BASES))
+    stdlib = sysconfig.get_path("stdlib")
+    for name, module in list(sys.modules.items()):
+        file = isinstance(module, ModuleType) and inspect.getattr_static(module, "__file__", None)
+        is_own = isinstance(file, str) and not file.startswith(stdlib) and "-packages" not in file
+        if is_own or (file and _package(name) in packages):
+            names.add(name)
     left_out = ("tfa_bridge", "__main__", "__mp_main__")  # the script's own go by value
-    return {name for name in names & sys.modules.keys() if name.partition(".")[0] not in left_out}
+    return {name for name in names & sys.modules.keys() if _package(name) not in left_out}
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
 
 
 def settings_of(name: str) -> Iterator[tuple[Place, Any]]:
