@@ -298,7 +298,7 @@ def changed(*keys, to=...):
         ("run.json", changed("settings", "gamma", to=7)),
         ("run.json", changed("format_version", to=3)),
         ("best.json", changed("return", to="high")),
-        ("best/weights.index", cut),
+        ("best_weights/weights.index", cut),
         ("policy/saved_model.pb", cut),
         ("policy/variables/variables.data-00000-of-00001", cut),
         ("checkpoints", shutil.rmtree),

@@ -45,7 +45,7 @@ class RunFolder:
             path / "checkpoints",
             path / "logs",
         )
-        self.policy, self.best_weights = path / "policy", path / "best"
+        self.policy, self.best_weights = path / "policy", path / "best_weights"
 
     def read_record(self) -> Record | None:
         """Gives what an earlier call recorded, or None if the folder is new or empty."""

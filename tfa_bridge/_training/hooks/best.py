@@ -81,8 +81,9 @@ def _has_export(folder: Path) -> bool:
         return False
     fix = f"Restore it, or delete {folder} to have the best policy exported again."
     with reading(folder / _GRAPH, fix):
-        if not SavedModel.FromString((folder / _GRAPH).read_bytes()).meta_graphs:
-            raise ValueError("it has no graph")
+        graph = (folder / _GRAPH).read_bytes()
+        if not SavedModel.FromString(graph).meta_graphs or b"format_version" not in graph:
+            raise ValueError("it is no export of a policy")
     with readable(folder / "variables" / "variables", fix) as prefix:
         variables = tf.train.load_checkpoint(prefix)
         for name in variables.get_variable_to_shape_map():
