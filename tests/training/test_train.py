@@ -89,7 +89,7 @@ def test_c51s_grid_follows_returns_that_grow_and_comes_back_on_resuming(tmp_path
     settings = {**Q, "epsilon": 1, "buffer_size": 500, "atoms": 11, "xla": False}
     quick(Lottery, "c51", steps=900, settings=settings, folder=tmp_path)
     run = quick(Lottery, "c51", steps=900, folder=tmp_path)
-    assert (run.settings["min_return"], run.settings["max_return"]) == (-2500, 2500)
+    assert (run.settings["min_return"], run.settings["max_return"]) == (-2000, 2000)
     values = run.policy.wrapped_policy.distribution(restart(tf.ones([1, 1]), 1)).action.logits[0]
     assert abs(values[0]) < 20 and 40 < values[1] < 250
 
@@ -287,6 +287,37 @@ def test_the_users_limit_cuts_evaluations_on_a_vector_env_too():
     assert (
         run.history["eval_return"].tolist() == [7] and run.evaluate(3).returns.tolist() == [7] * 3
     )
+
+
+class Restarting:
+    """As baselines' VecEnv, it starts a lane's next episode in the step that ends one."""
+
+    observation_space, action_space, num_envs = Wage.observation_space, Wage.action_space, 2
+
+    def reset(self):
+        self.time = 0
+        return np.ones((2, 1), np.float32)
+
+    def step_async(self, actions):
+        self.time += 1
+
+    def step_wait(self):
+        return np.ones((2, 1), np.float32), np.ones(2), np.full(2, self.time % 4 == 0), [{}, {}]
+
+    def step(self, actions):
+        self.step_async(actions)
+        return self.step_wait()
+
+    def close(self):
+        pass
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot be seeded")
+def test_a_vec_env_that_starts_late_trains_only_when_that_is_allowed():
+    with pytest.raises(ValueError, match="late_start=True"):
+        quick(Restarting, "dqn", steps=10, settings=TINY)
+    run = quick(Restarting, "dqn", steps=10, settings=TINY, late_start=True)
+    assert run.evaluate(4).returns.tolist() == [4, 3, 4, 3]
 
 
 def test_an_episode_that_is_cut_unasked_is_never_scored_as_whole(monkeypatch, tmp_path):

@@ -32,7 +32,7 @@ from .._spaces.masks import MASK_KEY
 from .fingerprints import arguments_of, foreign_layers
 
 _CHECKS = {"OrderEnforcing", "PassiveEnvChecker", "TimeLimit"}  # wrappers that change no value
-_FOR_PROCESSES = ("workers", "parallel", "step_timeout")
+_FOR_MAKING = ("workers", "parallel", "step_timeout", "gym_kwargs")
 
 
 class Facts(NamedTuple):
@@ -134,10 +134,12 @@ class EnvSource:
             )
 
     def _as_batch(self, env: Any, options: Mapping[str, Any]) -> PyEnvironment:
-        given = {k: v for k, v in options.items() if v and k not in (*_FOR_PROCESSES, "gym_kwargs")}
+        given = {
+            k: v for k, v in options.items() if k not in _FOR_MAKING and (v or k == "discount")
+        }
         if not is_tf_agents_env(env):
             return wrap_env(env, **given)
-        if given:
+        if given := {k: v for k, v in given.items() if k != "late_start"}:  # it only allows
             raise ValueError(
                 f"{', '.join(given)}: this batch is made already, so the option cannot reach it. "
                 "Give it to load_batch, or pass train the env's id or class."
