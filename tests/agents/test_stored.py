@@ -7,6 +7,7 @@ import pytest
 from tfa_bridge import adapt, evaluate, export_policy, wrap_env
 
 import tensorflow as tf
+from tf_agents.policies.greedy_policy import GreedyPolicy
 
 from stored import Ramp, policy_for
 
@@ -41,6 +42,17 @@ def test_a_checkpoint_restores_whole():
     restore("normalized", env=(masked := adapted(mask=True, normalize=True))).expect_partial()
     seen = masked.to_agent_observation({"observation": [104], "action_mask": [1, 1]})
     assert seen["observation"] == 0
+
+
+def test_a_policy_that_is_restored_without_its_statistics_is_refused():
+    policy = policy_for(env := adapted(normalize=True))
+    restore("normalized", policy=policy).expect_partial()
+    env.reset()
+    for each in (policy, GreedyPolicy(policy)):
+        with pytest.raises(ValueError, match="a checkpoint with no statistics"):
+            evaluate(each, env)
+    restore("normalized", env=env).expect_partial()
+    assert score(policy, env) == SCORE
 
 
 def test_a_saved_policy_needs_the_statistics_from_the_checkpoint(tmp_path):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import tensorflow as tf
+from tf_agents.policies import TFPolicy
 
 from .._patches.statistics import saved_statistics, statistics_named_in
 from .._sources.layers import envs_inside, inherits
@@ -27,7 +28,7 @@ class Statistics(tf.train.experimental.PythonState):
     """The statistics in a checkpoint. They are read as it is written, not at each step."""
 
     def __init__(self, moments: dict[int, Moments]) -> None:
-        self.moments = moments
+        self.moments, self.was_restored = moments, False
 
     def serialize(self) -> str:
         """Gives the totals as JSON, which keeps a float64 exactly."""
@@ -69,6 +70,7 @@ class Statistics(tf.train.experimental.PythonState):
             self.moments.values(), saved.values(), strict=True
         ):
             moments.set((count, np.array(mean), np.array(squares)))
+        self.was_restored = True
 
 
 @contextmanager
@@ -90,6 +92,12 @@ def own_statistics(caller: str, policy: Policy, env: Any) -> Iterator[None]:
     specs = getattr(getattr(policy, "time_step_spec", None), "observation", ())
     saved = saved_statistics(policy := getattr(policy, "_policy", policy))
     own = saved or ((named := statistics_named_in(specs)) and named.serialize())
+    if not saved and named and not named.was_restored and _was_restored(policy):
+        raise ValueError(
+            f"{caller}: the policy comes from a checkpoint with no statistics, and was built for "
+            "normalize=True. If it was trained so, restore the adapted env from its checkpoint "
+            "too. Otherwise adapt without normalize."
+        )
     adapted = [x for x in envs_inside(env) if inherits(x, "tfa_bridge", "AdaptedEnvironment")]
     with paused_statistics(env) as found:
         if saved and len(found) == len(adapted) == 1:
@@ -121,7 +129,7 @@ def _mismatch(policy: Policy, specs: Nest, own: str | None, env: Any, found: lis
     if own:
         is_same = all(text == own for text in found)
         return "" if is_same else "the policy was built on an env with other statistics than this"
-    if is_marked and inherits(policy, "tf_agents", "TFPolicy"):
+    if is_marked and isinstance(policy, TFPolicy):
         return "this env has normalize=True, and the policy was built on an env without it"
     # Otherwise only the bounds can tell, as for a policy that PolicySaver saved without statistics.
     for leaf, other in paired("observation", specs, env.observation_spec()):
@@ -135,6 +143,12 @@ def _mismatch(policy: Policy, specs: Nest, own: str | None, env: Any, found: lis
         if found and (_is_normalized(other) & ~_is_normalized(leaf)).any():
             return f"this env has normalize=True, and the policy has other bounds for {leaf.path}"
     return ""
+
+
+def _was_restored(policy: Policy) -> bool:
+    """Tells whether a checkpoint was read into the policy, or into one that it wraps."""
+    parts = (x for x in (policy, *getattr(policy, "submodules", ())) if isinstance(x, TFPolicy))
+    return any(getattr(part, "_self_update_uid", -1) >= 0 for part in parts)
 
 
 def _is_normalized(leaf: Leaf) -> np.ndarray:
