@@ -41,9 +41,9 @@ def decode_for(source: VectorSource, codecs: Codecs, actions: Any) -> Any:
 
 def shown_mask(observations: Any, row: int, info: object) -> Any:
     """Finds a lane's mask, in a batch of encoded observations or else in its info."""
-    if (found := find_mask(observations, None)) is not None:
-        return nest.map_leaves(lambda array: array[row].copy(), found[1])
-    return info.get(MASK_KEY) if isinstance(info, dict) else None
+    path, mask = find_mask(observations, info) or ("", None)
+    is_batch = path.startswith("observation")
+    return nest.map_leaves(lambda array: array[row].copy(), mask) if is_batch else mask
 
 
 def make_legal(source: VectorSource, codecs: Codecs, actions: Any, masks: dict[int, Any]) -> Any:
