@@ -1,7 +1,5 @@
 """`check_env`: one check from start to end."""
 
-from __future__ import annotations
-
 import re
 import traceback
 import warnings
@@ -21,7 +19,7 @@ from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
 from .faults import Fault, crash, from_error, hang, lacks_module
 from .measures import Range
-from .proving import prove_hang, prove_reproducers
+from .proving import prove_reproducers
 from .report import Coverage, LeafSummary, Report
 from .report.words import SEVERITIES, require_codes
 from .rules.frames import draw_faults
@@ -103,9 +101,7 @@ def run_check(target: Any, settings: Settings, watchdog: Watchdog) -> Report:
                 reason = "the check stopped to keep the env from using up the memory"
             _close(context)
         except Hang as error:
-            frame = users_frame(error, context.env)
-            if entry := context.flag(hang(error.call, error.seconds, frame)):
-                prove_hang(context, entry)
+            context.flag(hang(error.call, error.seconds, users_frame(error, context.env)))
             reason = "the check stopped when the env hung"
         context.skip(sorted(unfinished, key=CODES.index), reason)
         return _report(context, explored)

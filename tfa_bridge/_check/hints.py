@@ -4,8 +4,6 @@ A row is a code, or one case of it. Its cells are by API, and `ANY` serves the A
 cell. A `$blank` is filled from `_TERMS`, or from the fault's own values. Code is in backticks.
 """
 
-from __future__ import annotations
-
 from string import Template
 
 from .faults import Fault
@@ -130,7 +128,7 @@ HINTS: dict[str, dict[str, str]] = {
         "it. In 'NextStep', the call after an episode's end only resets that env, with reward 0 "
         "and no flag. In 'SameStep', the call that ends it resets it, and must give its last "
         "observation in `infos['final_obs']`. In 'Disabled', only `reset` does, and only for the "
-        "envs in `options['reset_mask']`.",
+        "envs in `options['reset_mask']`. A 'SameStep' env must obey that mask too.",
         VEC_ENV: "Reset an env in the `step_wait` that ends its episode.",
     },
     "api-invalid/final-obs": {
@@ -200,14 +198,11 @@ HINTS: dict[str, dict[str, str]] = {
         **dict.fromkeys(
             (VECTOR, VEC_ENV), "Give one number for each env: `rewards = np.ravel(rewards)`."
         ),
+        PY_ENV: "Give the reward the shape in `reward_spec()`, or mend that spec.",
     },
     "reward-invalid/dtype": {
         ANY: "Build the time step with `ts.transition(observation, reward)`, which casts the "
-        "reward to float32, or pass the reward as `$dtype`.",
-    },
-    "reward-invalid/spec": {
-        ANY: "Drop the reward_spec, or make it a float32 scalar; for a vector reward, make it "
-        "float32 with the reward's shape. TF-Agents' `ts` helpers turn every reward into float32.",
+        "reward to float32, and declare no other dtype in `reward_spec()`.",
     },
     "flag-invalid": {
         ANY: "Return `bool(...)` of it, and check the order of the values that `step` returns.",

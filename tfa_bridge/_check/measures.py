@@ -1,7 +1,5 @@
 """Checksums, ranges and histograms: they stand in for values, so that memory does not grow."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from typing import Any

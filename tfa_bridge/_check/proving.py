@@ -1,20 +1,15 @@
 """Shortening each finding's run, and running its reproducer to see that it shows the fault."""
 
-from __future__ import annotations
-
-import runpy
 import sys
-import traceback
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._sources.tracebacks import ENV_ERRORS, users_frame
-from .faults import Fault, crash, hang
+from .._sources.tracebacks import ENV_ERRORS
+from .faults import Fault, crash
 from .measures import checksum
 from .report import Reproducer
 from .reproducers import Episode
@@ -29,7 +24,6 @@ _MOST_SHORTENED = 8
 _OVERTIME = 1.3  # of max_seconds: a reproducer that has been run is worth a little more
 _CALLS_FOR_CHANCE = 50_000
 _MOST_TRIES = 1000
-_HANG_SECONDS = 5.0
 
 _FinalChecksums = tuple[int, ...]  # the checksums of a run's last observation and reward
 _Attempt = Callable[[list[Any]], list[Any] | None]  # gives what still shows the fault, or None
@@ -47,27 +41,14 @@ def shows_a_difference(output: Output) -> bool:
     return len(output.printed) == 2 and len(set(map(checksum, output.printed))) == 2
 
 
-def run_code(context: Context, code: str, seconds: float | None = None) -> Output:
-    """Runs a reproducer as it stands, with the target's own object where it cannot import it."""
-    target, lines = context.target, code.split("\n")
-    if target.names:
-        lines = [line for line in lines if line not in target.template.imports]
-    output = _run(context, lines, target.names, seconds)
-    stack = traceback.walk_tb(output.error.__traceback__ if output.error else None)
-    if any(frame.f_code is runpy.run_path.__code__ for frame, _ in stack):
-        # A file that registers with gin or absl can run only once in a process, and it has.
-        lines = [line for line in lines if "runpy.run_path(" not in line]
-        return _run(context, lines, target.loaded, seconds)
-    return output
-
-
-def _run(
-    context: Context, lines: list[str], given: Mapping[str, Any], seconds: float | None
-) -> Output:
-    printed: list[Any] = []
-    code, names = "\n".join(lines), {"print": printed.append, **given}
-    search_path = list(sys.path)
-    seconds = seconds or context.settings.allowance(2 * (context.settings.max_seconds or 300))
+def run_code(context: Context, code: str) -> Output:
+    """Runs a reproducer, on the target's own object in place of loading its file again."""
+    target, printed = context.target, list[Any]()
+    # A file that registers with gin or absl can run only once in a process, and it has.
+    loading = [x for x in target.template.imports if target.names or "runpy.run_path(" in x]
+    code = "\n".join(line for line in code.split("\n") if line not in loading)
+    names, search_path = {"print": printed.append, **target.names}, list(sys.path)
+    seconds = context.settings.allowance(2 * (context.settings.max_seconds or 300))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # such as that an id is registered again
@@ -93,26 +74,6 @@ def prove_reproducers(context: Context) -> None:
             shrinker = _Shrinker(context, entry.fault)
             last = shrinker.shrink(entry, entry.run, cut=done < _MOST_SHORTENED)
             entry.reproducer = _prove(context, entry.fault, [*entry.history, entry.run], last)
-
-
-def prove_hang(context: Context, entry: Entry) -> None:
-    """Runs a hang's reproducer for a few seconds, to see that it stalls in the same file."""
-    if entry.run is None or context.target.factory is None:
-        return
-    template, episode = context.template(), context.in_env_form(entry.run)
-    seconds = min(context.settings.step_timeout or _HANG_SECONDS, _HANG_SECONDS)
-    for history in ([], entry.history) if entry.history else ([],):
-        earlier = list(map(context.in_env_form, history))
-        written = template.in_a_process(
-            entry.fault, episode, earlier, context.settings.replay_seconds
-        )
-        error = run_code(context, written.code, seconds).error
-        frame = users_frame(error, context.env) if isinstance(error, Hang) else None
-        reproduced = frame is not None and hang("", seconds, frame).file == entry.fault.file
-        if reproduced or not history:
-            entry.reproducer = replace(written, reproduced=reproduced)
-        if reproduced:
-            return
 
 
 def _prove(

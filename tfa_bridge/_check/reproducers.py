@@ -1,7 +1,5 @@
 """The few lines of Python that replay a finding, and the pytest file that guards against it."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import os

@@ -1,7 +1,5 @@
 """What is to be checked: an id, a class, a factory or an instance."""
 
-from __future__ import annotations
-
 import keyword
 import sys
 from collections.abc import Callable, Mapping
@@ -41,9 +39,8 @@ class Target:
     instance: Any = None
     options: EnvOptions = field(default_factory=EnvOptions)  # the time limit and reset options
     with_render_mode: Callable[..., Any] | None = None  # takes the keyword render_mode
-    # What a reproducer is run with, in place of its imports, where it cannot import the target.
+    # What a reproducer is run with, in place of its imports.
     names: Mapping[str, Any] = field(default_factory=dict)
-    loaded: Mapping[str, Any] = field(default_factory=dict)  # what running its file has given
 
 
 def resolve(target: Any, keywords: Mapping[str, Any]) -> Target:
@@ -69,8 +66,7 @@ def resolve(target: Any, keywords: Mapping[str, Any]) -> Target:
     resolved = _of_object(found, keywords)
     make = name if resolved.factory is None else _call(name, keywords)
     template = ReplayTemplate((*path_lines, *imports), make)
-    loaded = {head: getattr(module, head)}
-    return replace(resolved, name=target, template=template, names={}, loaded=loaded)
+    return replace(resolved, name=target, template=template, names={head: getattr(module, head)})
 
 
 def _is_importable(module: ModuleType) -> bool:

@@ -1,7 +1,5 @@
 """The `tfa-bridge` command. Each subcommand is a module here, with a `main` of its own."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import io

@@ -1,7 +1,5 @@
 """`tfa-bridge check`: its output and its exit status."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import re
@@ -155,8 +153,6 @@ def _follow(
         try:
             print(text, flush=True)
         except OSError as error:
-            if not options.output and not options.write_tests:
-                raise
             lost = error  # the files are still wanted
 
     for job, result in finished:

@@ -1,7 +1,5 @@
 """Which targets `check` runs, and with what settings. Flags win over the project's."""
 
-from __future__ import annotations
-
 import fnmatch
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A command's flags, which follow from the declarations of its options."""
 
-from __future__ import annotations
-
 import argparse
 import ast
 import math

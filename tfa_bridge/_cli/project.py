@@ -1,7 +1,5 @@
 """The commands' settings in pyproject.toml, whose keys are the names of their flags."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`tfa-bridge train`. TensorFlow loads only once the arguments have been found right."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 import traceback

@@ -1,7 +1,5 @@
 """Targets: the strings that name an env, as an id, "module:Name" or "path/to/file.py:Name"."""
 
-from __future__ import annotations
-
 import fnmatch
 import importlib
 import importlib.util

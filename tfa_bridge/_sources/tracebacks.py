@@ -1,7 +1,5 @@
 """The line of the user's own code in a traceback, and words for it."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import sys

@@ -1,7 +1,5 @@
 """The command's child process: it checks one target, and tells the parent of each call first."""
 
-from __future__ import annotations
-
 import multiprocessing
 import os
 import pickle

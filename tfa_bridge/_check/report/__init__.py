@@ -1,7 +1,5 @@
 """What `check_env` returns. In each of its formats, the user's text stays text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Reports for machines: JSON, JUnit XML and GitHub annotations."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

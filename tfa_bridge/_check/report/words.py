@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..._agents.rules import WITH_BINS
-from ..._options import nearest as nearest
 from ..._options import suggest
 from ..._spaces.rewards import FLOAT32_MAX
 

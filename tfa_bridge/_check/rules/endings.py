@@ -1,7 +1,5 @@
 """Checks on how episodes end."""
 
-from __future__ import annotations
-
 import math
 
 from ..faults import Fault

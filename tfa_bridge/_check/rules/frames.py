@@ -1,7 +1,5 @@
 """Checks that frames are what the metadata promises."""
 
-from __future__ import annotations
-
 import io
 import traceback
 from collections.abc import Sequence

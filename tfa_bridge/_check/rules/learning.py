@@ -1,7 +1,5 @@
 """Whether an env that works can also be learnt. All of these are notes, and give their evidence."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Checks on the raw observation, leaf by leaf."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator, Mapping, MappingView
 from dataclasses import replace
@@ -80,14 +78,13 @@ class ObservationRule(StepRule):
         held = value.flat[0] if isinstance(value, np.ndarray) and value.size else value
         if not isinstance(held, (Iterator, MappingView)):
             return True
-        can_be_read = isinstance(value, np.flatiter)
         boxed = "an array that holds " * (held is not value)
         message = f"expected an array of numbers, found {boxed}an iterator ({type(held).__name__})"
-        severity: Severity = (
-            "warning" if can_be_read and not self.driver.subject.is_native else "error"
-        )
+        # A wrapper can read `array.flat`, which alone of them is not used up.
+        is_covered = isinstance(value, np.flatiter) and not self.driver.subject.is_native
+        severity: Severity = "warning" if is_covered else "error"
         self._flag(Fault("obs-dtype/iterator", leaf.path, message, severity, _named(dtype)))
-        return can_be_read
+        return is_covered
 
     def _check_finite(self, leaf: Leaf, array: np.ndarray) -> Any:
         finite = np.isfinite(array)

@@ -1,7 +1,5 @@
 """Whether the same seed and actions give the same episode, and if not, why."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 from collections.abc import Callable, Generator, Iterator

@@ -1,7 +1,5 @@
 """Every code, and the rule that finds it. A new check is a module here and a row in `RULES`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The env against TF-Agents' own test of its specs, and inside TF-Agents' TFPyEnvironment."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The actions that the checker tries, as nests of arrays that match the action spec."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Iterator

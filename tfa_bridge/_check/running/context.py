@@ -1,7 +1,5 @@
 """What the parts of one check share: its envs, its clock and its findings."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """Spending the budget of steps: random actions, then each notable one, then each one held."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter

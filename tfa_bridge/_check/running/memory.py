@@ -1,7 +1,5 @@
 """Measuring what the env holds in Python and the size of the process, to stop a leak in time."""
 
-from __future__ import annotations
-
 import gc
 import itertools
 import mmap

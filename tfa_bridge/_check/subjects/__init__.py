@@ -1,7 +1,5 @@
 """Each kind of env behind one interface, the `Subject`, with the checks that all APIs share."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

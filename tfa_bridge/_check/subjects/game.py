@@ -1,7 +1,5 @@
 """A PettingZoo parallel env, as a batch with a lane for each agent."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 

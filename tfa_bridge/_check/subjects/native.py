@@ -1,7 +1,5 @@
 """A PyEnvironment or a TFEnvironment, batched or not."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -110,21 +108,12 @@ class NativeSubject(Subject):
                 self.flag(from_error("obs-structure", error))
 
     def _check_reward(self, reward: Any) -> None:
-        """Flags a reward's faults as errors, and blames the spec if the reward is the usual one."""
-        leaf, faults, is_spec = self.reward_structure, self.reward_faults(reward, self.outer), False
-        if isinstance(leaf, Leaf) and reward is not None:
-            array = np.asarray(reward)
-            if array.dtype != leaf.dtype:
-                message = f"expected dtype {leaf.dtype}, found {array.dtype}"
-                values = {"dtype": f"np.{leaf.dtype}"}
-                faults.append(Fault("reward-invalid/dtype", "reward", message, values=values))
-            is_spec = array.dtype == np.float32 and (
-                array.shape == self.outer or leaf.dtype != np.float32
-            )
-        for fault in faults:
-            is_value = fault.kind == "reward-invalid/not-finite"
-            kind = "reward-invalid/spec" if is_spec and not is_value else fault.kind
-            self.flag(fault._replace(kind=kind, severity="error"))
+        """Flags a reward's faults, all as errors, since no wrapper mends them."""
+        leaf, faults = self.reward_structure, self.reward_faults(reward, self.outer)
+        if not faults and isinstance(leaf, Leaf) and np.asarray(reward).dtype != leaf.dtype:
+            message = f"expected dtype {leaf.dtype}, found {np.asarray(reward).dtype}"
+            faults.append(Fault("reward-invalid/dtype", "reward", message))
+        self.faults += [fault._replace(severity="error") for fault in faults]
 
     def _is_final(self, discount: Any) -> Any:
         """For each lane, whether every part of the discount is zero, or cannot be read."""

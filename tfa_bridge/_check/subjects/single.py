@@ -1,7 +1,5 @@
 """One env of Gym, Gymnasium or dm_env."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A vector env, driven in its declared autoreset mode, and held to that mode."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from typing import Any
