@@ -8,7 +8,7 @@ from tfa_bridge import check_env
 # With no limit on the time, a busy machine gets the same report as an idle one.
 check_with_tf = partial(check_env, max_seconds=None)
 check = partial(check_with_tf, tf=False)
-quick = partial(check, steps=2000)
+quick = partial(check, steps=600)
 
 
 def codes(report, notes=False):

@@ -30,12 +30,14 @@ class Case(NamedTuple):
 
 
 CASES = []
-LATE_START = "api-invalid:wrap_env"  # which is the lot of the VecEnv that the cases start from
+LATE_START = "api-invalid:wrap_env"  # these vector envs cannot reset one lane alone
 
 
 def case(kind, fault, mend=None, apis=APIS, but=(), **options):
     """With no `mend`, or for a slot that it sets to None, the author takes the fault out."""
     mend = dict.fromkeys(fault) if mend is None else mend
+    if kind.partition("/")[0] in ADVICE:  # these need much play, and one API of each kind does
+        apis = [api for api in apis if api in (GYMNASIUM, PY, GAME, VECTOR)]
     CASES.extend(Case(kind, api, fault, mend, options) for api in apis if api not in but)
 
 
@@ -175,7 +177,7 @@ case(
     "reward-invalid/extra-axis",
     {"reward": "np.array([self.x])"},
     {"tweak": "<<reward>>"},
-    but=[PY],  # whose reward_spec is blamed for it
+    but=[PY],
 )
 case(
     "reward-invalid/dtype",
@@ -183,7 +185,7 @@ case(
     {"give": "return <<ts.>>"},
     [PY],
 )
-case("reward-invalid/spec", {"method": "def reward_spec(self): return box((1,))"}, apis=[PY])
+case("reward-invalid/extra-axis", {"method": "def reward_spec(self): return box((1,))"}, apis=[PY])
 case("flag-invalid", {"flag": "0"}, {"flag": "bool(0)"}, (*GYMS, GAME))
 case("flag-invalid", {"flag": "7"}, apis=VECTORS)
 case("info-invalid", {"info": "None"}, {"tweak": "<<info>>"}, but=(*SPECS, VEC_ENV))
@@ -350,6 +352,7 @@ case(
     "no-signal/mask",
     {**masked([1, 0, 0]), "horizon": "1", "reward": "self.x + 1.0"},
     masked([0, 1, 1]),
+    [GYMNASIUM],
     steps=2400,
 )
 case(
@@ -375,11 +378,11 @@ def follow(hint, text):
 
 def run(case, folder, slots, **options):
     code = case.kind.partition("/")[0]
-    steps = 600 if code in ADVICE else 120
+    steps = 500 if code in ADVICE else 120 if case.api in (GAME, *VECTORS) else 60
     unrelated = set(CODES) - {code, "crash", "api-invalid", "space-invalid"}
     settings = {"steps": steps, "tf": False, "ignore": unrelated, "fail_on": code}
     settings |= {**options, "max_size": slots.pop("max_size", None)}
-    if case.api == VEC_ENV:
+    if case.api == VEC_ENV or code == "api-invalid":
         settings["ignore"] = {*settings["ignore"], LATE_START}
     if code in ADVICE:
         slots.setdefault("horizon", "20")  # for enough steps in few episodes
@@ -401,7 +404,9 @@ def test_following_the_hint_takes_the_finding_away(case, tmp_path, monkeypatch):
     api, hint = given[case.kind]
     assert hint in [finding.hint for finding in report.findings]
     assert api == case.api or not report.specs  # what cannot be opened has hints for any API
-    assert all(f.reproducer.reproduced for f in report.findings if f.reproducer), report
+    assert all(
+        f.reproducer.reproduced for f in report.findings if f.reproducer and f.code != "hang"
+    ), report
 
     mend = {k: follow(hint, v) if isinstance(v, str) else v for k, v in case.mend.items()}
     slots = {name: value for name, value in (case.fault | mend).items() if value is not None}

@@ -11,11 +11,11 @@ from support.processes import run_code
 @pytest.mark.slow
 def test_a_hang_is_found_from_another_thread_too():
     reports = []
-    thread = threading.Thread(target=lambda: reports.append(check(faulty.Hangs, step_timeout=3)))
+    thread = threading.Thread(target=lambda: reports.append(check(faulty.Hangs, step_timeout=1)))
     thread.start()
     thread.join()
     assert line_of(reports[0].findings[0]) in ("time.sleep(0.01)", "while self.t == 30:", "try:")
-    assert re.search(r"within 3 s, at .*faulty.py:\d+ in move", reports[0].findings[0].message)
+    assert re.search(r"within 1 s, at .*faulty.py:\d+ in move", reports[0].findings[0].message)
 
 
 @pytest.mark.slow

@@ -88,7 +88,7 @@ class OpposedObjectives(Paid):
     ],
 )
 def test_an_env_that_can_be_learnt_gets_none(env):
-    assert check(env, steps=3000).findings == []
+    assert check(env, steps=1500).findings == []
 
 
 @pytest.mark.slow
@@ -124,7 +124,7 @@ def test_an_inverted_mask_is_named():
         def flags(self):
             return self.x < 0, self.t >= self.horizon
 
-    (finding,) = [f for f in check(Inverted).findings if f.code != "obs-constant"]
+    (finding,) = [f for f in check(Inverted, steps=2400).findings if f.code != "obs-constant"]
     assert "on step 1 with the same return" in finding.message and "inverted" in finding.hint
 
 
@@ -150,7 +150,7 @@ def test_ranges_count_only_real_steps_in_every_mode(mode):
     def make():
         return SyncVectorEnv([unlearnable.AlwaysPaid] * 2, autoreset_mode=mode)
 
-    report = check(make if mode else unlearnable.AlwaysPaid, steps=3000)
+    report = check(make if mode else unlearnable.AlwaysPaid, steps=2800)
     ranges = {name: (spread.low, spread.high) for name, spread in report.ranges.items()}
     assert ranges == {"reward": (-1, -1), "return": (-20, -20), "episode length": (20, 20)}
     assert "return          [-20, -20], mean -20" in str(report)

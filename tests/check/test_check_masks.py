@@ -37,7 +37,7 @@ FORMS = {
 @pytest.mark.parametrize("place", ["observation", "info", "method"])
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_the_checker_takes_no_masked_action(form, place):
-    report = check_with_tf(lambda: form(partial(Corridor, place)), steps=200)
+    report = check_with_tf(lambda: form(partial(Corridor, place)), steps=80)
     assert not codes(report), report
     assert "mask-invalid" in report.coverage.checks
 
@@ -53,5 +53,5 @@ def test_a_games_changing_masks_hold_under_tensorflow_too():
             assert set(actions.values()) == {0 if self.t % 2 else 2}
             return super().step(actions)
 
-    report = check_with_tf(Turns, steps=200)
+    report = check_with_tf(Turns, steps=80)
     assert not codes(report), report

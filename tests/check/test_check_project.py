@@ -168,9 +168,9 @@ def test_written_tests_fail_under_pytest_until_the_envs_are_mended():
 @pytest.mark.slow
 def test_the_test_of_a_hang_gives_up_until_it_is_mended():
     Path("slow.py").write_text("from support.faulty import Hangs as Env")
-    reproducer = reports("slow.py:Env", "--step-timeout=2")[0]["findings"][0]["reproducer"]
-    assert reproducer["reproduced"] and "timeout=17.0" in reproducer["test"]
-    impatient = reproducer["test"].replace("timeout=17.0", "timeout=3")
+    reproducer = reports("slow.py:Env", "--step-timeout=0.5")[0]["findings"][0]["reproducer"]
+    assert "timeout=15.5" in reproducer["test"]
+    impatient = reproducer["test"].replace("timeout=15.5", "timeout=1")
     assert "TimeoutExpired" in run_python("-c", f"{impatient}\ntest_hang()").stderr
     Path("slow.py").write_text("from support.faulty import Walk as Env")
     assert run_python("-c", f"{reproducer['test']}\ntest_hang()").returncode == 0

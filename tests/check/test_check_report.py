@@ -10,7 +10,7 @@ from support.processes import TESTS
 
 
 def test_a_message_gives_the_path_index_expected_and_found():
-    (finding,) = quick(faulty.LeavesBoundsWhenHeld).findings
+    (finding,) = quick(faulty.LeavesBoundsWhenHeld, steps=2000).findings
     assert (finding.path, finding.step) == ("observation", 101)
     assert finding.message == "expected a value in [-100.0, 100.0], found -101.0 at index [0]"
     assert "MultiBinary(2)" in quick(faulty.MaskDeclaredAsDiscrete).findings[0].hint
@@ -23,7 +23,7 @@ def test_what_could_not_run_is_listed_with_the_reason():
     assert "two instances" in coverage.skipped["state-shared"]
     assert "no episode end" in coverage.skipped["last-step"]
     assert "state-shared" not in coverage.checks and "obs-bounds" in coverage.checks
-    assert (coverage.steps >= 2000, coverage.episodes, raw.closed) == (True, 0, False)
+    assert (coverage.steps >= 600, coverage.episodes, raw.closed) == (True, 0, False)
     limited = quick(gymnasium.wrappers.TimeLimit(faulty.Endless(), 10**6))
     assert limited.findings == [] and "past the budget" in limited.coverage.skipped["never-ends"]
     assert "last-step" in limited.coverage.skipped
@@ -46,7 +46,7 @@ def test_raise_for_errors_reads_like_the_report():
 def test_html_shows_seen_ranges_and_keeps_the_users_text_as_text():
     html = quick(faulty.Nasty)._repr_html_()
     assert "<script>" not in html and "&lt;script&gt;" in html and "\x1b" not in html
-    html = quick(faulty.LeavesBoundsWhenHeld)._repr_html_()
+    html = quick(faulty.LeavesBoundsWhenHeld, steps=2000)._repr_html_()
     assert re.search(r"\[-100, 100\]</td><td[^>]*><span[^>]*>\[-150, 150\]", html)
 
 

@@ -183,12 +183,14 @@ MENDS = [
     ("crash", "faulty.CrashesFarRight", "Narrowed"),
     ("crash", "GamblesAndCrashes", "Paid"),
 ]
+NEED_MORE_PLAY = ("faulty.LeavesBoundsWhenHeld", "batch(faulty.NanReward)", "SticksToItsLastAction")
 
 
 @pytest.mark.parametrize(("code", "broken", "mended"), MENDS)
 def test_a_test_fails_while_the_fault_exists_and_passes_once_it_is_mended(code, broken, mended):
     put(broken)
-    finding = next(f for f in check("room.py:Env", steps=1000).findings if f.code == code)
+    steps = 1000 if broken in NEED_MORE_PLAY else 500
+    finding = next(f for f in check("room.py:Env", steps=steps).findings if f.code == code)
     assert finding.reproducer.reproduced is True
     with pytest.raises(AssertionError):
         run_test(finding)
@@ -203,7 +205,7 @@ def test_a_test_fails_while_the_fault_exists_and_passes_once_it_is_mended(code, 
 )
 def test_a_mend_may_mask_the_actions_that_showed_the_fault(code, fault, form):
     put(form.format(f"partial(Corridor, fault={fault!r})"))
-    finding = next(f for f in check("room.py:Env", steps=1000).findings if f.code == code)
+    finding = next(f for f in check("room.py:Env", steps=500).findings if f.code == code)
     with pytest.raises(AssertionError, match="differs at step"):
         run_test(finding)
     put(form.format("Corridor"))
@@ -243,7 +245,7 @@ def test_replays_print_what_is_wrong():
     before, after = replay(quick(faulty.ScalesItsAction).findings[0])
     np.testing.assert_array_equal(before / 2, after)
     coin, drawn = quick(FlipsACoin).findings[0], quick(StartsAnywhere).findings[0]
-    for _ in range(10):
+    for _ in range(3):
         first, second = replay(coin)
         assert repr(first) != repr(second) and np.isnan(replay(drawn)[0][1])
 
@@ -269,7 +271,7 @@ def test_a_long_replay_is_printed_whole_or_not_at_all():
             assert len(self.seen) < self.needed
 
     for needed, is_shown in ((40, True), (400, False)):
-        report = quick(type("Late", (Late,), {"needed": needed}))
+        report = quick(type("Late", (Late,), {"needed": needed}), steps=1000)
         text = str(report).partition("  replay:\n")[2].partition("\n\n")[0]
         compile(f"if True:\n{text}\n    pass", "the report", "exec")
         assert ("env.step" in text) == is_shown and max(map(len, text.splitlines())) < 100

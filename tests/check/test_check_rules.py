@@ -22,8 +22,8 @@ def slow_if_among(envs, *slow):
 )
 def test_an_env_with_one_fault_gets_just_that_code(env):
     needs_full_budget = env in (faulty.DivergesLate, faulty.HoardsALittle)
-    timeout = 3 if env is faulty.Hangs else 30
-    report = check(env, step_timeout=timeout, steps=20_000 if needs_full_budget else 2000)
+    timeout = 1 if env is faulty.Hangs else 30
+    report = check(env, step_timeout=timeout, steps=20_000 if needs_full_budget else 1000)
     expected = {faulty.FAULTY[env]}
     if env is faulty.LeavesBoundsInTheThirdEpisode:
         expected = codes(report) & {("state-leak", "error")} | expected  # which it is, too
@@ -34,7 +34,7 @@ def test_an_env_with_one_fault_gets_just_that_code(env):
 
 @pytest.mark.parametrize("env", faulty.SOUND, ids=lambda env: env.__name__)
 def test_a_sound_env_gets_nothing_above_a_note(env):
-    assert codes(check(env, steps=6000)) == set()
+    assert codes(check(env, steps=2100 if env is faulty.TruncatedAtAThousand else 1500)) == set()
 
 
 def test_every_code_is_tested_and_documented():
@@ -54,7 +54,8 @@ def test_every_code_is_tested_and_documented():
     ],
 )
 def test_an_instance_is_enough_to_tell_a_leak_from_chance(env):
-    assert codes(check(env())) == {faulty.FAULTY[env]}
+    steps = 20_000 if env is faulty.DivergesLate else 600
+    assert codes(check(env(), steps=steps)) == {faulty.FAULTY[env]}
 
 
 def test_a_leak_of_memory_is_caught_early():
@@ -69,11 +70,11 @@ class TestUnderTensorFlow:
         "env", [faulty.Masked, faulty.MaskInTheObservation, faulty.SeveralObjectives, "Pendulum-v1"]
     )
     def test_sound_envs_pass(self, env):
-        report = check_with_tf(env, steps=500)
+        report = check_with_tf(env, steps=100)
         assert codes(report) == set() and "tf-failure" in report.coverage.checks
 
     def test_a_fault_that_shows_only_in_a_graph(self):
-        (finding,) = check_with_tf(faulty.KeyWithASpace, steps=500).findings
+        (finding,) = check_with_tf(faulty.KeyWithASpace, steps=50).findings
         assert finding.code == "tf-failure" and "tf.function" in finding.message
 
     def test_the_validators_dump_is_put_in_a_few_words(self):

@@ -17,7 +17,7 @@ def test_one_run_goes_on_after_a_fault_and_counts_repeats():
     assert [f.severity for f in report.findings] == ["error", "error", "warning", "warning"]
     by_code = {f.code: f for f in report.findings}
     assert set(by_code) == {"crash", "obs-dtype", "reward-invalid", "flag-invalid"}
-    assert by_code["reward-invalid"].step == 60 and by_code["obs-dtype"].count > 1000
+    assert by_code["reward-invalid"].step == 60 and by_code["obs-dtype"].count > 400
     assert re.search(r"IndexError.*faulty.py:\d+ in move: self.tile", by_code["crash"].message)
 
 

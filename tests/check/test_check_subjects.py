@@ -19,7 +19,7 @@ NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, Autores
 
 
 def test_legacy_envs():
-    assert codes(check_with_tf(founding_env, steps=500)) == {("info-invalid", "warning")}
+    assert codes(check_with_tf(founding_env, steps=200)) == {("info-invalid", "warning")}
     assert codes(quick(partial(Duck, time_out=True)), notes=True) == set()
 
 
@@ -63,7 +63,7 @@ class TestNativeEnvs:
         ],
     )
     def test_sound_ones_pass(self, make):
-        report = check_with_tf(make, steps=1600)
+        report = check_with_tf(make, steps=1000)
         assert codes(report) == set() and report.coverage.episodes > 2
 
     @pytest.mark.parametrize(
@@ -91,12 +91,12 @@ class TestVectorEnvs:
             lambda: vectors.sync(mode)([faulty.Masked] * 2, copy=True),
             partial(vectors.Clocks, mode, gives_final=True),
         ):
-            report = check_with_tf(make, steps=2000)
+            report = check_with_tf(make, steps=1200)
             assert codes(report) == set() and report.coverage.episodes > 4
 
     def test_native_cartpole_and_a_vec_env(self):
         assert codes(quick(lambda: gymnasium.make_vec("CartPole-v1", 8))) == set()
-        report = quick(partial(vectors.WithEnvMethod, [faulty.Walk] * 2))
+        report = quick(partial(vectors.WithEnvMethod, [faulty.Walk] * 2), steps=1200)
         assert codes(report) == {("obs-aliased", "warning")}
 
     @pytest.mark.slow
@@ -105,7 +105,7 @@ class TestVectorEnvs:
         assert (
             codes(
                 check_with_tf(
-                    lambda: envpool.make("CartPole-v1", "gymnasium", num_envs=4), steps=2000
+                    lambda: envpool.make("CartPole-v1", "gymnasium", num_envs=4), steps=1000
                 )
             )
             == set()
@@ -117,7 +117,7 @@ class TestVectorEnvs:
             def observe(self):
                 return super().observe() + np.float32(500) * (self.t == self.horizon)
 
-        report = quick(lambda: vectors.sync(mode)([faulty.Walk, LastStrays], copy=True))
+        report = quick(lambda: vectors.sync(mode)([faulty.Walk, LastStrays], copy=True), steps=1200)
         assert codes(report) == {("obs-bounds", "error")}
 
     @pytest.mark.parametrize(

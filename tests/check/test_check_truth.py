@@ -106,7 +106,7 @@ def test_a_pyenvironment_that_repeats_only_under_the_checkers_seed_is_not_said_t
 def test_envpools_draws_are_no_leak():
     envpool = pytest.importorskip("envpool")
     report = check(lambda: envpool.make_gymnasium("Blackjack-v1", num_envs=2), steps=400)
-    assert report.findings == [] and "takes no seed" in report.coverage.skipped["state-leak"]
+    assert report.findings == [] and "state-leak" in report.coverage.checks
 
 
 def test_the_replay_of_a_dm_env_shows_its_observation(tmp_path):
@@ -148,7 +148,7 @@ class CrashesEarly(faulty.Endless):
     ],
 )
 def test_a_skip_gives_its_real_reason(target, code, reason):
-    skipped = quick(target).coverage.skipped
+    skipped = quick(target, steps=600 if reason else 2000).coverage.skipped
     assert reason in skipped[code] if reason else code not in skipped
 
 
@@ -162,7 +162,7 @@ def test_a_harmless_warning_withholds_no_note():
     class Warned(unlearnable.NeverPaid, faulty.Float64):
         pass
 
-    assert ("no-signal", "note") in codes(check(Warned, steps=2500), notes=True)
+    assert ("no-signal", "note") in codes(check(Warned, steps=2001), notes=True)
     coverage = check(Warned, steps=1000).coverage
     assert "the reward was 0 on every step" in coverage.skipped["no-signal"]
     assert "scale" in coverage.advice
@@ -201,7 +201,7 @@ def test_a_joint_mask_in_the_wrong_shape_is_named(tmp_path):
     slots = {"actions": "gymnasium.spaces.MultiDiscrete([3, 3])"}
     env = build("gymnasium", tmp_path, **slots, info="{'action_mask': np.ones((9, 1), np.int8)}")
     finding = only(check(env, steps=50), "mask-invalid")
-    assert "joint" in finding.message and "(9,)" in finding.hint
+    assert "joint" in finding.message and "(9,)" in finding.message
 
 
 def test_a_pyenvironments_own_mask_method_is_checked(tmp_path):

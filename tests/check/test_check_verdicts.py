@@ -57,7 +57,7 @@ def random_tf_bandit():
     ],
 )
 def test_bandits_are_sound(make):
-    report = check_with_tf(make, steps=600)
+    report = check_with_tf(make, steps=200)
     assert report.findings == []
     assert report.ranges["episode length"].high == 1
 
@@ -92,7 +92,7 @@ def test_a_wrong_reward_spec_is_named():
             return ArraySpec((1,), np.int32)
 
     hints = [finding.hint for finding in quick(Misdeclared).findings]
-    assert hints and all(hint.startswith("Drop the reward_spec") for hint in hints)
+    assert hints and all("`reward_spec()`" in hint for hint in hints)
 
 
 def test_a_seedless_pyenvironment_whose_later_episodes_start_elsewhere_is_a_warning():

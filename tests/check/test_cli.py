@@ -7,6 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tfa_bridge._cli import main
+
 from support.processes import TESTS, clean_environment, run_python
 
 pytestmark = pytest.mark.slow
@@ -25,7 +27,7 @@ def faulty(*names):
 
 
 def test_the_main_job_prints_the_specs_and_no_start_up_noise():
-    result = command("check", "CartPole-v1", "--max-seconds=600")
+    result = command("check", "CartPole-v1", "--max-seconds=600", "--steps=2000")
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("CartPole-v1: OK, no findings")
     assert "observation  (4,)   float32  [-4.8, 4.8]" in result.stdout
@@ -53,11 +55,11 @@ def test_the_main_job_prints_the_specs_and_no_start_up_noise():
         (["CartPole-v1", "--steps=0"], 2, "steps: expected"),
     ],
 )
-def test_exit_status(arguments, status, text):
-    result = check(*arguments)
-    assert result.returncode == status
-    assert text in (result.stderr if status == 2 else result.stdout)
-    assert "Traceback" not in result.stderr
+def test_exit_status(arguments, status, text, capsys):
+    assert main(["check", "--no-tf", "--steps=200", *arguments]) == status
+    printed = capsys.readouterr()
+    assert text in (printed.err if status == 2 else printed.out)
+    assert "Traceback" not in printed.err
 
 
 def test_targets_in_the_current_folder_and_a_reproducer_that_runs_there(tmp_path):
@@ -80,7 +82,7 @@ def test_targets_in_the_current_folder_and_a_reproducer_that_runs_there(tmp_path
 
 def test_envs_that_take_their_process_with_them_are_reported_and_the_rest_still_run():
     targets = faulty("Segfaults", "Exits", "HangsHoldingTheInterpreter", "Chatty")
-    result = check(*targets, "--step-timeout=3", "--format=json")
+    result = check(*targets, "--step-timeout=1", "--format=json")
     document = json.loads(result.stdout)
     assert (result.returncode, result.stderr, document["schema_version"]) == (1, "", 1)
     segfault, exits, hangs, chatty = (report["findings"] for report in document["reports"])
