@@ -1,5 +1,6 @@
 """Calling a backend from TensorFlow, eagerly or in a graph, with TensorFlow's error types."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
@@ -13,7 +14,9 @@ from .status import Code, StatusError
 from .steps import Array
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
-_NO_MESSAGE = np.zeros(0, object)
+# No error of Python's becomes a NotFoundError in a graph, but reading a missing file does. So each
+# call names a file to read: this one, or else its message. A `tf.cond` would cost far more.
+_FOUND = np.array(os.fsencode(os.devnull if os.name == "posix" else __file__), object)
 _LONGEST_NAME = 255  # of a file
 
 
@@ -51,29 +54,37 @@ def call(
         except StatusError as error:
             raise op_error(error) from None
 
+    def with_a_file(*arrays: Array) -> Sequence[Array]:
+        try:
+            return [_FOUND, *function(*arrays)]
+        except StatusError as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+            message = np.array(error.message.encode()[:_LONGEST_NAME], object)
+            return [message, *(np.zeros(0, dtype.as_numpy_dtype) for dtype in dtypes)]
+
+    file, *outputs = op(with_a_file, inputs, [tf.string, *dtypes], name)
+    # Unlike the read itself, an assertion runs even if nothing uses its result.
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=True, data=[tf.io.read_file(file)])]):
+        return list(tf.identity_n(outputs))
+
+
+def op(
+    function: Callable[..., Sequence[Array]],
+    inputs: Sequence[tf.Tensor],
+    dtypes: Sequence[tf.DType],
+    name: str | None = None,
+) -> list[tf.Tensor]:
+    """Does `call` in a graph at less cost, but with InvalidArgumentError for a missing table."""
+
     def from_graph(*arrays: Array) -> Sequence[Array]:
         with waiting.callback():
             try:
-                return [_NO_MESSAGE, *function(*arrays)]
+                return function(*arrays)
             except StatusError as error:
-                if error.code == Code.NOT_FOUND:
-                    message = np.array([error.message.encode()[:_LONGEST_NAME]], object)
-                    return [message, *(np.zeros(0, dtype.as_numpy_dtype) for dtype in dtypes)]
-                if error.code == Code.INVALID_ARGUMENT:
+                if error.code in (Code.INVALID_ARGUMENT, Code.NOT_FOUND):
                     raise ValueError(error.message) from None
                 raise
 
     interrupts.watch()
-    missing, *outputs = tf.numpy_function(from_graph, list(inputs), [tf.string, *dtypes], name=name)
-    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):  # a dataset's
-        found = tf.cond(tf.size(missing) > 0, lambda: _not_found(missing[0]), lambda: True)
-    with tf.control_dependencies([found]):
-        return list(tf.identity_n(outputs))
-
-
-def _not_found(message: tf.Tensor) -> tf.Tensor:
-    """No error of Python's becomes a NotFoundError, but opening a file of this name gives one."""
-    with tf.control_dependencies(
-        [tf.raw_ops.Assert(condition=False, data=[tf.io.read_file(message)])]
-    ):
-        return tf.constant(False)
+    return list(tf.numpy_function(from_graph, list(inputs), list(dtypes), name=name))

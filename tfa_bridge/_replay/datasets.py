@@ -38,12 +38,13 @@ def read_table(
     dtypes = [spec.dtype for spec in specs]
     nothing = [np.zeros(0, dtype.as_numpy_dtype) for dtype in dtypes]
 
-    @waiting.callback()
-    def start(address: bytes, table: bytes) -> Array:
+    def start(address: bytes, table: bytes) -> list[Array]:
         if waiting.exit_has_begun():
             # Here this is a quiet error, which also stops a pipeline that starts over at each end.
             raise StopIteration
-        return _token_for(Reader(address.decode(), table.decode(), request))
+        reader = Reader(address.decode(), table.decode(), request)
+        reader.open()
+        return [_token_for(reader)]
 
     def read(token: Array) -> list[Array]:
         number = token.item()
@@ -59,7 +60,7 @@ def read_table(
         return nothing
 
     def read_op(token: tf.Tensor) -> object:
-        tensors = callbacks.call(read, [token], dtypes)
+        tensors = callbacks.op(read, [token], dtypes)
         for tensor, spec in zip(tensors, specs, strict=True):
             tensor.set_shape(tf.TensorShape([None]).concatenate(spec.shape))
         return tuple(tensors)
@@ -67,7 +68,7 @@ def read_table(
     plain = callbacks.unconverted
     tokens = (
         tf.data.Dataset.from_tensors((callbacks.name_tensor(address), callbacks.name_tensor(table)))
-        .map(plain(lambda *names: tf.numpy_function(start, names, tf.int64)))
+        .map(plain(lambda *names: callbacks.call(start, names, [tf.int64])[0]))
         .flat_map(plain(lambda token: tf.data.Dataset.from_tensors(token).repeat()))
     )
     # It waits on the iterator's own thread, which no graph needs, and StopIteration ends it.

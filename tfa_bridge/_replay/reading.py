@@ -11,7 +11,7 @@ import numpy as np
 from . import addresses, signatures
 from .backend import Samples, SampleStream
 from .signatures import Expected
-from .status import Code, StatusError
+from .status import Code, StatusError, missing_table
 from .steps import Array
 
 INFO_FIELDS = 5
@@ -78,9 +78,8 @@ class Reader:
         if self.ended or self._left == 0:
             self.close()
             return 0
-        self._stream = self._stream or self._open()
         try:
-            runs = self._stream.take(min(count, self._left or count), timeout)
+            runs = (self._stream or self.open()).take(min(count, self._left or count), timeout)
         except StatusError as error:
             if error.code != Code.DEADLINE_EXCEEDED or self._request.timeout is None:
                 raise
@@ -93,25 +92,28 @@ class Reader:
             self._left -= taken
         return taken
 
-    def _open(self) -> SampleStream:
+    def open(self) -> SampleStream:
+        """Checks the table and opens its stream, which otherwise the first `read` does."""
         backend, request = addresses.connect(self._address), self._request
-        states = []
+        tables = {}
         with contextlib.suppress(StatusError):  # the stream reports a failure that lasts
-            states = backend.server_info(_SIGNATURE_TIMEOUT)
-        for state in states:
-            if state.name == self._table and state.signature:
-                signatures.check(
-                    signatures.columns_of(state.signature),
-                    [(column.dtype, column.shape) for column in request.columns],
-                    f"the signature of the table {self._table!r}",
-                    "The dataset",
-                )
-        return backend.sample_stream(
+            tables = {each.name: each.signature for each in backend.server_info(_SIGNATURE_TIMEOUT)}
+        if tables and self._table not in tables:
+            raise missing_table(self._table, tables)
+        if signature := tables.get(self._table):
+            signatures.check(
+                signatures.columns_of(signature),
+                [(column.dtype, column.shape) for column in request.columns],
+                f"the signature of the table {self._table!r}",
+                "The dataset",
+            )
+        self._stream = backend.sample_stream(
             self._table,
             max_samples=request.max_samples,
             in_flight=request.in_flight,
             timeout=request.timeout,
         )
+        return self._stream
 
     def _arrays(self, run: Samples) -> list[Array]:
         request = self._request

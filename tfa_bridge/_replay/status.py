@@ -1,6 +1,7 @@
 """The one error that a backend raises. Reverb's API turns it into Reverb's error types."""
 
 import enum
+from collections.abc import Iterable
 
 REAL_SERVER = (
     "To share tables between processes, run the server's program with real Reverb: "
@@ -40,3 +41,9 @@ class StatusError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def missing_table(name: str, names: Iterable[str], code: Code = Code.NOT_FOUND) -> StatusError:
+    """Returns the error for a table that a server does not have."""
+    listed = ", ".join(map(repr, names))
+    return StatusError(code, f"There is no table {name!r}. The server has {listed}.")

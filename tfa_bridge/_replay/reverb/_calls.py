@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from .. import signatures, waiting
 from ..backend import Backend, InsertStream, Samples
 from ..signatures import Expected
-from ..status import Code, StatusError
+from ..status import Code, StatusError, missing_table
 
 _ERRORS: dict[Code, type[Exception]] = {
     Code.INVALID_ARGUMENT: ValueError,
@@ -87,9 +87,7 @@ class Signatures:
     def encoded(self, table: str) -> bytes | None:
         """Returns a table's serialised signature, if it has one. The table must exist."""
         if table not in self._encoded:
-            names = ", ".join(map(repr, self._encoded))
-            message = f"The table {table!r} could not be found. The server has {names}."
-            raise StatusError(Code.INVALID_ARGUMENT, message)
+            raise missing_table(table, self._encoded, Code.INVALID_ARGUMENT)
         return self._encoded[table]
 
     def columns(self, table: str) -> tuple[Expected, ...] | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..backend import Samples
 from ..info import TableState
-from ..status import Code, StatusError
+from ..status import Code, StatusError, missing_table
 from ..steps import Item
 from .checkpoints import Checkpoints
 from .slots import Keys
@@ -28,10 +28,7 @@ class Store:
         """Returns the table of that name."""
         table = self._open_tables().get(name)
         if table is None:
-            names = ", ".join(map(repr, self._open_tables()))
-            raise StatusError(
-                Code.NOT_FOUND, f"There is no table {name!r}. The server has {names}."
-            )
+            raise missing_table(name, self._open_tables())
         return table
 
     def insert_stream(self) -> _InsertStream:
