@@ -177,7 +177,7 @@ class SourceSubject(Subject, Sink):
         self.observations, self.actions = codecs.observations, codecs.actions
         self.mask, self.reward_structure = codecs.mask, codecs.rewards.structure
         self.observation_leaves = codecs.observations.structure
-        limit = options.max_episode_steps
+        limit = options.max_episode_steps or 0
         self.limits = [limit] * bool(limit) + source.time_limits()
 
     def fault(self, error: SpaceError, severity: Severity = "error") -> None:
