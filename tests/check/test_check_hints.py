@@ -410,6 +410,8 @@ def test_following_the_hint_takes_the_finding_away(case, tmp_path, monkeypatch):
 
     mend = {k: follow(hint, v) if isinstance(v, str) else v for k, v in case.mend.items()}
     slots = {name: value for name, value in (case.fault | mend).items() if value is not None}
+    if not slots and not case.options:
+        return  # it is the env that the cases start from, which the next test finds sound
     mended = run(case, tmp_path, slots, **case.options | {"step_timeout": 30})
     code = case.kind.partition("/")[0]
     assert mended.coverage.steps and not codes(mended), mended

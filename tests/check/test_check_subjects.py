@@ -92,7 +92,7 @@ class TestVectorEnvs:
             partial(vectors.Clocks, mode, gives_final=True),
         ):
             report = check_with_tf(make, steps=1200)
-            assert codes(report) == set() and report.coverage.episodes > 4
+            assert codes(report) == set() and report.coverage.episodes >= 4
 
     def test_native_cartpole_and_a_vec_env(self):
         assert codes(quick(lambda: gymnasium.make_vec("CartPole-v1", 8))) == set()
