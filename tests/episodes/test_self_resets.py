@@ -74,11 +74,20 @@ class Shifts(gymnasium.Wrapper):
         return observation + 1, *rest
 
 
+class Doubles(gymnasium.Wrapper):
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        observation *= 2
+        return observation, *rest
+
+
 def test_a_wrapper_may_do_the_reset():
     assert shown(wrap_env(Resets(Restless(resets=False)))) == [0, 1, 2] * 2
 
 
-@pytest.mark.parametrize(("wrap", "name"), [(doubled, "Transform"), (Shifts, "Shifts")])
+@pytest.mark.parametrize(
+    ("wrap", "name"), [(doubled, "Transform"), (Shifts, "Shifts"), (Doubles, "the wrappers")]
+)
 def test_a_final_observation_that_may_have_missed_a_wrapper_is_refused(wrap, name):
     with pytest.raises(ValueError, match=f"info/final_obs: .*not have been through {name}"):
         shown(wrap_env(wrap(Restless())))

@@ -50,6 +50,7 @@ from .time_limit import (
     outcome_of,
     with_dropped_time_out,
 )
+from .watch import ObservationWatch
 
 # A reward of these types and sizes needs no closer look.
 _LEAST, _MOST = -float(EXACT_IN_FLOAT32), float(EXACT_IN_FLOAT32)
@@ -181,9 +182,12 @@ class Lane(RawLane):
         """`wrapped` is the env under the `gym_env_wrappers`, which then hear of the time-out."""
         super().__init__(source, options)
         is_gym = source.abilities.is_gym  # its `step` only passes the call on
-        self._step_target = source.env if is_gym else source
+        self._relay = self._watch = None
         if is_gym and options.max_episode_steps and wrapped is not None and wrapped is not self.gym:
-            self._step_target = TimeOutRelay(source.env, wrapped, self._steps_left)
+            self._relay = TimeOutRelay(source.env, wrapped, self._steps_left)
+        if is_gym and not all(is_from_library(layer.step) for layer in layers(self.gym)[:-1]):
+            self._watch = ObservationWatch(self.gym, self._relay or self.gym)
+        self._step_target = self._watch or self._relay or (self.gym if is_gym else source)
         self._may_drop_time_out = is_gym and has_own_old_wrapper(self.gym)
         self._has_lives = options.terminal_on_life_loss
         source.wants_info = bool(options.info_keys) or (
@@ -241,7 +245,7 @@ class Lane(RawLane):
             outcome, reward, observation = MID, result[1], result[0]
             self.steps, self.info, self.done = steps, result[size - 1], False
         else:
-            if self._may_drop_time_out and not self._has_relayed():
+            if self._may_drop_time_out and not (self._relay and self._relay.has_told):
                 result = with_dropped_time_out(result, self.gym)
             outcome, reward, observation = self.read_result(result)  # type: ignore[misc]  # or it raises
             if outcome != MID and (key := final_key(self.info)) and any(result[FLAGS]):
@@ -259,6 +263,8 @@ class Lane(RawLane):
             return shown  # a PyEnvironment has put it in its time step, in its own encoding
         if (wrapper := wrapper_skipping(self.gym, key)) is not None:
             found = f"one that may not have been through {type(wrapper).__name__}"
+        elif self._watch and self._watch.has_seen_change:
+            found = "one that may not have been through the wrappers that change observations"
         elif self._observations.fits(self.info[key]):
             return self.info[key]
         else:
@@ -293,9 +299,6 @@ class Lane(RawLane):
 
     def _no_reward(self) -> Any:
         return 0.0 if self.codecs.rewards.is_scalar else self.codecs.rewards.zero()
-
-    def _has_relayed(self) -> bool:
-        return isinstance(self._step_target, TimeOutRelay) and self._step_target.has_told
 
     def _steps_left(self) -> int:
         return self.limit - self.steps
