@@ -6,9 +6,9 @@ import gym
 import gymnasium
 import pytest
 
-from tfa_bridge import GymWrapper, suite_gym, to_gymnasium, to_tf_env, wrap_env
+from tfa_bridge import GymWrapper, load_batch, suite_gym, to_gymnasium, to_tf_env, wrap_env
 
-from tf_agents.environments import BatchedPyEnvironment, wrappers
+from tf_agents.environments import BatchedPyEnvironment, TFPyEnvironment, wrappers
 
 from support.envs import Scripted
 
@@ -20,6 +20,7 @@ STACKS = {
     ),
     "TF-Agents' wrappers": lambda raw: wrap_env(raw, env_wrappers=[wrappers.RunStats] * 2),
     "TF env": to_tf_env,
+    "stock's TF env": lambda raw: TFPyEnvironment(load_batch(lambda: raw, 1)),
     "TF env on a thread": lambda raw: to_tf_env(wrappers.RunStats(wrap_env(raw)), isolation=True),
 }
 
@@ -30,7 +31,7 @@ def test_it_reaches_the_env(stack, name):
     raw = Scripted()
     env = STACKS[stack](raw)
     setattr(env, name, 1)
-    assert getattr(raw, name) == getattr(env, name) == 1
+    assert getattr(raw, name) == 1 and name not in vars(env)
     env.close()
 
 
@@ -60,6 +61,7 @@ def test_an_isolated_env_is_set_on_its_own_thread():
         (wrap_env, "_max_episode_steps", "max_episode_steps to load"),
         (lambda raw: to_gymnasium(wrap_env(raw)), "length", "py_env"),
         (lambda raw: to_tf_env(BatchedPyEnvironment([wrap_env(raw)], False)), "length", "each"),
+        (lambda raw: TFPyEnvironment(wrap_env(raw)), "length", "each"),
     ],
 )
 def test_what_would_have_no_effect_is_refused(make, name, fix):
