@@ -1,5 +1,6 @@
 """`patch(fast=True)`: XLA changes rounding and unseeded draws, and nothing else."""
 
+import gc
 import inspect
 import itertools
 import logging
@@ -59,6 +60,7 @@ def test_dqn_learns_as_on_the_plain_graph_and_still_refuses_nan(compiled, lines)
     for _ in range(20):
         np.testing.assert_allclose(train(batch).loss, plain(batch).loss, rtol=1e-2, atol=1e-4)
     assert len(compiled) == 16 and agent._optimizer.iterations == 20
+    gc.collect()  # the compiled call must keep its own variables
     act, now = common.function(EpsilonGreedyPolicy(agent.policy, 1.0).action), env.reset()
     assert {int(act(now).action[0]) for _ in range(50)} == {0, 1} and len(compiled) == 16 + 46
     with pytest.raises(tf.errors.InvalidArgumentError, match="indices"):
@@ -80,6 +82,7 @@ def count_to(x):
         (lambda x: tf.reduce_sum(tf.ones([tf.cast(x, tf.int32)])), "its shapes vary"),
         (lambda x: tf.ones([3])[tf.cast(x, tf.int32)], "a StridedSlice op"),
         (lambda x: tf.cast(tf.cast(x, tf.float16), tf.float32), "a float16 tensor"),
+        (lambda x: x * tf.cast(tf.where(x > 0, "a", "b") == "a", x.dtype), "cannot compile"),
         (count_to, "loops depends on its data"),
         (lambda x: x + 0 * count_to(ONE * 1000), "more than 2000 ops"),
         (lambda x: x + 0 * tf.random.stateless_uniform([], [1, 2]), "a StatelessRandom"),

@@ -28,6 +28,8 @@ def is_numeric(value: Any) -> bool:
 
 def map_leaves(function: Callable[[Any], object], structure: NestedArray) -> NestedArray:
     """Gives what `tf.nest.map_structure` gives, sooner if each leaf is an array or a tensor."""
+    if type(structure) in _LEAF_TYPES:
+        return function(structure)
     if _LEAF_TYPES.issuperset(map(type, leaves := nest.leaves(structure))):
         return nest.pack(structure, map(function, leaves))
     return tf.nest.map_structure(function, structure)
@@ -63,10 +65,9 @@ def nest_helpers() -> Iterator[Change]:
 
     def stack_nested_arrays(nested_arrays: NestedArray) -> NestedArray:
         if type(nested_arrays) in (list, tuple) and nested_arrays:
-            columns = list(zip(*map(nest.leaves, nested_arrays), strict=False))
-            if len(columns) == len(nest.leaves(nested_arrays[0])) and all(
-                map(_is_uniform, columns)
-            ):
+            rows = list(map(nest.leaves, nested_arrays))
+            columns = list(zip(*rows, strict=False))
+            if len(columns) == len(rows[0]) and all(map(_is_uniform, columns)):
                 return nest.pack(nested_arrays[0], map(np.array, columns))
         return stock_stack(nested_arrays)
 

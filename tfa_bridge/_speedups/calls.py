@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import wraps
-from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -17,11 +15,12 @@ from .caches import Cache, cache_of
 from .internals import FlatCall, Tensors
 from .signatures import NotPlain, signature_of_call
 
-# Takes a function and one of its traces, and may give a call to use in place of the plain one.
-Optimizer: TypeAlias = Callable[[internals.Function, internals.Concrete], FlatCall | None]
-
 _MOST_SIGNATURES = 64  # for each function, so that ever new shapes cannot fill the memory
-_optimizer: Optimizer | None = None
+
+
+def call_for(function: internals.Function, concrete: internals.Concrete) -> FlatCall:
+    """Returns what runs one trace of a function. The fast level replaces this function."""
+    return internals.flat_caller(concrete)
 
 
 class _Shortcut:
@@ -42,8 +41,7 @@ class _Shortcut:
         concrete, inputs = internals.traced_for(function, args, kwargs)
         places = {id(tensor): place for place, tensor in enumerate(tensors)}
         self._order = [places[id(tensor)] for tensor in inputs]  # fails if an input was cast
-        optimized = _optimizer(function, concrete) if _optimizer else None
-        self._call = optimized or internals.flat_caller(concrete)
+        self._call = call_for(function, concrete)
         self._slow_pack = internals.output_packer(concrete)
         self._pack: Callable[[Tensors], object] = self._learn_to_pack
 
@@ -73,18 +71,17 @@ class _Shortcuts(Cache):
     def __init__(self, function: internals.Function) -> None:
         super().__init__(function)
         self.found: dict[Hashable, _Shortcut | bool] = {}
-        self._traces, self._optimizer = function.experimental_get_tracing_count(), _optimizer
+        self._traces, self._call_for = function.experimental_get_tracing_count(), call_for
 
     def is_stale(self) -> bool:
         """A new trace may serve an old signature from then on."""
         traces = self.owner().experimental_get_tracing_count()
-        return traces != self._traces or _optimizer is not self._optimizer
+        return traces != self._traces or call_for is not self._call_for
 
     def remember(self, signature: Hashable) -> None:
-        if len(found := self.found) >= _MOST_SIGNATURES:  # drops those seen once, or else all
-            for old in [key for key, value in list(found.items()) if value is True] or list(found):
-                found.pop(old, None)
-        found[signature] = True
+        if len(self.found) >= _MOST_SIGNATURES:
+            self.found.clear()
+        self.found[signature] = True
 
 
 def direct_calls() -> Iterator[Change]:
@@ -116,17 +113,6 @@ def direct_calls() -> Iterator[Change]:
     yield replaced(internals.Function, "__call__", call)
 
 
-@contextmanager
-def optimized_by(optimizer: Optimizer) -> Iterator[None]:
-    """Lets `optimizer` choose how each shortcut runs its graph, for the block."""
-    global _optimizer
-    _optimizer = optimizer
-    try:
-        yield
-    finally:
-        _optimizer = None
-
-
 def direct_iterators() -> Iterator[Change]:
     """Replaces a dataset iterator's eager `next`, which works out each element's structure."""
     stock = internals.Iterator.__next__
@@ -134,10 +120,8 @@ def direct_iterators() -> Iterator[Change]:
     @internals.skip_autograph
     @wraps(stock)
     def next_element(iterator: tf.data.Iterator) -> object:
-        if not internals.is_synchronous_and_eager() or type(iterator) is not internals.Iterator:
-            return stock(iterator)
-        reader = cache_of(iterator, _Reader)
-        if not reader.is_plain:
+        is_direct = internals.is_synchronous_and_eager() and type(iterator) is internals.Iterator
+        if not is_direct or not (reader := cache_of(iterator, _Reader)).is_plain:
             return stock(iterator)
         try:
             return reader.pack(reader.read())

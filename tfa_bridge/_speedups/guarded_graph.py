@@ -40,7 +40,7 @@ def compiled(concrete: internals.Concrete) -> internals.FlatCall:
     generator = tf.random.Generator.from_non_deterministic_state()
     zero = tf.Variable(0, trainable=False)
 
-    @tf.function(autograph=False, jit_compile=True)  # type: ignore[untyped-decorator]
+    @tf.function(autograph=False, jit_compile=True)
     def guarded(*given: tf.Tensor) -> Tensors:
         copier = _Copier(generator, zero)
         outputs = copier.graph(concrete.graph, [*given, *concrete.captured_inputs])

@@ -8,10 +8,9 @@ from time import perf_counter
 
 import tensorflow as tf
 
-from .._patches.changes import Change
-from . import guarded_graph, internals
+from .._patches.changes import Change, replaced
+from . import calls, guarded_graph, internals
 from .caches import Cache, cache_of
-from .calls import optimized_by
 from .internals import FlatCall, Tensors
 from .preconditions import CannotCompile
 
@@ -98,11 +97,11 @@ def _timed(call: FlatCall, inputs: list[tf.Tensor]) -> tuple[Tensors, float]:
     return outputs, perf_counter() - start
 
 
-def _trial_of(function: internals.Function, concrete: internals.Concrete) -> FlatCall | None:
+def _call_for(function: internals.Function, concrete: internals.Concrete) -> FlatCall:
     is_wanted = concrete.trainable_variables and not internals.has_chosen_compiler(function)
-    return cache_of(concrete, _Trial) if is_wanted else None
+    return cache_of(concrete, _Trial) if is_wanted else internals.flat_caller(concrete)
 
 
 def compiled_steps() -> Iterator[Change]:
     """Tries XLA on each `tf.function` that reads or writes trainable variables."""
-    yield optimized_by(_trial_of)
+    yield replaced(calls, "call_for", _call_for)
