@@ -83,6 +83,7 @@ def count_to(x):
         (lambda x: tf.ones([3])[tf.cast(x, tf.int32)], "a StridedSlice op"),
         (lambda x: tf.cast(tf.cast(x, tf.float16), tf.float32), "a float16 tensor"),
         (lambda x: x * tf.cast(tf.where(x > 0, "a", "b") == "a", x.dtype), "cannot compile"),
+        (lambda x: tf.cast(tf.reduce_mean(tf.cast([x], tf.int32)), x.dtype), "mean of integers"),
         (count_to, "loops depends on its data"),
         (lambda x: x + 0 * count_to(ONE * 1000), "more than 2000 ops"),
         (lambda x: x + 0 * tf.random.stateless_uniform([], [1, 2]), "a StatelessRandom"),
@@ -175,6 +176,14 @@ def test_what_the_plain_graph_refuses_is_refused(use, compiled, lines):
     with pytest.raises(tf.errors.InvalidArgumentError):
         step(tf.constant(9))
     assert len(compiled) == 4 and lines() == []
+
+
+def test_a_nan_times_a_constant_zero_is_what_the_plain_graph_makes_it(compiled):
+    weights = tf.Variable([1.0, 2.0])
+    fast, plain = (tf.function(lambda x: weights * x * 0, jit_compile=on) for on in (None, False))
+    for x in [ONE] * 6 + [ONE * np.nan]:
+        np.testing.assert_array_equal(fast(x), plain(x))
+    assert len(compiled) == 3
 
 
 UNARY = """Abs Ceil Exp Floor IsFinite IsInf IsNan LeakyRelu Log Log1p LogSoftmax Neg Relu

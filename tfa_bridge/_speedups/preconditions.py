@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 import tensorflow as tf
 
 from .internals import Tensors, constant_value
@@ -27,6 +29,8 @@ _FINITE_INPUTS = """
     ReluGrad Sigmoid Sign Softmax SoftmaxCrossEntropyWithLogits Softplus Tanh
 """.split()  # noqa: SIM905
 _FINITE_OUTPUT = ("Exp", "Log", "Pow", "Rsqrt")  # or out of these, as in log(exp(x))
+# TensorFlow may replace one of these by 0 if a constant 0 goes in, even beside a NaN.
+_PRODUCTS = ("BatchMatMulV2", "MatMul", "Mul", "RealDiv")
 _BY_A_POSITIVE_INTEGER = ("FloorDiv", "FloorMod", "Pow", "RealDiv")
 _SLICES = ("Slice", "StridedSlice", "StridedSliceGrad")  # XLA moves a wrong start into range
 # From an op's inputs, what its indices must be below.
@@ -53,6 +57,10 @@ def preconditions(op: tf.Operation) -> Tensors:
         return [inputs[0] > whole.min - 1.0, inputs[0] < whole.max + 1.0]
     if kind in _BY_A_POSITIVE_INTEGER and inputs[1].dtype.is_integer:
         return [inputs[1] > 0]
+    if kind == "Mean" and inputs[0].dtype.is_integer:  # only TensorFlow sums in a wider type
+        raise CannotCompile("it takes the mean of integers")
+    if kind in _PRODUCTS and any(np.all(constant_value(each) == 0) for each in inputs):
+        return [tf.math.is_finite(each) for each in inputs if each.dtype.is_floating]
     if kind in _FINITE_INPUTS or kind in _FINITE_OUTPUT:
         watched = inputs if kind in _FINITE_INPUTS else []
         watched += op.outputs if kind in _FINITE_OUTPUT else []
