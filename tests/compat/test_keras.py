@@ -49,6 +49,7 @@ for kind, make, length in (
     print(sum((old != new).any() for old, new in zip(weights, network.get_weights())))
 tfa_bridge.unpatch()
 assert homes() == {"keras"} and before == (os.getenv("TF_USE_LEGACY_KERAS"), tf.__path__, tf.keras)
+tfa_bridge.patch()
 """
 
 
@@ -56,7 +57,7 @@ assert homes() == {"keras"} and before == (os.getenv("TF_USE_LEGACY_KERAS"), tf.
 def test_agents_learn_when_the_bridge_comes_after_tensorflow(tmp_path):
     result = run_python("-c", LATE, cwd=tmp_path)
     assert result.stdout.split() == ["8", "8"], result.stderr  # every kernel and bias has moved
-    assert "Keras 3" not in result.stderr
+    assert "Keras 3" not in result.stderr and "Traceback" not in result.stderr
 
 
 @pytest.mark.slow

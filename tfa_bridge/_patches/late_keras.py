@@ -10,7 +10,7 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from functools import wraps
 from types import ModuleType
 from typing import Any
@@ -59,26 +59,22 @@ def _is_refused() -> bool:
     return VARIABLE in os.environ and not legacy_is_asked_for()
 
 
-@contextmanager
-def keras_2() -> Iterator[None]:
-    """Makes `tf.keras` and its aliases Keras 2 for the block, where `is_needed`."""
-    with ExitStack() as undo:
-        if is_needed():
-            # Keras 2 imports these. Made within the block, they would keep Keras 2 after it.
-            for version in ("v1", "v2"):
-                importlib.import_module(f"tensorflow.compat.{version}")
-            if VARIABLE not in os.environ:
-                os.environ[VARIABLE] = "1"  # for child processes
-                undo.callback(os.environ.pop, VARIABLE, None)
-            undo.callback(sys.modules.update, _forget_submodules())
-            undo.callback(_forget_submodules)
-            for name, module in list(sys.modules.items()):
-                if name == "tensorflow" or name.startswith(
-                    ("tensorflow._api", "tensorflow.compat")
-                ):
-                    for attribute, value in _keras_2_attributes(module).items():
-                        undo.enter_context(replaced(module, attribute, value))
-        yield
+def keras_2() -> Iterator[Change]:
+    """Makes `tf.keras` and its aliases Keras 2."""
+    # Keras 2 imports these. Made later, they would keep Keras 2 when the row is undone.
+    for version in ("v1", "v2"):
+        importlib.import_module(f"tensorflow.compat.{version}")
+    undo = ExitStack()
+    yield undo
+    if VARIABLE not in os.environ:
+        os.environ[VARIABLE] = "1"  # for child processes
+        undo.callback(os.environ.pop, VARIABLE, None)
+    undo.callback(sys.modules.update, _forget_submodules())
+    undo.callback(_forget_submodules)
+    for name, module in list(sys.modules.items()):
+        if name == "tensorflow" or name.startswith(("tensorflow._api", "tensorflow.compat")):
+            for attribute, value in _keras_2_attributes(module).items():
+                yield replaced(module, attribute, value)
 
 
 def _forget_submodules() -> dict[str, ModuleType]:
