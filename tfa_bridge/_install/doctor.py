@@ -32,7 +32,7 @@ class Conflict(NamedTuple):
 
 
 def diagnose(notes: Iterable[str] = ()) -> tuple[str, bool]:
-    """Returns the report, with these lines before its last, and whether TF-Agents can be used."""
+    """Returns the report, with `notes` after the versions, and whether TF-Agents can be used."""
     lines = [f"{'python':<24}{platform.python_version()}"]
     lines += [f"{name:<24}{installed_version(name) or 'not installed'}" for name in _SHOWN]
     conflicts = known_conflicts()
@@ -47,8 +47,8 @@ def diagnose(notes: Iterable[str] = ()) -> tuple[str, bool]:
         )
     usable = not any(conflict.is_fatal for conflict in conflicts)
     lines.append("")
+    lines += [*notes, ""]
     lines += [f"{'problem' if fatal else 'note'}: {text}" for fatal, text in conflicts]
-    lines += notes
     lines.append("TF-Agents is ready to use." if usable else "TF-Agents is not ready to use.")
     return "\n".join(lines), usable
 

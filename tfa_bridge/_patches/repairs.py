@@ -33,7 +33,7 @@ LEARNERS = Repair(
 REPAIRS = (
     Repair(
         "If TensorFlow was imported before tfa_bridge, `tf.keras` is Keras 3.",
-        lambda: [late_keras.keras_2()],
+        late_keras.keras_2,
         late_keras.is_needed,
         after=None,
     ),
@@ -44,11 +44,11 @@ REPAIRS = (
     ),
     Repair(
         "The samplers fail on per-element bounds, at a dtype's limits, on int8, int16 and uint16, "
-        "and under a seed in `tf.function`. On NumPy 2, no network builds on uint8 images.",
+        "and under a seed in `tf.function`. Since NumPy 2, no network builds on uint8 images.",
         changes_in("samplers.changes"),
     ),
     Repair(
-        "On NumPy 2.4, PPO and REINFORCE cannot be built for discrete actions.",
+        "Since NumPy 2.4, PPO and REINFORCE cannot be built for discrete actions.",
         changes_in("fixes.categorical_projection"),
         _since("numpy", 2, 4),
     ),
@@ -87,12 +87,12 @@ REPAIRS = (
         changes_in("fixes.n_step_filler"),
     ),
     Repair(
-        "On NumPy 2.4, `ActionDiscretizeWrapper` and the bandits' ranking env cannot step.",
+        "Since NumPy 2.4, `ActionDiscretizeWrapper` and the bandits' ranking env cannot step.",
         changes_in("fixes.reshape"),
         _since("numpy", 2, 4),
     ),
     Repair(
-        "On NumPy 2, `TFRecordObserver` fails on every dtype but float32 and int64.",
+        "Since NumPy 2, `TFRecordObserver` fails on every dtype but float32 and int64.",
         changes_in("fixes.example_encoding"),
         _since("numpy", 2),
     ),
@@ -108,29 +108,29 @@ REPAIRS = (
         changes_in("fixes.protocol_checks"),
         wrapt_switch.is_too_late,
     ),
-    _of_gym("On NumPy 2, Gym's Acrobot cannot step.", "acrobot", "envs.classic_control", 2),
+    _of_gym("Since NumPy 2, Gym's Acrobot cannot step.", "acrobot", "envs.classic_control", 2),
     _of_gym(
-        "On NumPy 2, Gym's Pendulum cannot draw after a step.",
+        "Since NumPy 2, Gym's Pendulum cannot draw after a step.",
         "pendulum_frames",
         "envs.classic_control",
         2,
     ),
     _of_gym(
-        "From NumPy 1.24 until NumPy 2, Gym's CliffWalking cannot be made.",
+        "Gym's CliffWalking uses `np.bool`, which NumPy 1.24 removed.",
         "cliff_walking",
         "envs.toy_text",
         1,
         24,
     ),
     _of_gym(
-        "On NumPy 1.24, Gym's `PixelObservationWrapper` refuses frames of floats.",
+        "Since NumPy 1.24, Gym's `PixelObservationWrapper` refuses frames of floats.",
         "pixel_observation",
         "wrappers.pixel_observation",
         1,
         24,
     ),
     Repair(
-        "On NumPy 1.25, Gym's envs and spaces cannot be copied or sent to another process.",
+        "Since NumPy 1.25, Gym's envs and spaces cannot be copied or sent to another process.",
         changes_in("fixes.legacy_pickling"),
         lambda: release("gym") > (0,) and release("numpy") >= (1, 25),
     ),
