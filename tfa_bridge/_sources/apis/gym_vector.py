@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 from ..._spaces import nest
@@ -46,8 +48,23 @@ class GymVectorSource(VectorSource):
         return inherits(base, "gym", "Env") or (is_old and declared_mode(env, base) is None)
 
     def seeded_reset(self, seed: int | list[int], keywords: Mapping[str, object]) -> Any:
-        reset = self.seed_and_reset if self._seeds_by_method else super().seeded_reset
-        return reset(seed, keywords)
+        if not self._seeds_by_method:
+            return super().seeded_reset(seed, keywords)
+        return self.seed_and_reset(
+            seed, {**keywords, "seed": seed} if self._passes_seed else keywords
+        )
+
+    @cached_property
+    def _passes_seed(self) -> bool:
+        """Tells whether the lanes' `reset` takes a seed too, and so may ignore their `seed`."""
+        if not takes(self.env, "reset", "seed"):
+            return False
+        if self.has_lane_envs:
+            return all(takes(lane, "reset", "seed") for lane in self.base.envs)
+        if not self.resets_one_by_one:
+            return False
+        with closing(self.base.env_fns[0]()) as lane:  # as AsyncVectorEnv does for its spaces
+            return takes(lane, "reset", "seed")
 
     def reset_lane(self, lane: int, options: object) -> Any:
         result = self.tell_worker(lane, "reset", options_keyword(options))
@@ -64,5 +81,5 @@ class GymVectorSource(VectorSource):
     def replay_code(self, options: str | None) -> tuple[list[str], list[str]]:
         reset, step = super().replay_code(options)
         if self._seeds_by_method:
-            reset = ["env.seed({seed})", reset_code(False, options)]
+            reset = ["env.seed({seed})", reset_code(self._passes_seed, options)]
         return reset, step
