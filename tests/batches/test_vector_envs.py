@@ -267,6 +267,37 @@ def test_a_value_that_the_vector_envs_own_cast_would_change_is_an_error(source, 
         batch.reset(), batch.step([0])
 
 
+@pytest.mark.parametrize(
+    ("source", "space", "value"),
+    [
+        (vectors.sync(NEXT), spaces.Discrete(3), 1.5),
+        (vectors.WithEnvs, spaces.Discrete(3), 1.5),
+        (vectors.sync(NEXT), spaces.Box(-np.inf, np.inf, (1,)), np.float64([1e39])),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_fraction_or_an_overflow_in_a_lane_is_named(source, space, value):
+    def observe(env):
+        return value if env.t else space.sample()
+
+    batch = wrap_env(source([partial(Scripted, space, observation=observe)]))
+    batch.reset()
+    with pytest.raises(ValueError, match=r"observation: .*(1\.5|1e\+39)"):
+        batch.step([0])
+
+
+@pytest.mark.parametrize("kind", [old_gym, in_old_workers(True)])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_old_gyms_lanes_get_a_seed_that_only_their_reset_takes(kind, monkeypatch):
+    def reset(self, *, seed=None):
+        return {"core": np.float32([seed, 0, 0]), "payload": 0}
+
+    monkeypatch.setattr(OldStyle, "reset", reset)
+    with wrap_env(kind(factories(SCRIPTS))) as batch:
+        batch.seed(4)
+        assert batch.reset().observation["core"][:, 0].tolist() == [4, 5, 6]
+
+
 def test_a_native_vector_env():
     ours = wrap_env(gymnasium.make_vec("CartPole-v1", 4))
     theirs = gymnasium.make_vec("CartPole-v1", 4)

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._spaces import nest
+from ..._spaces.codec import Codec
 from ..._spaces.errors import SpaceError, show, warn
 from .. import Abilities, Autoreset
 from ..layers import inherits, takes
@@ -38,6 +40,7 @@ class GymnasiumVectorSource(VectorSource):
         super().__init__(env)
         self.is_async = inherits(self.base, "gymnasium", "AsyncVectorEnv")
         self._is_native = not (self.is_async or inherits(self.base, "gymnasium", "SyncVectorEnv"))
+        self._codec: Codec | None = None
         self._attributes: dict[str, Sequence[object]] = {}  # for new workers
         declared = declared_mode(env, self.base)
         mode = Autoreset.NEXT_STEP if declared is None else _read_mode(declared)
@@ -76,11 +79,34 @@ class GymnasiumVectorSource(VectorSource):
         return super().seeded_reset(seed, keywords)
 
     def step(self, action: Any) -> Any:
+        if self._codec is not None:
+            return self._checked_step(self._codec, action)
         if self._is_plain and self.guards[0].codec is None:
             return self.env.step(action)
         result = self._call(super().step, action)
         if self._keeps_resets_pending:
             _PENDING[self.base] = np.logical_or(*result[FLAGS])
+        return result
+
+    def check_casts(self, codec: Codec) -> None:
+        dtypes = [leaf.dtype for leaf in nest.leaves(codec.structure)]
+        if not self._is_plain or any(x.kind in "iu" and x.itemsize < 8 for x in dtypes):
+            super().check_casts(codec)
+        elif self.is_bare and not self._is_native:  # a fault shows, so no lane needs a guard
+            self._codec = codec
+
+    def _checked_step(self, codec: Codec, action: Any) -> Any:
+        """Steps a SyncVectorEnv, and looks at its lanes' own values if its cast went wrong."""
+        try:
+            result = self.env.step(action)
+        except TypeError:
+            list(map(codec.encode, getattr(self.base, "_env_obs", ())))
+            raise
+        if any(
+            getattr(x, "dtype", None) == np.float32 and np.isinf(x).any()
+            for x in nest.leaves(result[0])
+        ):
+            list(map(codec.encode, getattr(self.base, "_env_obs", ())))
         return result
 
     def _clear_pending(self, lanes: np.ndarray) -> None:

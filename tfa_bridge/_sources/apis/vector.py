@@ -109,9 +109,8 @@ class VectorSource(Source):
         return shadowed(self.base, "envs", [*map(_GuardedLane, self.base.envs, self.guards)])
 
     def check_casts(self, codec: Codec) -> None:
-        """Has the lanes' observations checked before this env casts them to narrow integers."""
-        dtypes = (leaf.dtype for leaf in nest.leaves(codec.structure))
-        if self.is_bare and any(dtype.kind in "iu" and dtype.itemsize < 8 for dtype in dtypes):
+        """Has the lanes' observations checked before this env casts them to integers."""
+        if self.is_bare and any(leaf.dtype.kind in "iu" for leaf in nest.leaves(codec.structure)):
             for guard in self.guards:
                 guard.codec, guard.dtype = codec, self.space("observation").dtype
 
