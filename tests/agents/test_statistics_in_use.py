@@ -133,18 +133,28 @@ def test_a_saved_policy_has_the_statistics_of_the_time_it_was_saved(tmp_path, ca
     assert score(loaded, env) == score(tmp_path / "export", env) == 6 and score(policy, env) == 3
     with pytest.raises(ValueError, match="this env has no statistics"):
         evaluate(loaded._policy, wrap_env(Ramp()))
+    with pytest.raises(ValueError, match="only one of the two has any"):
+        PyDriver(wrap_env(Ramp()), loaded, [], max_steps=1)
     loaded.update_from_checkpoint(str(tmp_path / "later"))
     assert score(loaded, ramp(0)) == 3 and "python values" not in caplog.text
 
 
-def test_a_driver_does_not_play_a_policy_on_a_second_adapt():
-    policy = policy_for(env := normalizing(9))
+def test_a_driver_plays_a_policy_only_on_its_own_statistics():
+    policy, plain = stored.policy_for(env := normalizing(9)), load("CartPole-v1")
     judge = env.for_evaluation(load("CartPole-v1"))
     PyDriver(judge, PyTFEagerPolicy(policy), [], max_steps=2).run(judge.reset())
-    with pytest.raises(ValueError, match=r"PyDriver: .* other statistics .*for_evaluation"):
-        PyDriver(normalizing(0), PyTFEagerPolicy(policy), [], max_steps=2)
-    with pytest.raises(ValueError, match="other statistics"):
-        DynamicEpisodeDriver(to_tf_env(normalizing(0)), policy)
+    DynamicEpisodeDriver(to_tf_env(load_batch([lambda: judge])), policy)
+    DynamicEpisodeDriver(to_tf_env(env), policy_for(plain))  # a random one reads nothing
+    for other, player in (
+        (normalizing(0), policy),
+        (plain, policy),
+        (adapt(plain, "dqn"), policy),
+        (env, stored.policy_for(plain)),
+    ):
+        with pytest.raises(ValueError, match=r"PyDriver: .* other statistics .*for_evaluation"):
+            PyDriver(other, PyTFEagerPolicy(player), [], max_steps=2)
+        with pytest.raises(ValueError, match="other statistics"):
+            DynamicEpisodeDriver(to_tf_env(other), player)
 
 
 def test_a_checkpoint_of_the_agent_alone_has_the_statistics(tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._sources.layers import envs_inside, is_tf_agents_env
 from .changes import Replacement
 
 # Both are names in users' checkpoints and SavedModels.
@@ -42,7 +43,24 @@ def statistics_named_in(specs: object) -> Any:
 def saved_statistics(model: object) -> str | None:
     """Gives the statistics in a loaded `PolicySaver` model as text, if it has any."""
     variable = getattr(model, _SAVED, None)
-    return None if variable is None else str(variable.numpy().decode())
+    with tf.init_scope():
+        return None if variable is None else str(variable.numpy().decode())
+
+
+def _lacks_statistics(policy: Any, env: Any) -> bool:
+    """Tells whether an env would give a policy other values than it was built for."""
+    from tf_agents.policies import TFPolicy, random_tf_policy
+
+    inner = getattr(policy, "_policy", policy)  # of a Python policy around a TF one
+    if isinstance(inner, random_tf_policy.RandomTFPolicy):
+        return False
+    own = statistics_named_in(getattr(policy, "time_step_spec", None))
+    if not own and not saved_statistics(inner):
+        is_built_here = isinstance(inner, TFPolicy) and is_tf_agents_env(env)
+        return is_built_here and statistics_named_in(env.observation_spec()) is not None
+    layers = filter(is_tf_agents_env, envs_inside(env))
+    found = {statistics_named_in(layer.observation_spec()) for layer in layers} - {None}
+    return found != {own} if own else not found
 
 
 def changes() -> Iterator[Replacement]:
@@ -75,12 +93,11 @@ def changes() -> Iterator[Replacement]:
     @wraps(stock_driver)
     def driver(self: Any, *arguments: Any, **keywords: Any) -> None:
         stock_driver(self, *arguments, **keywords)
-        own = statistics_named_in(getattr(self._policy, "time_step_spec", None))
-        if own and statistics_named_in(self._env.observation_spec()) not in (own, None):
+        if _lacks_statistics(self._policy, self._env):
             raise ValueError(
-                f"{type(self).__name__}: the policy was built on an env with other statistics of "
-                "normalize=True than this one. Adapt one env, build the policy on its specs, and "
-                "make any other with its for_evaluation()."
+                f"{type(self).__name__}: the policy was built for other statistics of "
+                "normalize=True than this env has, or only one of the two has any. Adapt one env, "
+                "build the policy on its specs, and make any other with its for_evaluation()."
             )
 
     def with_statistics(stock: Callable[..., Any]) -> Callable[..., Any]:
