@@ -41,7 +41,8 @@ def in_info(*arguments):
         (UNSORTED, {"move": [0, 0, 1], "fire": None}, None, [[2, 0], [2, 1]]),
         (EQUAL, ([0, 1, 0], [1, 0, 0]), "parts", [[0, 1]]),
         (TWO_BY_TWO, ([0, 1], [1, 0]), None, [[1, 0]]),
-        (TWO_BY_TWO, np.int8([[0, 1], [1, 0]]), None, [[0, 1], [1, 0]]),
+        (TWO_BY_TWO, np.int8([[0, 1], [1, 0]]), "joint", [[0, 1], [1, 0]]),
+        (TWO_BY_TWO, np.int8([[0, 1], [1, 0]]), "parts", [[1, 0]]),
         (TWO_BY_TWO, [0, 1, 1, 0], "parts", [[1, 0]]),
         (TWO_BY_TWO, [0, 1, 1, 0], "joint", [[0, 1], [1, 0]]),
         (TWO_BY_TWO, [[0, 1], [1, 0]], "parts", [[1, 0]]),
@@ -61,6 +62,7 @@ def test_each_form_allows_just_its_actions(actions, mask, form, expected):
     [
         (TWO_BY_TWO, [0, 1, 1, 0]),
         (TWO_BY_TWO, [[0, 1], [1, 0]]),
+        (TWO_BY_TWO, np.eye(2)),
         (spaces.MultiDiscrete([1, 2, 3]), [1] * 6),
         (EQUAL, ([1, 0, 0], [0, 1, 0])),
         (EQUAL, np.eye(3)),

@@ -129,11 +129,13 @@ class Mask:
             raise self._size_error(path, shape)
         if len(self.sizes) == 1 or (was_nested and shape == by_part):
             return False
-        if shape == by_part and could_be_joint and self.form is None:
-            raise _two_forms(path, f"{shape[0]} entries", self.sizes)
+        # The two rows of an array for two binary parts may be the parts' masks, stacked.
+        fits_both = could_be_joint and (shape == by_part or self.sizes == [2, 2])
+        if fits_both and self.form is None:
+            raise _two_forms(path, f"shape {shape}", self.sizes)
         if not was_nested:
             self._require_one_order(path, has_axes=len(shape) > 1)
-        return could_be_joint and (shape != by_part or self.form == "joint")
+        return self.form == "joint" if fits_both else could_be_joint
 
     def _size_error(self, path: str, shape: tuple[int, ...]) -> SpaceError:
         error = _shape_error(path, (sum(self.sizes),), shape)
