@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import FlattenObservation
 
 from tfa_bridge import SpaceError, adapt, load, load_batch, wrap_env
 from tfa_bridge._agents import has_joint_mask, offered_mask
@@ -150,6 +151,10 @@ def in_observation(mask, actions=None, length=5):
     return wrap_env(Scripted(seen, actions or spaces.Discrete(3), length=length, observation=shown))
 
 
+def flattened():
+    return load_batch(lambda: FlattenObservation(in_observation(lambda _: [1] * 3).gym), 2)
+
+
 PARTS, MIXED = spaces.MultiDiscrete([2, 3]), spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1)])
 
 
@@ -160,6 +165,8 @@ PARTS, MIXED = spaces.MultiDiscrete([2, 3]), spaces.Tuple([spaces.Discrete(3), s
         (lambda: giving([1] * 4, PARTS), "ppo", r"\(5,\) for the parts.*\(2, 3\) or \(6,\)"),
         (lambda: giving([1] * 6, PARTS), "ppo", "Only dqn and c51"),
         (lambda: giving([1] * 4, spaces.MultiDiscrete([2, 2])), "dqn", "one reading"),
+        (flattened, "dqn", "Scripted gives this mask, and a wrapper hides it"),
+        (lambda: wrap_env(Scripted(info={"action_masks": [1] * 3})), "dqn", "Rename it"),
         (lambda: giving([1] * 3, MIXED), "ppo", "all discrete.*mask=False"),
         (lambda: giving([1] * 3, spaces.Box(0, 1)), "sac", "all discrete.*mask=False"),
         (lambda: in_observation(lambda _: [1] * 3, MIXED), "ppo", "all discrete.*mask=False"),
@@ -176,6 +183,18 @@ def test_a_mask_that_cannot_be_obeyed_is_refused_unless_it_is_declined(make, age
     with pytest.raises(ValueError, match=message):
         adapt(make(), agent)
     assert not isinstance(adapt(make(), agent, mask=False).observation_spec(), dict)
+
+
+@pytest.mark.parametrize("keys", [(), "action_mask"])
+@pytest.mark.parametrize(
+    "wrap", [lambda make, **k: wrap_env(make(), **k), partial(load_batch, batch_size=2)]
+)
+def test_the_method_may_be_a_property(wrap, keys):
+    kind = type("WithProperty", (Turning,), {"action_masks": property(Turning.mask)})
+    assert masks(adapt(wrap(partial(kind, None), info_keys=keys), "dqn"), 2) == [
+        [1, 0, 0],
+        [0, 1, 0],
+    ]
 
 
 def test_a_mask_that_only_step_gives_is_refused():

@@ -1,13 +1,15 @@
-"""The statistics that the layers of an env keep, even in workers. No TensorFlow."""
+"""The statistics and masks that the layers of an env keep, even in workers. No TensorFlow."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from .._sources.layers import envs_inside, inherits
+from .._spaces.masks import MASK_KEY
 
 _Result = TypeVar("_Result")
 
@@ -45,6 +47,12 @@ def refuse_foreign_statistics(caller: str, env: object, *, may_be_fixed: bool = 
             "so the policy would be evaluated or exported without those that it was trained with. "
             f"Take it off, and train with normalize=True.{other}"
         )
+
+
+def hides_mask(layer: Any) -> str | None:
+    """Names a Gym env or wrapper whose observation has a mask."""
+    keys = getattr(inspect.getattr_static(layer, "observation_space", None), "spaces", None)
+    return type(layer).__name__ if isinstance(keys, Mapping) and MASK_KEY in keys else None
 
 
 def _normalizer_name(layer: Any, may_be_fixed: bool) -> str | None:

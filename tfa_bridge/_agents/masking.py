@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -17,7 +17,7 @@ from .._episodes.info_keys import InfoObserver
 from .._episodes.options import EnvOptions
 from .._sources.global_random import borrowed_globals
 from .._sources.layers import declared_mask_form, envs_inside, has_mask_method
-from .._sources.masks import OutsideMasks, lane_masks
+from .._sources.masks import OutsideMasks, lane_infos, lane_masks
 from .._sources.results import LAST, MID, TRUNCATED
 from .._spaces import nest
 from .._spaces.containers import NestCodec
@@ -25,6 +25,7 @@ from .._spaces.describe import Description, describe_observation
 from .._spaces.errors import SpaceError
 from .._spaces.leaf import Leaf
 from .._spaces.masks import MASK_KEY, METHOD_PATH, FoundMask, Mask, find_mask
+from .inside import hides_mask, in_each_layer
 from .ops import Nest
 
 
@@ -86,7 +87,25 @@ def _first_mask(env: PyEnvironment) -> FoundMask | None:
         # Where no mask is known of, a fault is left for the user's own reset to raise.
         with suppress(*[Exception] * (not has_method)), _seeds_kept(env), borrowed_globals(None):
             time_step = env.reset()
-    return None if time_step is None else _any_mask(env, time_step)
+    if time_step is None or (found := _any_mask(env, time_step)) is None:
+        _refuse_near_miss(env, time_step)
+        return None
+    return found
+
+
+def _refuse_near_miss(env: PyEnvironment, time_step: TimeStep | None) -> None:
+    """Raises for what is surely meant as a mask, in a form that no agent would be given."""
+    holders, unused = [env.observation_spec()], "To leave it unused, pass mask=False."
+    with suppress(SpaceError):  # the info cannot leave its worker
+        holders += [] if time_step is None else lane_infos(env)
+    if any(isinstance(x, Mapping) and "action_masks" in x for x in holders):
+        raise ValueError(f"action_masks: as a key, expected {MASK_KEY!r}. Rename it. {unused}")
+    is_buried = any(MASK_KEY in x.path for x in nest.leaves(describe_observation(env).observation))
+    if not is_buried and (names := in_each_layer(env, hides_mask)):
+        raise ValueError(
+            f"observation/{MASK_KEY}: {names[-1]} gives this mask, and a wrapper hides it from the "
+            f"agent. Take that wrapper off; adapt flattens the rest. {unused}"
+        )
 
 
 def _any_mask(env: PyEnvironment, time_step: TimeStep) -> FoundMask | None:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
 from typing import Any, cast
+
+import numpy as np
 
 from .._spaces.masks import MASK_KEY
 
@@ -270,9 +273,19 @@ def declared_mask_form(env: object) -> object:
 
 
 def mask_method(env: object) -> Callable[..., Any] | None:
-    """Finds `action_masks`, the method by which sb3-contrib's envs give their mask."""
-    method = getattr(layer_having(env, "action_masks"), "action_masks", None)
+    """Finds `action_masks`, by which sb3-contrib's envs give their mask. It may be a property."""
+    layer = layer_having(env, "action_masks")
+    if isinstance(
+        inspect.getattr_static(layer, "action_masks", None), (property, np.ndarray, list)
+    ):
+        return partial(masks_of, layer)
+    method = getattr(layer, "action_masks", None)
     return method if callable(method) else None
+
+
+def masks_of(layer: Any) -> Any:
+    """Gives the value of a layer's `action_masks`, or calls it if it is a method."""
+    return masks() if callable(masks := layer.action_masks) else masks
 
 
 def mask_by_method(env: object) -> Any:

@@ -19,6 +19,7 @@ from .layers import (
     layer_having,
     mask_by_method,
     mask_method,
+    masks_of,
 )
 from .results import LAST, final_info, final_key, lane_info
 
@@ -101,7 +102,7 @@ def _masking_layer(env: object) -> Any:
 
 def _ask_each(layers: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
     pairs = zip(layers, wanted, strict=True)
-    return [x.action_masks() if is_wanted and x is not None else None for x, is_wanted in pairs]
+    return [masks_of(x) if is_wanted and x is not None else None for x, is_wanted in pairs]
 
 
 def _ask_all(env: Any, wanted: Sequence[bool]) -> Any:
