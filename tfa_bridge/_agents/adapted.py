@@ -340,7 +340,7 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
 
     def _reset(self) -> TimeStep:
         time_step = self._env.reset()
-        self._stream.past = None
+        self._stream.past, self._is_broken = None, False
         return self._convert(time_step)
 
     def _step(self, action: Nest) -> TimeStep:
@@ -358,20 +358,21 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
 
     def _convert(self, time_step: TimeStep, learn: bool = True) -> TimeStep:
         mask = self._plan.observations.mask
-        if not (self._maps_observations or mask or self._looks_for_mask):
-            return time_step
-        self._is_broken = True  # the env has moved, so a failure here loses a time step
-        if self._looks_for_mask:
-            refuse_unused_mask(self._env, time_step)
-            self._looks_for_mask -= 1
         observation = time_step[3]
-        if self._maps_observations:
-            observation = self._stream.convert(time_step[0], observation, learn=learn)
-        if mask:
-            given, shown = time_step[3][MASK_KEY], observation[MASK_KEY]
-            if (checked := mask.checked(given, shown, time_step[0])) is not shown:
+        try:
+            if self._looks_for_mask:
+                refuse_unused_mask(self._env, time_step)
+                self._looks_for_mask -= 1
+            if self._maps_observations:
+                observation = self._stream.convert(time_step[0], observation, learn=learn)
+            if mask and not mask.is_plainly_fine(shown := observation[MASK_KEY]):
+                checked = mask.checked(time_step[3][MASK_KEY], shown, time_step[0])
                 observation = nest.rebuild(observation, {**observation, MASK_KEY: checked})
-        self._is_broken = False
+        except BaseException:
+            self._is_broken = True  # the env has moved, so a time step is lost
+            raise
+        if observation is time_step[3]:
+            return time_step
         return new_tuple(type(time_step), (*time_step[:3], observation))
 
     def get_state(self) -> object:
@@ -391,7 +392,7 @@ class AdaptedEnvironment(Layer, tf.__internal__.tracking.Trackable):
         ours: Any = open_state(state)[1].get(_STATE_KEY) if stream.has_memory else None
         if ours is None:  # the state holds no past, so a stack starts afresh
             self._env.set_state(state)
-            restored, stream.past = self._env._current_time_step, None
+            restored, stream.past, self._is_broken = self._env._current_time_step, None, False
             self._current_time_step = restored and self._convert(restored, learn=False)
             return
         state, options, (past, totals, time_steps) = ours

@@ -105,7 +105,17 @@ class _FlatMask:
         size = math.prod(self.joined) if self.joined else shown.size
         self.result = Leaf.of(path, (size,), np.int32, 0, 1, "flag")
         self._starts = np.cumsum([0] if is_joint or self.joined else [0, *mask.sizes[:-1]])
-        self._are_flags = all(leaf.kind == "flag" for leaf in self._leaves)  # which codecs check
+        self._are_flags = all(
+            x.kind == "flag" and x.is_discrete for x in self._leaves
+        )  # so checked
+
+    def is_plainly_fine(self, mask: np.ndarray) -> bool:
+        """Tells quickly whether `checked` would pass a mask of flags as it is."""
+        if not self._are_flags:
+            return False
+        if mask.ndim == len(self._starts) == 1:
+            return 1 in mask.tobytes()
+        return 0 not in np.logical_or.reduceat(mask, self._starts, axis=-1).tobytes()
 
     def checked(self, given: Nest, mask: np.ndarray, step_type: np.ndarray) -> np.ndarray:
         """Returns the mask that `encode` made of `given`, once each running lane has an action."""
@@ -113,10 +123,9 @@ class _FlatMask:
         if not self._are_flags:
             for part in nest.flatten(self._shown, given, path):
                 require_flags(np.asarray(part), path)
-        is_open = np.logical_or.reduceat(mask, self._starts, axis=-1)
-        if np.count_nonzero(is_open) == is_open.size:
+        has_action = np.asarray(np.logical_or.reduceat(mask, self._starts, axis=-1).all(axis=-1))
+        if has_action.all():
             return mask
-        has_action = np.asarray(is_open.all(axis=-1))
         if (stuck := ~has_action & (step_type != LAST)).any():
             fix = "Always allow one action, such as 'pass', or end the episode."
             error = SpaceError("bounds", path, "an allowed action", "none", fix)
