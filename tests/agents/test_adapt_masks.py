@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import FlattenObservation
 
-from tfa_bridge import SpaceError, adapt, load, load_batch, wrap_env
+from tfa_bridge import SpaceError, adapt, load, load_batch, to_gymnasium, wrap_env
 from tfa_bridge._agents import has_joint_mask, offered_mask
 
 from tf_agents.environments import (
@@ -187,7 +187,7 @@ def test_a_mask_that_cannot_be_obeyed_is_refused_unless_it_is_declined(make, age
 
 @pytest.mark.parametrize("keys", [(), "action_mask"])
 @pytest.mark.parametrize(
-    "wrap", [lambda make, **k: wrap_env(make(), **k), partial(load_batch, batch_size=2)]
+    "wrap", [lambda make, **k: wrap_env(make(), **k), partial(load_batch, num_envs=2)]
 )
 def test_the_method_may_be_a_property(wrap, keys):
     kind = type("WithProperty", (Turning,), {"action_masks": property(Turning.mask)})
@@ -224,7 +224,7 @@ def test_a_mask_for_bins_and_what_train_asks():
     env = adapt(giving([0, 1, 1], spaces.Box(0, 1)), "dqn", bins=3)
     assert masks(env, 1) == [[0, 1, 1]]
     assert offered_mask(load("Taxi")) == "info/action_mask"
-    assert offered_mask(load("CartPole-v1")) is None
+    assert offered_mask(wrap_env(to_gymnasium(load("CartPole-v1")))) is None
     with pytest.raises(ValueError, match=r"action_masks\(\): expected shape \(3,\)"):
         offered_mask(giving([1, 1]))
     assert [has_joint_mask(giving([1] * n, PARTS)) for n in (5, 6)] == [False, True]

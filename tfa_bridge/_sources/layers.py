@@ -275,9 +275,9 @@ def declared_mask_form(env: object) -> object:
 def mask_method(env: object) -> Callable[..., Any] | None:
     """Finds `action_masks`, by which sb3-contrib's envs give their mask. It may be a property."""
     layer = layer_having(env, "action_masks")
-    if isinstance(
-        inspect.getattr_static(layer, "action_masks", None), (property, np.ndarray, list)
-    ):
+    stored = inspect.getattr_static(layer, "action_masks", None)
+    passes_it_on = inherits(layer, "tfa_bridge", "GymnasiumEnv")  # by a property that may raise
+    if isinstance(stored, (property, np.ndarray, list)) and not passes_it_on:
         return partial(masks_of, layer)
     method = getattr(layer, "action_masks", None)
     return method if callable(method) else None
