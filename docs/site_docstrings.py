@@ -35,16 +35,12 @@ class Docstrings(griffe.Extension):
 
 def _spell_out(function: griffe.Function, takes: griffe.ExprCall) -> None:
     """Does to the source what `takes` does at run time: each option replaces `**options`."""
-    keywords = [each for each in takes.arguments if isinstance(each, griffe.ExprKeyword)]
-    without = [name for each in keywords for name in ast.literal_eval(str(each.value))]
     own = [p for p in function.parameters if p.kind is not griffe.ParameterKind.var_keyword]
     function.parameters = griffe.Parameters(*own)
     before, heading, rest = function.docstring.value.partition("Args:\n")
     lines, gap, after = rest.partition("\n\n")
-    for argument in (each for each in takes.arguments if each not in keywords):
-        for field in _fields(function.modules_collection[argument.canonical_path]):
-            if field.name in without:
-                continue
+    for options in _classes(function, takes):
+        for field in _fields(options):
             default, text = field.value.arguments[:2]
             if field.name not in function.parameters:
                 parameter = griffe.Parameter(
@@ -57,6 +53,14 @@ def _spell_out(function: griffe.Function, takes: griffe.ExprCall) -> None:
             if f"    {field.name}: " not in lines:
                 lines += f"\n    {field.name}: {ast.literal_eval(str(text))}"
     function.docstring.value = before + heading + lines + gap + after
+
+
+def _classes(function: griffe.Function, takes: griffe.ExprCall) -> Iterator[griffe.Class]:
+    for argument in takes.arguments:
+        names = [argument]
+        if isinstance(argument, griffe.ExprVarPositional):  # the name of a tuple of classes
+            names = function.modules_collection[argument.value.canonical_path].value.elements
+        yield from (function.modules_collection[name.canonical_path] for name in names)
 
 
 def _fields(options: griffe.Class) -> Iterator[griffe.Attribute]:

@@ -35,7 +35,7 @@ class Omelette(Cooking):
     eggs: int = 3
 
 
-@takes(Cooking, without=["book"])
+@takes(Cooking)
 def cook(guest, salt=0.1, **options):
     """Cooks.
 
@@ -125,8 +125,6 @@ def test_a_function_shows_and_takes_each_option():
     assert cook("Ann", 0.2, eggs=5) == Cooking(salt=0.2, eggs=5)
     with pytest.raises(TypeError, match=r"cook has no option 'egs'. Did you mean 'eggs'"):
         cook("Ann", egs=5)
-    with pytest.raises(TypeError, match="no option 'book'"):
-        cook("Ann", book="a")
 
 
 def test_gin_binds_an_option_and_refuses_an_unknown_one():

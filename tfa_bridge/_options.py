@@ -205,9 +205,7 @@ def _options_of(classes: tuple[type[Options], ...]) -> Mapping[str, Option]:
     return found
 
 
-def takes(
-    *classes: type[Options], without: Collection[str] = ()
-) -> Callable[[_Function], _Function]:
+def takes(*classes: type[Options]) -> Callable[[_Function], _Function]:
     """Makes a function's `**options` stand for the options of `classes`, and for no others.
 
     Each shows in the signature and under the docstring's Args, unless the function has it there.
@@ -216,7 +214,7 @@ def takes(
     def decorate(function: _Function) -> _Function:
         signature = inspect.signature(function)
         parameters = {n: p for n, p in signature.parameters.items() if p.kind != p.VAR_KEYWORD}
-        taken = [each for each in options_of(*classes).values() if each.name not in without]
+        taken = options_of(*classes).values()
         for each in taken:
             parameters.setdefault(each.name, _parameter(each))
         # On the function itself, where gin looks. `wraps` copies both.
