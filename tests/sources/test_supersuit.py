@@ -54,5 +54,7 @@ def test_the_seed_the_final_observation_and_the_time_out_come_through(outer, opt
     source.close()
 
 
-def test_the_checker_finds_no_error():
-    assert check_env(lambda: vector(2), tf=False, steps=200).ok
+def test_the_checker_finds_no_error_but_the_late_start():
+    report = check_env(lambda: vector(2), tf=False, steps=200)
+    (error,) = [finding for finding in report.findings if finding.severity == "error"]
+    assert error.path == "wrap_env" and "late_start=True" in error.hint
