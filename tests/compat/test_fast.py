@@ -31,6 +31,7 @@ def compiled(monkeypatch):
     monkeypatch.setattr(xla._Trial, "_compiled", lambda *both: taken.append(1) or take(*both))
     monkeypatch.setattr(xla, "_PLAIN_CALLS", 1)
     monkeypatch.setattr(xla, "_TIMED_CALLS", 2)
+    monkeypatch.setattr(xla, "_CALLS_IN_A_TURN", 1)
     monkeypatch.setattr(
         xla, "_timed", lambda call, x: (call(x), 1.0 - 0.5 * hasattr(call, "__self__"))
     )

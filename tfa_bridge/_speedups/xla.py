@@ -15,7 +15,8 @@ from .internals import FlatCall, Tensors
 from .preconditions import CannotCompile
 
 _PLAIN_CALLS = 100  # before compiling, which a short run would not repay
-_TIMED_CALLS = 15  # of each kind
+_TIMED_CALLS = 40  # of each kind
+_CALLS_IN_A_TURN = 10  # since a graph that follows the other one finds the CPU's caches cold
 _RECENT_CALLS = 20
 _MOST_REPEATED = 0.25  # the share of recent calls that the plain graph may have to make again
 
@@ -50,7 +51,8 @@ class _Trial(Cache):
 
     def _compare(self, inputs: list[tf.Tensor]) -> Tensors:
         plain, xla = self._plain_times, self._xla_times
-        times, call = (plain, self._plain) if len(plain) < len(xla) else (xla, self._compiled)
+        is_plains_turn = (len(plain) + len(xla)) // _CALLS_IN_A_TURN % 2
+        times, call = (plain, self._plain) if is_plains_turn else (xla, self._compiled)
         outputs, seconds = _timed(call, inputs)
         times.append(seconds)
         if self._run == self._compare and len(plain) >= _TIMED_CALLS:
