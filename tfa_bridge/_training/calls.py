@@ -162,7 +162,7 @@ def _let_go(graph: tf.Graph) -> None:
     """Takes a finished graph out of two global tables, which would keep it alive for ever."""
     from tensorflow.python.framework.ops import gradient_registry
 
-    tfp.bijectors.Bijector._cache.clear()  # later bijectors get a new one
+    vars(tfp.bijectors.Bijector)["_cache"].clear()  # that of every class of bijector
     whole = graph.as_graph_def()
     # Bodies of loops and branches are this graph's own. A tf.function's may be called again.
     bodies = [f.node_def for f in whole.library.function if not f.signature.name.startswith("__")]
