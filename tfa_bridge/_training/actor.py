@@ -107,7 +107,7 @@ class Actor:
         if at_random:
             taken = nest.leaves(action)
         self._see(self._env.step, action)
-        step = Step(before.step_type, observation, taken, info, *self._now[:3], state)
+        step = Step(before.step_type, observation, taken, info, *self._outcome(), state)
         self._idle_calls = 0 if np.count_nonzero(step.valid) else self._idle_calls + 1
         if self._idle_calls > _MOST_IDLE_CALLS:
             raise TrainingError(
@@ -118,8 +118,11 @@ class Actor:
 
     def peek(self) -> Step:
         """Gives a step with the present observation, and an action that is not taken."""
-        now, (action, _, info) = self._now, self._decide()
-        return Step(now.step_type, self._observation, action, info, *now[:3], self._state)
+        kind, (action, _, info) = self._now.step_type, self._decide()
+        return Step(kind, self._observation, action, info, *self._outcome(), self._state)
+
+    def _outcome(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._now.step_type, self._now.reward, self._now.discount
 
     def _decide(self) -> Decision:
         return self.decision or self.policy.decision(self.policy.call(self.policy_inputs))

@@ -99,8 +99,8 @@ def train(
     call, adapting = TrainOptions.of(options, agent=agent, steps=steps), AdaptOptions.of(options)
     making = {name: options[name] for name in options_of(BatchOptions) if name in options}
     _require_functions(network, callback=callback, build_agent=build_agent)
-    folder = call.folder and RunFolder(call.folder)
-    record = folder and folder.read_record()
+    folder = RunFolder(call.folder) if call.folder else None
+    record = folder.read_record() if folder else None
     if (seed := call.seed) is None:
         seed = record.identity["seed"] if record else secrets.randbelow(2**31)
 
@@ -110,7 +110,7 @@ def train(
         closer.enter_context(without_logs(lambda text: _OF_OUR_OPTIMIZER in text, "absl"))
         closer.enter_context(borrowed_globals(derived_seed(seed, "globals")))
         env = resolved(env, making)
-        identity = folder and Identity(folder, env, BatchOptions.of(making))
+        identity = Identity(folder, env, BatchOptions.of(making)) if folder else None
         judges = source = EnvSource(env, making, adapting.mask)
         facts = source.facts
         name, reason = _choose_agent(call.agent, facts, adapting)
@@ -132,7 +132,7 @@ def train(
             closer.enter_context(folder.opened())
             identity.require_same(folder.read_record())  # another run may have come and gone
         title = f"{name} on {facts.name}"
-        run = Run(title, built, adapted, judges, settings, seed, folder and folder.path)
+        run = Run(title, built, adapted, judges, settings, seed, folder.path if folder else None)
         session = Session(run, parts, folder, call.steps)
         if call.seed is None:
             seed_if_possible(adapted, derived_seed(seed, "envs", run.steps))
@@ -189,4 +189,4 @@ def _settings_for(
     chosen = ALGORITHMS[agent].defaults(Task(call.steps, facts.has_images, step_bytes))
     if record and record.identity["agent"] == agent:
         chosen |= {k: v for k, v in record.settings.items() if k not in INTERVALS}
-    return ALGORITHMS[agent](**chosen | read_settings(call.settings or {}, agent))
+    return ALGORITHMS[agent].of(chosen | read_settings(call.settings or {}, agent))

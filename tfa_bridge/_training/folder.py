@@ -69,7 +69,7 @@ class RunFolder:
             agent, seed = record.identity["agent"], record.identity["seed"]
             TrainOptions(agent=agent, seed=-1 if seed is None else seed, steps=record.steps)
             algorithm = ALGORITHMS[agent]
-            algorithm(**dict.fromkeys(options_of(algorithm), "nothing") | dict(record.settings))
+            algorithm.of({name: record.settings[name] for name in options_of(algorithm)})
         if version == 1 and record.settings["eval_max_steps"] == 10_000:  # its default, no choice
             return replace(record, settings={**record.settings, "eval_max_steps": None})
         return record

@@ -1,7 +1,6 @@
 """One call's work on a run: joining the parts, resuming, and ending well on a fault or Ctrl-C."""
 
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from .algorithms import PPO, OffPolicy
 from .algorithms.parts import Parts
 from .experience import Experience, Replay, Rollout
 from .folder import NEW_FOLDER, RunFolder
-from .hooks import BestPolicy, Callback, Checkpoints, Evaluations, Logging, Logs, ProgressBar
+from .hooks import BestPolicy, Callback, Checkpoints, Evaluations, Hook, Logging, Logs, ProgressBar
 from .loop import Loop
 from .run import Run, RunCallback, derived_seed
 from .steps import TrainingError
@@ -27,7 +26,8 @@ class Session:
     def __init__(self, run: Run, parts: Parts, folder: RunFolder | None, total: int) -> None:
         self._run, self._settings, self._folder, self._total = run, parts.settings, folder, total
         self._start = folder.latest_checkpoint() if folder else None
-        self._logs, self._best = Logs(folder and folder.logs), folder and BestPolicy(folder)
+        self._logs = Logs(folder.logs if folder else None)
+        self._best = BestPolicy(folder) if folder else None
         if folder and not self._start and (self._logs.earlier or folder.best_weights.exists()):
             raise ValueError(
                 f"folder: the run has been trained, but {folder.checkpoints} holds no checkpoint. "
@@ -65,7 +65,7 @@ class Session:
             policy = CompiledPolicy(run.policy, env.batch_size, self._random, settings.xla)
             evaluations = Evaluations((settings.eval_every,), env, policy, self._logs, self._best)
         if self._best and self._start:
-            self._best.resume(run, self._start, evaluations and partial(evaluations.play, run))
+            self._best.resume(run, self._start, evaluations.play if evaluations else None)
         return evaluations
 
     def _train(
@@ -79,7 +79,8 @@ class Session:
         self._checkpoints.call(run)  # from here on, a folder without one is damaged
         closer.enter_context(closing(self._logs)).open(run._history.rows)
         bar = closer.enter_context(ProgressBar(run.steps, self._total, progress))
-        hooks = Logging(rows, bar, self._logs), evaluations, callback and Callback(rows, callback)
+        own = Callback(rows, callback) if callback else None
+        hooks: list[Hook | None] = [Logging(rows, bar, self._logs), evaluations, own]
         try:
             self._loop.train(self._total, [*filter(None, hooks), self._checkpoints])
         except KeyboardInterrupt as interrupt:

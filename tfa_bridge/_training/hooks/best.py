@@ -42,13 +42,13 @@ class BestPolicy:
         if self._has_weights:
             read_weights(run, self._folder.best_weights)
 
-    def resume(self, run: Run, checkpoint: Path, play: Callable[[], Score] | None) -> None:
+    def resume(self, run: Run, checkpoint: Path, play: Callable[[Run], Score] | None) -> None:
         """Finishes an export that was cut short, and lets the best play on today's env."""
         if self._score and self._has_weights and (play or not self._is_exported):
             self.load(run)
             if not self._is_exported:
                 run.export(self._folder.policy)
-            self._score = replace(play(), steps=self._score.steps) if play else self._score
+            self._score = replace(play(run), steps=self._score.steps) if play else self._score
             _write_score(self._score, self._folder.path)
             read_weights(run, checkpoint)
 
