@@ -72,6 +72,7 @@ ThreadPoolExecutor().submit(lambda: next(client.sample("empty")))
 def test_with_tensorflow():
     code = """
 import tensorflow as tf
+from tfa_bridge._replay import datasets
 
 def dataset(name):
     return reverb.TimestepDataset(client.server_address, name, tf.int64, tf.TensorShape([]), 1)
@@ -87,8 +88,11 @@ for name, wrap in zip("abc", wraps):
     del iterator
 fresh = iter(dataset("full").prefetch(2))
 print(int(next(fresh).data))  # its thread is blocked from here on
+earlier = set(datasets._readers)
 many = iter(tf.data.Dataset.range(4).interleave(lambda _: dataset("empty"), 4, 1, 4))
 threading.Thread(target=lambda: list(many), daemon=True).start()
+while len(set(datasets._readers) - earlier) < 4:
+    time.sleep(0.01)
 print("exit", file=sys.stderr)
 """
     result = run_python("-c", START + code)
