@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
-from gymnasium.wrappers import NormalizeObservation
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 import tfa_bridge
 from tfa_bridge import train
@@ -257,6 +257,7 @@ JOINT = partial(with_spaces, spaces.MultiDiscrete([2, 3]), np.ones((2, 3), bool)
             "step 10: an evaluation.*found nan",
         ),
         ({"gym_env_wrappers": [NormalizeObservation]}, ValueError, "train with normalize=True"),
+        ({"gym_env_wrappers": [NormalizeReward]}, ValueError, "NormalizeReward scales rewards"),
         ({"agent": "a2c"}, ValueError, "one of auto, ppo, dqn, c51, sac, td3"),
         ({"agent": "sac"}, ValueError, "cannot fit this env to sac"),
         ({"env": JOINT, "agent": "ppo"}, ValueError, "Only dqn and c51 can obey"),

@@ -121,6 +121,11 @@ class EnvSource:
 
     def _require_trainable(self, env: PyEnvironment) -> None:
         refuse_foreign_statistics(self._place, env)
+        for layer in filter(_normalizes_rewards, envs_inside(env)):
+            raise ValueError(
+                f"{self._place}: {type(layer).__name__} scales rewards by statistics that change, "
+                "so no two scores could be compared. Take it off, and scale them by a constant."
+            )
         lane = _first_lane(env)[0]
         if holds_adapted(lane):
             raise ValueError(
@@ -176,6 +181,12 @@ class EnvSource:
 
     def _make(self) -> Any:
         return self._what(**self.options.get("gym_kwargs") or {})
+
+
+def _normalizes_rewards(layer: object) -> bool:
+    """Knows the wrappers of Gym, Gymnasium and Stable-Baselines3 by what they keep."""
+    own = getattr(layer, "__dict__", {})
+    return bool(own.get("return_rms", own.get("ret_rms")) and own.get("norm_reward", True))
 
 
 def _has_lanes(env: Any) -> bool:
