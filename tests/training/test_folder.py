@@ -220,9 +220,12 @@ def scaled(factor):
     ("arguments", "message"),
     [
         ({"env": "CartPole-v1"}, "env = 'Doors', and this one has 'CartPole-v1'"),
-        ({"gym_kwargs": {"mask": "method"}}, "env arguments = {}"),
-        ({"env": lambda: Doors("method")}, "with its arguments = None, and this one has function"),
-        ({"gym_env_wrappers": [scaled(2)]}, r"gym_env_wrappers = \[\]"),
+        ({"gym_kwargs": {"mask": "method"}}, r"env arguments = \[\], and this one has \['mask'\]"),
+        ({"env": lambda: Doors("method")}, "Doors.mask = 'info', and this one has 'method'"),
+        (
+            {"gym_env_wrappers": [scaled(2)]},
+            r"wrappers = \[\], and this one has \['TransformReward'\]",
+        ),
         ({"max_episode_steps": 3}, r"time limit \(max_episode_steps\) = None, and this one has 3"),
         ({"discount": 0.5}, "discount = 1"),
         ({"agent": "ppo"}, "agent = 'dqn'"),
@@ -261,13 +264,27 @@ def test_equal_arguments_resume_even_if_the_run_changed_them(tmp_path, monkeypat
 
     go(notes := [])
     assert notes and go(notes, max_episode_steps=0, step_timeout=5).steps == go([]).steps == 10
-    with pytest.raises(ValueError, match="gym_env_wrappers"):
+    with pytest.raises(ValueError, match="another value of 'gym_env_wrappers': a function"):
         go([], factor=3)
     monkeypatch.setitem(globals(), "HEIGHT", 4)
     with pytest.raises(
         ValueError, match=r"Stairs.height = 3, and this one has 4.*delete that entry"
     ):
         go([])
+
+
+def test_what_was_set_on_a_batch_must_be_the_same(tmp_path):
+    def go(gravity, **options):
+        batch = tfa_bridge.load_batch("CartPole-v1", 1, **options)
+        batch.gravity = gravity
+        settings = {**SETTINGS, "learning_starts": 5, "eval_every": 0}
+        return train(batch, "dqn", steps=10, folder=tmp_path, settings=settings)
+
+    assert go(5).steps == go(5.0).steps
+    with pytest.raises(ValueError, match=r"{'gravity': 5}, and this one has {'gravity': -5}"):
+        go(-5)
+    with pytest.raises(ValueError, match="reset_options"):
+        go(5, reset_options={"low": 0})
 
 
 def cut(path):

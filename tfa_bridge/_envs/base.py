@@ -35,6 +35,7 @@ class Forwarding:
 
     _is_built = False
     _env: Any
+    _assigned: tuple[tuple[str, object], ...] = ()  # which a resumed run must have too
 
     def __setattr__(self, name: str, value: object) -> None:
         if (
@@ -48,6 +49,10 @@ class Forwarding:
             raise AttributeError(f"{name}: this was fixed when the env was wrapped. {_FIXED[name]}")
         else:
             self._set_inside(name, value)
+            self._note(name, value)
+
+    def _note(self, name: str, value: object) -> None:
+        self._assigned = tuple({**dict(self._assigned), name: value}.items())
 
     def _set_inside(self, name: str, value: object) -> None:
         set_attribute(self._env, name, value)

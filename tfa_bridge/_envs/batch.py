@@ -70,6 +70,7 @@ class BatchEnvironment(BridgeEnvironment):
                 f"{show(values)}. To give every env one list, pass [value] * {lanes.env_count}."
             )
         lanes.set_attr(name, each)
+        self._note(name, values)
 
     def _set_inside(self, name: str, value: object) -> None:
         self._stepper.lanes.set_everywhere(name, value)

@@ -14,7 +14,7 @@ import numpy as np
 
 from .._sources.layers import envs_inside
 
-_LONGEST = 120  # a longer text ends in a digest
+_DIGEST, _LONGEST = "sha256:", 120  # a longer text ends in a digest
 # What cloudpickle keeps of a function beside its behaviour, and the generator of a Gym space.
 _NO_PART = {
     "__name__",
@@ -35,6 +35,11 @@ def fingerprint(value: object) -> str:
     A class, and a function that can be imported, count by name. An env counts by its arguments.
     """
     return _Walk().text(value)
+
+
+def is_readable(*texts: str) -> bool:
+    """Tells whether fingerprints show their values whole, with no digest in the place of a part."""
+    return not any(_DIGEST in text for text in texts)
 
 
 def arguments_of(layer: object) -> Iterator[tuple[str, object, bool]]:
@@ -127,4 +132,4 @@ def _is_env(value: object) -> bool:
 
 
 def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+    return f"{_DIGEST}{hashlib.sha256(data).hexdigest()[:16]}"

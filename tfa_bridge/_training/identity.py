@@ -7,14 +7,17 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from .._agents import AdaptOptions, outline
-from .._episodes.options import BatchOptions
+from .._envs.base import BridgeEnvironment, Forwarding
+from .._episodes.options import BatchOptions, EnvOptions
 from .._install.versions import installed_version
+from .._options import options_of
+from .._sources.layers import envs_inside
 from .algorithms import FIXED, Algorithm
 from .envs import Facts
-from .fingerprints import fingerprint
+from .fingerprints import fingerprint, is_readable
 from .folder import NEW_FOLDER, Record, RunFolder, reading
 
-_MADE, _ARGUMENTS = "env made with", "env arguments"
+_MADE, _ARGUMENTS, _MAKER = "env made with", "env arguments", "env, with its arguments"
 # These change no step, but for the time limit, which is compared as it takes effect.
 _LEFT_OUT = {"workers", "parallel", "step_timeout", "render_kwargs", "max_episode_steps"}
 _LIBRARIES = ("tfa-bridge", "tf-agents", "tensorflow", "gymnasium", "gym", "numpy")
@@ -34,9 +37,14 @@ class Identity:
             self._keywords = {**env.keywords, **self._keywords}
             env = partial(env.func, *env.args) if env.args else env.func
         maker = None if isinstance(env, (str, type)) else env  # a fact names those
-        self._given = {_ARGUMENTS: self._keywords, **given, "env, with its arguments": maker}
+        keywords = {f"{_ARGUMENTS}: {name}": value for name, value in self._keywords.items()}
+        self._given = {_ARGUMENTS: sorted(self._keywords), **keywords, **given, _MAKER: maker}
+        self._wrappers = [x for x in envs_inside(env) if isinstance(x, Forwarding)]
         self._texts: dict[str, list[str]] = {}
-        self._add(self._given)
+        self._add_given()
+
+    def _add_given(self) -> None:
+        self._add({**self._given, "attributes and options set on the env": _set_on(self._wrappers)})
 
     def _add(self, values: Mapping[str, object]) -> None:
         for name, value in values.items():
@@ -70,19 +78,27 @@ class Identity:
         with reading(file):
             made = {} if is_first_format else record.identity[_MADE]
             earlier = {name: [made[name][0], *made[name]] for name in self._texts if name in made}
-        for name, texts in earlier.items():
-            if (text := self._texts[name][0]) not in texts:
-                fix = f". If the change is harmless, delete that entry of {file}. Or"
-                raise self._other_run(name, texts[0], text, fix)
+        changed = [
+            (name, x[0], self._texts[name][0])
+            for name, x in earlier.items()
+            if self._texts[name][0] not in x
+        ]
+        # A changed function often shows as a changed argument too, which says more.
+        for name, stored, text in sorted(changed, key=lambda x: not is_readable(*x[1:])):
+            fix = f". If the change is harmless, delete that entry of {file}. Or"
+            raise self._other_run(name, stored, text, fix)
         self._texts |= {
             name: [*dict.fromkeys([self._texts[name][0], *texts])]
             for name, texts in earlier.items()
         }
 
     def _other_run(self, name: str, stored: str, given: str, fix: str) -> ValueError:
+        change = f"{name} = {stored}, and this one has {given}"
+        if not is_readable(stored, given):
+            change = f"another value of {name!r}: a function, an array or an object in it differs"
         return ValueError(
-            f"folder: {self._folder.path} holds a run with {name} = {stored}, and this one has "
-            f"{given}. Pass the same to resume it{fix} {NEW_FOLDER}."
+            f"folder: {self._folder.path} holds a run with {change}. Pass the same to resume "
+            f"it{fix} {NEW_FOLDER}."
         )
 
     @contextmanager
@@ -92,7 +108,7 @@ class Identity:
         fields = {"settings": settings.as_dict(), "lanes": lanes, "steps": steps}
 
         def write() -> None:
-            self._add(self._given)
+            self._add_given()
             identity = {**self._facts, _MADE: self._texts}
             self._folder.write_record(Record.of(fields, identity=identity, versions=versions))
 
@@ -102,6 +118,19 @@ class Identity:
         finally:
             with suppress(OSError):  # it must not hide the block's own error
                 write()
+
+
+def _set_on(wrappers: list[Forwarding]) -> dict[str, object]:
+    """Gives what the user has set on an env of the bridge, or has wrapped it with."""
+    values: dict[str, object] = {}
+    for wrapper in wrappers:
+        if isinstance(wrapper, BridgeEnvironment):
+            options = wrapper._stepper.lanes.options
+            for name, declared in options_of(EnvOptions).items():
+                if name not in _LEFT_OUT and getattr(options, name) is not declared.default:
+                    values[name] = getattr(options, name)
+        values.update(wrapper._assigned)
+    return values
 
 
 def _plain(value: object) -> object:
