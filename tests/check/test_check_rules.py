@@ -70,11 +70,11 @@ class TestUnderTensorFlow:
         "env", [faulty.Masked, faulty.MaskInTheObservation, faulty.SeveralObjectives, "Pendulum-v1"]
     )
     def test_sound_envs_pass(self, env):
-        report = check_with_tf(env, steps=100)
+        report = check_with_tf(env, steps=500)
         assert codes(report) == set() and "tf-failure" in report.coverage.checks
 
     def test_a_fault_that_shows_only_in_a_graph(self):
-        (finding,) = check_with_tf(faulty.KeyWithASpace, steps=50).findings
+        (finding,) = check_with_tf(faulty.KeyWithASpace, steps=500).findings
         assert finding.code == "tf-failure" and "tf.function" in finding.message
 
     def test_the_validators_dump_is_put_in_a_few_words(self):
