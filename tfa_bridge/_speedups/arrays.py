@@ -30,6 +30,8 @@ def map_leaves(function: Callable[[Any], object], structure: NestedArray) -> Nes
     """Gives what `tf.nest.map_structure` gives, sooner if each leaf is an array or a tensor."""
     if type(structure) in _LEAF_TYPES:
         return function(structure)
+    if isinstance(structure, tuple) and _LEAF_TYPES.issuperset(map(type, structure)):
+        return nest.rebuild(structure, map(function, structure))  # most time steps
     if _LEAF_TYPES.issuperset(map(type, leaves := nest.leaves(structure))):
         return nest.pack(structure, map(function, leaves))
     return tf.nest.map_structure(function, structure)
