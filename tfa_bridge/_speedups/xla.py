@@ -1,4 +1,4 @@
-"""XLA for the functions that use a network, where it proves faster on the program's own calls."""
+"""XLA for the functions that use a network, unless the program's own calls show it to be slow."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from .preconditions import CannotCompile
 _PLAIN_CALLS = 100  # before compiling, which a short run would not repay
 _TIMED_CALLS = 40  # of each kind
 _CALLS_IN_A_TURN = 10  # since a graph that follows the other one finds the CPU's caches cold
+# In a tight loop, as when a buffer is first filled, the plain graph looks better than it is later.
+_MOST_SLOWDOWN = 1.25
 _RECENT_CALLS = 20
 _MOST_REPEATED = 0.25  # the share of recent calls that the plain graph may have to make again
 
@@ -24,7 +26,7 @@ _log = logging.getLogger("tfa_bridge")
 
 
 class _Trial(Cache):
-    """Runs one trace's calls on the plain graph and under XLA in turn, and keeps the faster.
+    """Runs one trace's calls on the plain graph and under XLA in turn, and then keeps one.
 
     Each call is one that the program asked for, and takes effect exactly once.
     """
@@ -57,7 +59,7 @@ class _Trial(Cache):
         times.append(seconds)
         if self._run == self._compare and len(plain) >= _TIMED_CALLS:
             self._run = self._compiled
-            if (ratio := _typical(xla) / _typical(plain)) >= 1:
+            if (ratio := _typical(xla) / _typical(plain)) > _MOST_SLOWDOWN:
                 self._keep_plain(f"XLA takes {ratio:.1f} times as long")
         return outputs
 
