@@ -207,7 +207,11 @@ def test_a_mask_that_only_step_gives_is_refused():
 
 @pytest.mark.parametrize(
     ("mask", "message"),
-    [([0, 0, 0], "an allowed action"), ([0, 1, 2], ".*found 2"), ([0, -9, 0], ".*found -9")],
+    [
+        ([0, 0, 0], "an allowed action"),
+        ([0, 1, 2], "0 or 1, found 2"),
+        ([0, -np.inf, 0], "0 or 1, found -inf"),
+    ],
 )
 def test_a_mask_that_allows_nothing_or_holds_no_flags_is_refused(mask, message):
     for env in (giving(mask), in_observation(lambda _: mask)):

@@ -17,7 +17,7 @@ from .._spaces.codec import Codec
 from .._spaces.describe import describe
 from .._spaces.errors import SpaceError, show_some
 from .._spaces.leaf import Leaf
-from .._spaces.masks import MASK_KEY, Form, Mask, find_mask, is_nested, join_masks
+from .._spaces.masks import MASK_KEY, Form, Mask, find_mask, is_nested, join_masks, require_flags
 from .options import EnvOptions
 
 OBSERVATION_KEY = "observation"
@@ -76,7 +76,7 @@ class InfoObserver:
         present = isinstance(info, Mapping) and key in info
         if key == MASK_KEY and isinstance(codec, ArrayCodec):
             present = present and not (last and info[key] is None)
-            mask = codec.encode(self._flat_mask(info[key], codec.path)) if present else None
+            mask = self._encode_mask(codec, info[key]) if present else None
             # No action follows LAST, but a policy still draws one, and breaks on an empty mask.
             if last and (mask is None or not mask.any()):
                 return np.ones(codec.leaf.shape, codec.leaf.dtype)
@@ -89,6 +89,14 @@ class InfoObserver:
         raise _missing(
             key, info, "reset" if first else "step", _MASK_FIX if key == MASK_KEY else _FIX
         )
+
+    def _encode_mask(self, codec: ArrayCodec, mask: object) -> Any:
+        flat = self._flat_mask(mask, codec.path)
+        try:
+            return codec.encode(flat)
+        except SpaceError:
+            require_flags(flat, codec.path)  # its fix is the one for a mask
+            raise
 
     def _flat_mask(self, mask: object, path: str) -> np.ndarray:
         return join_masks(mask, path) if self._mask is None else self._mask.flatten(mask, path)
