@@ -58,6 +58,10 @@ def test_an_isolated_env_is_set_on_its_own_thread():
     ("make", "name", "fix"),
     [
         (wrap_env, "action_space", "before"),
+        (wrap_env, "_discount", "Pass discount"),
+        (wrap_env, "done", "unwrapped.done"),
+        (wrap_env, "seed", "unwrapped.seed"),
+        (to_tf_env, "batch_size", "unwrapped.batch_size"),
         (wrap_env, "_max_episode_steps", "max_episode_steps to load"),
         (lambda raw: to_gymnasium(wrap_env(raw)), "length", "py_env"),
         (lambda raw: to_tf_env(BatchedPyEnvironment([wrap_env(raw)], False)), "length", "each"),

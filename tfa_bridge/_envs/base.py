@@ -24,6 +24,7 @@ from .stepping import Stepper
 _FIXED = {
     **dict.fromkeys(("observation_space", "action_space", "reward_space"), "Set it before then."),
     "_max_episode_steps": "Pass max_episode_steps to load or wrap_env.",
+    "_discount": "Pass discount to load or wrap_env. Set the env's own on env.gym.unwrapped.",
 }
 
 
@@ -38,18 +39,22 @@ class Forwarding:
     _assigned: tuple[tuple[str, object], ...] = ()  # which a resumed run must have too
 
     def __setattr__(self, name: str, value: object) -> None:
-        if (
-            name in self.__dict__
-            or not self._is_built
-            or hasattr(type(self), name)
-            or name.startswith(("__", "_self_"))  # Python's, and those of TensorFlow's tracking
-        ):
+        if not self._is_built:
             object.__setattr__(self, name, value)
         elif name in _FIXED:
             raise AttributeError(f"{name}: this was fixed when the env was wrapped. {_FIXED[name]}")
-        else:
+        elif name in self.__dict__ or name.startswith(("__", "_self_")):  # TensorFlow's tracking
+            object.__setattr__(self, name, value)
+        elif not hasattr(type(self), name):
             self._set_inside(name, value)
             self._note(name, value)
+        elif _can_replace(getattr(type(self), name), value):
+            object.__setattr__(self, name, value)
+        else:
+            raise AttributeError(
+                f"{name}: {type(self).__name__} has its own {name}, which cannot be set. For the "
+                f"Gym env's, set env.gym.unwrapped.{name}, or use a batch's set_attr."
+            )
 
     def _note(self, name: str, value: object) -> None:
         self._assigned = tuple({**dict(self._assigned), name: value}.items())
@@ -59,6 +64,13 @@ class Forwarding:
 
     def __copy__(self) -> Any:
         return copy.deepcopy(self)  # a shallow copy would step the original's env
+
+
+def _can_replace(own: object, value: object) -> bool:
+    """Tells whether a value can stand in the place of an attribute of the wrapper's class."""
+    if isinstance(own, property):
+        return own.fset is not None
+    return callable(value) or not callable(own)
 
 
 class BridgeEnvironment(Forwarding, py_environment.PyEnvironment):
