@@ -34,6 +34,7 @@ MISFITS = [
     (box(np.float32), np.int32([2**24 + 1]), "16777217"),
     (box(np.float32, 100), np.full(100, 2**31 - 1, np.int32), "2147483647"),
     (box(np.float64, 2), [2**60 + 1, 0.5], str(2**60 + 1)),
+    (box(np.float32, 2), [2**24 + 1, 0.5], "16777217"),
     (box(bool), np.int32([2]), "2"),
     (spaces.Discrete(3), 3, "3"),
     (spaces.Discrete(3), 1.5, "1.5"),

@@ -43,7 +43,7 @@ class ArrayCodec(Codec):
         return self._to_spec(_without_objects(batch), shape)
 
     def decode(self, arrays: Any) -> Any:
-        array = self._as_array(arrays)
+        array = self._as_array(arrays, self._space_dtype)
         if array.shape != self._shape:
             if array.shape != (1, *self._shape) and not array.size == self.leaf.size == 1:
                 raise self._action_shape_error(array.shape)
@@ -51,7 +51,7 @@ class ArrayCodec(Codec):
         return self._to_space(array)
 
     def decode_batch(self, arrays: Any, size: int) -> ndarray:
-        array = self._as_array(arrays)
+        array = self._as_array(arrays, self._space_dtype)
         shape = (size, *self._shape)
         if array.shape != shape:
             if self.leaf.size != 1 or array.shape not in ((size,), (size, 1)):
@@ -69,11 +69,11 @@ class ArrayCodec(Codec):
     def _walk(self, value: Any, visitor: Visitor, outer: tuple[int, ...]) -> None:
         visitor.array(self.leaf, self._space_dtype, value, outer)
 
-    def _as_array(self, value: Any) -> ndarray:
-        return as_numbers(value, self.path) if self._numeric else np.asarray(value, self._dtype)
+    def _as_array(self, value: Any, dtype: np.dtype[Any]) -> ndarray:
+        return as_numbers(value, self.path, dtype) if self._numeric else np.asarray(value, dtype)
 
     def _to_spec(self, value: Any, shape: tuple[int, ...]) -> ndarray:
-        array = self._as_array(value)
+        array = self._as_array(value, self._dtype)
         if array.shape != shape:
             raise shape_error(self.leaf, shape, array.shape)
         return self._cast(array, array.dtype if self._keep_dtype else self._dtype, _VALUE_FIX)

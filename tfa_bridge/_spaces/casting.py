@@ -19,8 +19,12 @@ _FIX = "Give values that this dtype holds, or declare a dtype that holds them."
 _PLAIN = frozenset({float, int, bool, np.float32, np.float64, np.int64, np.ndarray})
 
 
-def as_numbers(value: object, path: str) -> np.ndarray:
-    """Reads a value as an array of real numbers in their own dtype, which may share its memory."""
+def as_numbers(value: object, path: str, target: np.dtype[Any] | None = None) -> np.ndarray:
+    """Reads a value as an array of real numbers in their own dtype, which may share its memory.
+
+    `target` is the dtype that it will be cast to. It must hold the integers in a list of floats,
+    which the cast could not tell from the floats.
+    """
     if type(value) is np.ndarray and value.dtype.kind in "fiub" and value.dtype.isnative:
         return value
     if _has_masked_element(value):
@@ -35,8 +39,14 @@ def as_numbers(value: object, path: str) -> np.ndarray:
             raise SpaceError("shape", path, "a rectangular array", found, fix) from error
         found = f"{show(value)} whose conversion raised {error!r}"
         raise SpaceError("dtype", path, "numbers", found, "Return a NumPy array.") from error
-    if array.dtype.kind == "f" and isinstance(value, (tuple, list)) and _is_past_exact(array).any():
-        array = np.array(value, object)  # NumPy makes floats of integers that share no dtype
+    # NumPy makes floats of integers that share no dtype, or that stand beside a float.
+    if array.dtype.kind == "f" and isinstance(value, (tuple, list)) and _is_large(array).any():
+        items = np.array(value, object)
+        if _is_large(array, 2**53).any():
+            array = items
+        elif target is not None:
+            is_whole = np.vectorize(lambda item: isinstance(item, Integral))(items)
+            exact_cast(np.where(is_whole, array, 0).astype(np.int64), target, path)
     if array.dtype.kind in "fiub" or array.dtype.name == "bfloat16":
         return array.astype(native(array.dtype), copy=False)
     if array.dtype.kind == "O":
@@ -60,9 +70,8 @@ def _has_masked_element(value: object) -> bool:
     return isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
 
 
-def _is_past_exact(array: np.ndarray) -> np.ndarray:
-    """Marks where a float64 no longer holds every integer."""
-    return np.asarray(np.abs(array.astype(np.float64)) >= 2**53)
+def _is_large(array: np.ndarray, limit: int = EXACT_IN_FLOAT32) -> np.ndarray:
+    return np.asarray(np.abs(array.astype(np.float64)) >= limit)
 
 
 def _from_objects(array: np.ndarray, path: str) -> np.ndarray:
@@ -70,7 +79,7 @@ def _from_objects(array: np.ndarray, path: str) -> np.ndarray:
     if result.dtype.kind in "iub":
         return result
     floats = array.astype(np.float64)
-    if _is_past_exact(floats).any() and np.isfinite(floats).all() and not (floats % 1).any():
+    if _is_large(floats, 2**53).any() and np.isfinite(floats).all() and not (floats % 1).any():
         whole = [int(item) for item in array.flat]
         if min(whole) >= -(2**63) and max(whole) < 2 ** (63 if min(whole) < 0 else 64):
             return np.array(whole, np.int64 if min(whole) < 0 else np.uint64).reshape(array.shape)
