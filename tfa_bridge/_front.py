@@ -376,8 +376,7 @@ def adapt(env: PyEnvironment, agent: str, **options: Any) -> AdaptedEnvironment:
         agent: "dqn", "c51", "ppo", "reinforce", "sac", "td3" or "ddpg".
 
     Returns:
-        An `AdaptedEnvironment`. For PPO and REINFORCE, the call also applies the two repairs of
-        `patch` that they cannot do without. Neither changes a result outside an adapted env.
+        An `AdaptedEnvironment`.
 
     Raises:
         TypeError: The env is no PyEnvironment.
