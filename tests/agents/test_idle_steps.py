@@ -38,6 +38,10 @@ class Game(Relay):
     def action_space(self, agent):
         return self._actions
 
+    def _observe(self, acted):
+        observations, _ = super()._observe(acted)  # its mask is for other actions
+        return observations, {agent: {} for agent in observations}
+
     def step(self, actions):
         return super().step(dict.fromkeys(actions, 2))
 
