@@ -14,7 +14,8 @@ from .ops import NUMPY, Array, Ops, Shape
 
 LIMIT = 10  # in standard deviations
 _LOW, _HIGH = np.array(-LIMIT, np.float32), np.array(LIMIT, np.float32)
-_LEAST_VARIANCE = 1e-8
+_LEAST_VARIANCE = 1e-8  # of the first encoding
+_LEAST_DEVIATION = 1e-30  # its inverse fits a float32
 
 Totals = tuple[int, np.ndarray, np.ndarray]  # the count, the mean, the sum of squared deviations
 
@@ -22,28 +23,34 @@ Totals = tuple[int, np.ndarray, np.ndarray]  # the count, the mean, the sum of s
 def centring_dtype(leaf: Leaf) -> np.dtype:
     """Returns the dtype in which a leaf's mean is taken off.
 
-    Float32 could round away all that a large float64 value changes by, as in a clock.
+    Float32 could round away all that a large float64 or integer changes by, as in a clock.
     """
-    return np.dtype(np.float64 if leaf.dtype == np.float64 else np.float32)
+    is_wide = leaf.dtype == np.float64 or (leaf.is_discrete and leaf.dtype.itemsize > 2)
+    return np.dtype(np.float64 if is_wide else np.float32)
 
 
 class Moments:
-    """The running mean and variance of each element of one float leaf, kept in float64.
+    """The running mean and variance of each element of one leaf, kept in float64.
 
     No array here is ever changed in place.
     """
 
-    def __init__(self, leaf: Leaf) -> None:
-        self.leaf = leaf
+    def __init__(self, leaf: Leaf, encoding: int = 1) -> None:
+        self.leaf, self._encoding = leaf, encoding
         self.dtype = centring_dtype(leaf)
         self.set((0, np.zeros(leaf.size), np.zeros(leaf.size)))
 
     def set(self, totals: Totals) -> None:
         """Replaces the totals."""
         self.totals = count, mean, squares = totals
-        variance = squares / count + _LEAST_VARIANCE if count else np.ones_like(mean)
+        if not count:
+            factor = np.ones_like(mean)
+        elif self._encoding == 1:
+            factor = (squares / count + _LEAST_VARIANCE) ** -0.5
+        else:  # nothing has been learnt of an element that never changed, so it stays at 0
+            factor = np.sign(squares) / (np.sqrt(squares / count) + _LEAST_DEVIATION)
         self.mean = mean.astype(self.dtype).reshape(self.leaf.shape)
-        self.factor = (variance**-0.5).astype(np.float32).reshape(self.leaf.shape)
+        self.factor = factor.astype(np.float32).reshape(self.leaf.shape)
 
     def with_rows(self, array: np.ndarray) -> Totals:
         """Returns the totals with these values added, which may have any outer axes."""

@@ -31,6 +31,15 @@ def divisor_of(leaf: Leaf) -> int:
     return max(abs(int(leaf.low.min())), abs(int(leaf.high.max())), 1)
 
 
+def _has_units(leaf: Leaf, encoding: int) -> bool:
+    """Tells whether `normalize` scales a leaf: a measure or a count, and no pixels or flags."""
+    if encoding == 1 or not leaf.size:
+        return bool(leaf.size) and not leaf.is_discrete
+    bounds = leaf.low.min(), leaf.high.max()
+    is_pixels = channels_of(leaf) and (leaf.dtype == np.uint8 or bounds in ((0, 1), (0, 255)))
+    return leaf.kind == "number" and not is_pixels and not (leaf.is_discrete and bounds == (0, 1))
+
+
 class _Feature:
     """One leaf as float32, or an image as the bytes that it is."""
 
@@ -41,7 +50,7 @@ class _Feature:
         self.leaf = leaf
         self.channels = channels_of(leaf)
         self.change = None if leaf.dtype == np.float32 else f"{leaf.dtype} cast to float32"
-        self.is_normalized = options.normalize and not leaf.is_discrete and leaf.size > 0
+        self.is_normalized = options.normalize and _has_units(leaf, options.encoding)
         self._offsets: np.ndarray | None = None
         self._scale: np.float32 | None = None
         self._counts = counts = leaf.counts() if leaf.kind == "category" else []
@@ -230,7 +239,7 @@ class ObservationPlan:
     def new_moments(self) -> dict[int, Moments]:
         """Returns empty statistics for each normalised leaf, by its place in `encode`'s result."""
         features = enumerate(feature for _, feature in self._features)
-        return {place: Moments(f.leaf) for place, f in features if f.is_normalized}
+        return {i: Moments(f.leaf, self.options.encoding) for i, f in features if f.is_normalized}
 
     def encode(self, observation: Nest, ops: Ops = NUMPY) -> list[Array]:
         """Returns an array for each leaf besides the mask: one-hot, scaled or cast."""

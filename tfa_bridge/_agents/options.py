@@ -1,7 +1,7 @@
 """The options of `adapt`. No NumPy, since the package's front door imports them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._options import Options, option
 
@@ -38,3 +38,6 @@ class AdaptOptions(Options):
         "False leaves the env's action mask unused. One in the observation is then a feature like "
         "any other.",
     )
+    # What `normalize` does. A stored policy keeps its own. 1 scales each float leaf. 2, which is
+    # `train`'s, is blind to units: it scales counters too, and has no least variance.
+    encoding: int = field(default=1, repr=False)
