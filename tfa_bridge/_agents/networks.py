@@ -155,6 +155,11 @@ def obeying_mask(actor: network.Network) -> network.Network:
     return _wrapped(None, None, actor, is_critic=False)
 
 
+def after_encoder(encoder: network.Network, body: network.Network) -> network.Network:
+    """Returns a network in which `body` reads what `encoder` gives. Either may be recurrent."""
+    return _wrapped(encoder.input_tensor_spec, encoder, body, is_critic=False)
+
+
 def _wrapped(
     specs: Nest, encoder: network.Network | None, body: network.Network, is_critic: bool
 ) -> network.Network:
@@ -191,7 +196,8 @@ class _Preprocessed(network.Network):
         is_critic: bool,
         name: str,
     ) -> None:
-        network.Network.__init__(self, specs, body.state_spec, name)
+        state_spec = encoder.state_spec if encoder and encoder.state_spec else body.state_spec
+        network.Network.__init__(self, specs, state_spec, name)
         self._encoder, self._body, self._is_critic = encoder, body, is_critic
 
     def copy(self, **keywords: object) -> _Preprocessed:
@@ -211,11 +217,17 @@ class _Preprocessed(network.Network):
         if self._encoder is None and isinstance(observation, Mapping) and MASK_KEY in observation:
             observation, mask = mask_splitter(observation)
         seen = observation[0] if self._is_critic else observation
-        features = seen if self._encoder is None else self._encoder(seen, training=training)[0]
-        inputs = (features, observation[1]) if self._is_critic else features
-        outputs, state = self._body(
-            inputs, step_type=step_type, network_state=network_state, training=training
-        )
+        state = network_state
+
+        def run(part: network.Network, inputs: Nest) -> Nest:
+            nonlocal state
+            given = state if part.state_spec else ()
+            outputs, new = part(inputs, step_type=step_type, network_state=given, training=training)
+            state = new if part.state_spec else state
+            return outputs
+
+        features = seen if self._encoder is None else run(self._encoder, seen)
+        outputs = run(self._body, (features, observation[1]) if self._is_critic else features)
         return _masked(outputs, mask) if tf.is_tensor(mask) else outputs, state
 
 
