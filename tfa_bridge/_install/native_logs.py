@@ -12,6 +12,8 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
@@ -24,11 +26,13 @@ _HARMLESS = re.compile(
     rb"|computation placer already registered"
     rb"|TF-TRT Warning: Could not find TensorRT"
     rb"|failed call to cuInit: .*UNKNOWN ERROR \(303\)"  # the machine has no NVIDIA driver
+    rb"|oneDNN supports \w+ only on platforms with"
     rb"|SetPriority unimplemented for this stream"
-    rb"|^I0000 "  # it only informs, but some versions log it at any level
+    rb"|^I0000 |^[\d-]+ [\d:.]+: I |^To enable the following instructions"  # they only inform
 )
 _ITS_TRACE = re.compile(rb"(=== Source Location Trace: ===|\S+\.cc:\d+)?\s*$")
 _EXIT_SECONDS = 0.5
+_HOLDING = threading.RLock()
 
 
 @contextmanager
@@ -57,6 +61,25 @@ def filtered_native_logs() -> Iterator[None]:
         os.close(original)
         with suppress(subprocess.TimeoutExpired):  # a child of ours may still hold the pipe
             sieve.wait(_EXIT_SECONDS)
+
+
+@contextmanager
+def held_native_logs() -> Iterator[None]:
+    """Holds the standard error back for a short block, and passes on all but the harmless lines.
+
+    It needs no process, and changes no log level. With that set to 0, it does nothing.
+    """
+    if sys.__stderr__ is None or os.environ.get(LEVEL) == "0":
+        yield
+        return
+    with _HOLDING, tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as original:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original.fileno(), 2)
+            held.seek(0)
+            sift(held, original)
 
 
 def detach_python_stderr() -> None:
