@@ -11,6 +11,7 @@ import tensorflow_probability as tfp
 
 import tensorflow as tf
 
+from .._install.native_logs import held_native_logs
 from .._patches.changes import replaced
 from .._spaces.errors import warn
 from .._speedups.internals import array_caller
@@ -133,10 +134,20 @@ class Call:
 
             traced = tf.function(seeded, autograph=False, jit_compile=jit_compile)
             with _without_asserts() if jit_compile else nullcontext():
-                run = array_caller(traced.get_concrete_function(*inputs.specs))
-            return lambda arrays: run(inputs.join(arrays))
+                concrete = traced.get_concrete_function(*inputs.specs)
+            devices = {variable.device for variable in concrete.variables}
+            if jit_compile and len(devices) > 1:  # XLA reaches only its own device's variables
+                return trace(False)
+            with (scope := tf.device(devices.pop()) if len(devices) == 1 else nullcontext()):
+                run = array_caller(concrete)
 
-        self._run = trace(xla)
+            def call(arrays: Arrays) -> Arrays:
+                with scope:
+                    return run(inputs.join(arrays))
+
+            return call
+
+        self._run, self._has_run = trace(xla), False
         self._plain = partial(trace, False) if xla else None
         self._key, self._calls = int(random.integers(2**30)), 0
 
@@ -144,12 +155,19 @@ class Call:
         """Runs it with a new seed. It may use so many `seeds`, by adding to the second number."""
         inputs = [np.array([self._key, self._calls + 1], np.int32), *arrays]
         self._calls = (self._calls + seeds) % (2**31 - 1)
-        if self._plain is None:
+        if self._has_run:
             return self._run(inputs)
+        self._has_run = True
+        with held_native_logs():  # XLA and oneDNN tell of their first use
+            return self._run_first(inputs)
+
+    def _run_first(self, inputs: Arrays) -> Arrays:
         plain, self._plain = self._plain, None
         try:
             return self._run(inputs)
         except tf.errors.OpError as error:  # it failed to compile, so no variable has changed
+            if plain is None:
+                raise
             self._run = plain()
             warn(
                 f"train: XLA cannot compile a part of this agent ({type(error).__name__}), so that "
