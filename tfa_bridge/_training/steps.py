@@ -17,6 +17,14 @@ class TrainingError(RuntimeError):
     """Something that ends a run. `train` adds the step, and what has been kept."""
 
 
+class Decision(NamedTuple):
+    """The leaves of a PolicyStep."""
+
+    action: Arrays
+    state: Arrays
+    info: Arrays
+
+
 class Step(NamedTuple):
     """The fields of a Trajectory, each nest as the list of its leaves.
 
@@ -63,5 +71,5 @@ class BatchShape(NamedTuple):
 class Batch(NamedTuple):
     """The experience for k updates."""
 
-    steps: Step  # with the outer axes [k, size, time]
+    steps: Step  # with the outer axes [k, size, time], and the state at the start, [k, size]
     weights: np.ndarray | None = None  # [k, size]
