@@ -1,0 +1,48 @@
+"""The learning rate over the course of a run."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import tensorflow as tf
+
+from .._spaces.errors import show
+from .algorithms.base import HUGE
+from .steps import TrainingError
+
+FALLING_SHARE = 1.0  # of the steps, at whose end a number as the rate has fallen to 0
+
+
+class Schedule:
+    """Sets the rate before each round of updates, by the step at which the round before came.
+
+    So the first round has the whole rate and the last has some, even if they are the same.
+    """
+
+    def __init__(
+        self, variable: tf.Variable, rate: float | Callable[[float], float], steps: int, span: range
+    ) -> None:
+        """A number falls over `span`, if that has a length. Its end is the run's total."""
+        self._variable, self._rate, self._steps, self._span = variable, rate, steps, span
+        try:
+            self(steps)
+        except TrainingError as error:
+            raise ValueError(str(error)) from None
+
+    def __call__(self, steps: int) -> None:
+        self._variable.assign(self.rate_at(self._steps), read_value=False)
+        self._steps = steps
+
+    def rate_at(self, steps: int) -> float:
+        """Gives the rate after so many steps."""
+        total = self._span.stop
+        if not callable(self._rate):
+            left = max(total - steps, 1) / (FALLING_SHARE * len(self._span)) if self._span else 1
+            return self._rate * min(left, 1)
+        rate = np.asarray(self._rate(progress := min(steps / total, 1)))
+        if rate.dtype.kind in "fiu" and not rate.shape and 0 <= float(rate) <= HUGE:
+            return float(rate)
+        raise TrainingError(
+            f"settings: expected learning_rate({progress:g}) to give a number, 0 or more, found "
+            f"{show(rate.tolist())}. The progress goes from 0 to 1."
+        )
