@@ -124,7 +124,8 @@ class EnvSource:
         for layer in filter(_normalizes_rewards, envs_inside(env)):
             raise ValueError(
                 f"{self._place}: {type(layer).__name__} scales rewards by statistics that change, "
-                "so no two scores could be compared. Take it off, and scale them by a constant."
+                "so no two scores could be compared. Take it off: train scales rewards itself, "
+                "unless you pass normalize=False."
             )
         lane = _first_lane(env)[0]
         if holds_adapted(lane):
@@ -230,11 +231,11 @@ def _made_with(env: PyEnvironment, is_new: bool) -> dict[str, object]:
     """Shows what a function or a registry has made the env with, which its name does not."""
     layers = [x for x in foreign_layers(_first_lane(env)[0]) if type(x).__name__ not in _CHECKS]
     arguments = {
-        f"env arguments: {type(layer).__name__}.{name}": value
+        f"{'env' if layer is layers[-1] else 'wrapper'} arguments: {type(layer).__name__}.{name}": x
         for layer in (layers if is_new else ())
-        for name, value, is_optional in arguments_of(layer)
+        for name, x, is_optional in arguments_of(layer)
         # Where the default is None, the env may have drawn the value itself.
-        if isinstance(value, (int, float, str)) and not is_optional
+        if isinstance(x, (int, float, str)) and not is_optional
     }
     return {"wrappers": [*dict.fromkeys(type(x).__name__ for x in layers)][:-1], **arguments}
 
