@@ -156,7 +156,9 @@ def test_a_kill_at_any_moment_leaves_a_folder_that_resumes(tmp_path, monkeypatch
     )
     checkpoints = Checkpoints(
         (),
-        Replay(run.agent, 1, run._settings, np.random.default_rng(), 20, RawObservations(run.env)),
+        Replay(
+            run.agent, 1, run._settings, np.random.default_rng(), 20, None, RawObservations(run.env)
+        ),
         None,
     )
     reached, seen = [], set()
@@ -380,7 +382,7 @@ def test_ctrl_c_saves_first_and_a_folder_in_use_is_refused(tmp_path):
     [
         ({"fail_at": 130}, "step 129: the env's step raised ZeroDivisionError: the door came off"),
         ({"nan_at": 130}, r"step 129: lane 0, observation.*found nan at index \[1\]"),
-        ({"jackpot_at": 130}, "step 129: lane 0, reward: expected a finite number, found inf"),
+        ({"jackpot_at": 130}, "step 129: .*lane 0, reward: expected a finite number, found inf"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*reward")

@@ -7,7 +7,7 @@ import pytest
 
 import tfa_bridge
 from tfa_bridge._agents import RawObservations
-from tfa_bridge._training.actor import Actor, CompiledPolicy
+from tfa_bridge._training.actor import Actor
 from tfa_bridge._training.algorithms import C51, DQN, PPO
 from tfa_bridge._training.algorithms.c51 import GridFitter
 from tfa_bridge._training.algorithms.parts import Parts
@@ -15,6 +15,8 @@ from tfa_bridge._training.experience import Replay, Rollout
 from tfa_bridge._training.history import History
 from tfa_bridge._training.hooks import Callback
 from tfa_bridge._training.loop import Loop
+from tfa_bridge._training.policies import CompiledPolicy
+from tfa_bridge._training.returns import ReturnScale
 from tfa_bridge._training.steps import Batch, BatchShape, Step, TrainingError
 from tfa_bridge._training.updater import Updater
 
@@ -28,6 +30,7 @@ from tf_agents.utils import common
 from support.lessons import Stairs
 
 FIRST, MID, LAST = 0, 1, 2
+UNSCALED = ReturnScale(1, 0)
 
 
 def random():
@@ -95,7 +98,7 @@ def rollout_for(env, total=100, **settings):
     agent = Parts(env, settings).agent()
     kernel, _ = agent._value_net.variables
     kernel.assign([[10.0]])
-    rollout = Rollout(agent, env.batch_size, settings, random(), total)
+    rollout = Rollout(agent, env.batch_size, settings, random(), total, UNSCALED)
     return rollout, actor_for(env, agent.collect_policy), agent
 
 
@@ -136,13 +139,14 @@ def dqn_for(env):
 
 def replay_for(env, raw=None, **settings):
     agent = dqn_for(env)
-    replay = Replay(agent, env.batch_size, DQN(**settings), random(), 10, raw)
+    replay = Replay(agent, env.batch_size, DQN(**settings), random(), 10, UNSCALED, raw)
     return replay, actor_for(env, agent.collect_policy, raw)
 
 
 def test_replay_keeps_windows_that_start_in_an_episode_and_has_updates_due_at_its_rate():
     replay, actor = replay_for(stairs(2), learning_starts=3, train_every=0.5, batch_size=50)
-    assert [replay.add(actor.step(), steps) for steps in (1, 2, 2, 3, 4, 4)] == [0, 0, 0, 1, 2, 0]
+    due = [replay.add(actor.step(), steps) for steps in (1, 2, 2, 3, 10, 11, 12)]
+    assert due == [0, 0, 0, 0, 0, 16, 0] and replay.finish(actor.peek()) == 3
     [windows] = replay.sample(2).steps.observation
     assert windows.shape == (2, 50, 2, 1)
     assert np.unique(windows.reshape(-1, 2), axis=0).tolist() == [[0, 1], [1, 2]]
@@ -166,7 +170,7 @@ def test_replayed_observations_are_normalised_by_the_statistics_of_now(format_ve
     for steps in (1, 2):
         earlier.add(step := actor.step(), steps)
     earlier.save(tmp_path / "replay")
-    replay = Replay(dqn_for(env), 1, DQN(), random(), 10, raw)
+    replay = Replay(dqn_for(env), 1, DQN(), random(), 10, UNSCALED, raw)
     replay.restore(tmp_path / "replay", format_version)
     replay.add(step, 3)
     # Format 1 holds the stairs 0 and 1 as they were shown, 0 and 1 deviations from the mean. With
@@ -237,7 +241,7 @@ def test_c51_keeps_an_end_that_was_set_and_the_wider_grid_of_a_resumed_run():
 
 def test_epsilon_falls_in_a_straight_line_once_learning_starts():
     settings = DQN(learning_starts=100, exploration_steps=200, epsilon=0.2)
-    values = [settings.epsilon_at(steps) for steps in (0, 100, 150, 300, 999)]
+    values = [settings.random_share(False, steps) for steps in (0, 100, 150, 300, 999)]
     assert values == pytest.approx([1, 1, 0.8, 0.2, 0.2])
 
 

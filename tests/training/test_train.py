@@ -90,7 +90,7 @@ def test_c51s_grid_follows_returns_that_grow_and_comes_back_on_resuming(tmp_path
     quick(Lottery, "c51", steps=900, settings=settings, folder=tmp_path)
     run = quick(Lottery, "c51", steps=900, folder=tmp_path)
     assert (run.settings["min_return"], run.settings["max_return"]) == (-2000, 2000)
-    values = run.policy.wrapped_policy.distribution(restart(tf.ones([1, 1]), 1)).action.logits[0]
+    values = run.policy.wrapped_policy.distribution(restart(tf.zeros([1, 1]), 1)).action.logits[0]
     assert abs(values[0]) < 20 and 40 < values[1] < 250
 
 
@@ -109,7 +109,8 @@ def test_an_image_and_a_number_are_read_together():
 )
 def test_time_outs_and_the_ends_of_rollouts_bootstrap(agent, settings, value):
     run = quick(Wage, agent, steps=2000, max_episode_steps=3, settings={**settings, "gamma": 0.8})
-    assert value(run, tf.ones([1, 1])).numpy() == pytest.approx(5, abs=0.15)
+    scaled = value(run, tf.zeros([1, 1])).numpy()  # an observation that never changes is 0
+    assert scaled / run.agent._return_scale.factor == pytest.approx(5, abs=0.15)
 
 
 def test_a_game_shares_one_policy_and_counts_no_idle_step():
@@ -154,8 +155,9 @@ def test_a_users_agent_may_take_whole_rollouts_and_trains_on_what_there_is():
         )
 
     settings = {**PPO, "xla": False, "rollout": 10**9}
-    run = quick(Doors(mask=None), "ppo", steps=50, build_agent=build, settings=settings)
-    assert run.agent._optimizer.iterations == 2
+    with pytest.warns(match="has its own batch_size, epochs, layers, learning_rate"):
+        run = quick(Doors(mask=None), "ppo", steps=50, build_agent=build, settings=settings)
+    assert run.agent._optimizer.iterations == 2 and not {"gamma", "epochs"} & run.settings.keys()
 
 
 def test_a_users_ppo_agent_gets_its_normalisers_updated_a_greedy_policy_and_a_new_count():
@@ -177,8 +179,10 @@ def test_a_users_ppo_agent_gets_its_normalisers_updated_a_greedy_policy_and_a_ne
         )
 
     tf.compat.v1.train.get_or_create_global_step().assign(77)
-    settings = {**PPO, "rollout": 8, "epochs": 1, "xla": False}
-    run = quick(Stairs, "ppo", steps=6, lanes=1, build_agent=build, settings=settings)
+    settings = {"eval_every": 0, "rollout": 8, "epochs": 1, "xla": False}
+    run = quick(
+        Stairs, "ppo", steps=6, lanes=1, build_agent=build, settings=settings, normalize=False
+    )
     # It saw the stairs 0, 1 and 2 twice. The top, from which no step starts, does not count.
     assert run.agent._observation_normalizer.normalize(
         tf.constant([[1.0], [2.0]])
@@ -204,8 +208,8 @@ def test_a_users_dqn_agent_starts_with_random_steps_that_obey_the_mask():
             self.taken.add(int(action))
             return super().step(action)
 
-    settings = {**Q, "learning_starts": 30, "xla": False}
-    quick(Locked, "dqn", steps=30, build_agent=build, settings=settings)
+    settings = {"eval_every": 0, "learning_starts": 30, "xla": False}
+    quick(Locked, "dqn", steps=60, build_agent=build, settings=settings)
     assert Locked.taken == {0, 2}
 
 
@@ -268,7 +272,7 @@ JOINT = partial(with_spaces, spaces.MultiDiscrete([2, 3]), np.ones((2, 3), bool)
             "adapted",
         ),
         ({"network": {"q": QNetwork}}, ValueError, r"the keys \['actor', 'critic'\], found 'q'"),
-        ({"agent": "dqn", "network": recurrent, "settings": Q}, ValueError, "recurrent.*stack=4"),
+        ({"agent": "dqn", "network": recurrent, "settings": Q}, ValueError, "recurrent.*'memory'"),
         ({"agent": "dqn", "build_agent": dqn_without_mask}, RuntimeError, "the mask forbids"),
     ],
 )

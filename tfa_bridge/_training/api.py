@@ -11,7 +11,7 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from .. import _envs  # noqa: F401  # it imports TF-Agents, or says how to get it
+from . import loading  # noqa: F401  # isort: skip  # it comes before any import of TensorFlow
 from .._agents import AdaptedEnvironment, AdaptOptions, adapt_env
 from .._envs.validation import seed_env
 from .._episodes.options import BatchOptions
@@ -21,10 +21,11 @@ from .._patches.repairs import require_repairs
 from .._sources.global_random import borrowed_globals
 from .._sources.targets import private_imports
 from .._spaces import nest
-from .._spaces.errors import show
-from .algorithms import ALGORITHMS, INTERVALS, Algorithm, Task
+from .._spaces.errors import show, warn
+from .algorithms import A_FUNCTION, ALGORITHMS, INTERVALS, OF_THE_BUDGET, Algorithm, Task
 from .algorithms.parts import AgentBuilder, Networks, Parts
 from .calls import seeded_ops
+from .devices import device_for
 from .envs import EnvSource, Facts, resolved, seed_if_possible
 from .folder import Record, RunFolder
 from .identity import Identity
@@ -96,11 +97,12 @@ def train(
         3
     """
     require_repairs("train")
-    call, adapting = TrainOptions.of(options, agent=agent, steps=steps), AdaptOptions.of(options)
+    call = TrainOptions.of(options, agent=agent, steps=steps)
     making = {name: options[name] for name in options_of(BatchOptions) if name in options}
     _require_functions(network, callback=callback, build_agent=build_agent)
     folder = RunFolder(call.folder) if call.folder else None
     record = folder.read_record() if folder else None
+    adapting = _adapting(call, options, record)
     if (seed := call.seed) is None:
         seed = record.identity["seed"] if record else secrets.randbelow(2**31)
 
@@ -113,7 +115,7 @@ def train(
         identity = Identity(folder, env, BatchOptions.of(making)) if folder else None
         judges = source = EnvSource(env, making, adapting.mask)
         facts = source.facts
-        name, reason = _choose_agent(call.agent, facts, adapting)
+        name, reason = _choose_agent(call, facts, adapting)
         if adapting.flatten is None:
             adapting = replace(adapting, flatten=not facts.has_images)
         batch = source.for_training(call.lanes, _default_lanes(name, making.get("workers")), closer)
@@ -125,21 +127,28 @@ def train(
         if eval_env is not None:
             making = {**making, "gym_kwargs": None}
             judges = EnvSource(resolved(eval_env, making), making, adapting.mask, "eval_env")
-        parts = Parts(adapted, settings, network, build_agent)
-        with seeded_ops(np.array([derived_seed(seed, "weights"), 0], np.int32)):
+        device = device_for(settings, adapted)
+        with device, seeded_ops(np.array([derived_seed(seed, "weights"), 0], np.int32)):
+            parts = Parts(adapted, settings, network, build_agent)
             built = parts.agent()
         if folder and identity:
             closer.enter_context(folder.opened())
             identity.require_same(folder.read_record())  # another run may have come and gone
         title = f"{name} on {facts.name}"
         run = Run(title, built, adapted, judges, settings, seed, folder.path if folder else None)
-        session = Session(run, parts, folder, call.steps)
+        run._unused = parts.unused_settings(built)
+        if unused := ", ".join(sorted(run._unused & {*(call.settings or ())})):
+            warn(f"settings: the agent from build_agent has its own {unused}. Set them there.")
+        span = range(_start(call, record, folder), call.steps)
+        with device:
+            session = Session(run, parts, folder, span)
         if call.seed is None:
             seed_if_possible(adapted, derived_seed(seed, "envs", run.steps))
         else:
             seed_env(adapted, derived_seed(seed, "envs", run.steps), is_promised=True)
         if identity and run.steps < call.steps:
-            closer.enter_context(identity.recorded(settings, adapted.batch_size, call.steps))
+            chosen = {*(record.chosen if record else ()), *(call.settings or ())}
+            closer.enter_context(identity.recorded(settings, chosen, adapted.batch_size, span))
         if call.progress:
             start = f" from step {run.steps:,}" if run.steps else ""
             verb = "Training" if run.steps < call.steps else "No steps are left for"
@@ -156,13 +165,30 @@ def _require_functions(network: Networks, **functions: object) -> None:
         raise ValueError("network: the agent from build_agent has its own. Pass one of the two.")
 
 
-def _choose_agent(name: str, facts: Facts, adapting: AdaptOptions) -> tuple[str, str]:
+def _adapting(call: TrainOptions, options: dict[str, Any], record: Record | None) -> AdaptOptions:
+    """Gives the options for `adapt`. A resumed run keeps its encoding."""
+    earlier = record.identity if record else {"normalize": True, "encoding": 2}
+    normalize = earlier["normalize"] if call.normalize is None else call.normalize
+    return AdaptOptions.of(options, normalize=normalize, encoding=earlier["encoding"])
+
+
+def _start(call: TrainOptions, record: Record | None, folder: RunFolder | None) -> int:
+    """Gives the step from which the run has aimed at the call's total."""
+    if record and record.steps == call.steps:
+        return record.start
+    checkpoint = folder and folder.latest_checkpoint()
+    return int(checkpoint.name) if checkpoint else 0
+
+
+def _choose_agent(call: TrainOptions, facts: Facts, adapting: AdaptOptions) -> tuple[str, str]:
     """Gives the agent, and for "auto" a sentence with the reason."""
-    if name != "auto":
-        return name, ""
+    if call.agent != "auto":
+        return call.agent, ""
     discrete = [leaf.is_discrete for leaf in facts.action]
     if adapting.bins is not None:
         name, reason = "dqn", "the action is cut into bins"
+    elif not any(discrete) and (call.settings or {}).get("memory"):
+        name, reason = "ppo", "the action is continuous and the agent has memory"
     elif not any(discrete):
         name, reason = "sac", "the action is continuous"
     elif facts.has_joint_mask:
@@ -186,7 +212,15 @@ def _settings_for(
     """Takes each setting from the call, or else from the run that is resumed, or its default."""
     specs = nest.leaves(env.observation_spec())
     step_bytes = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs)
-    chosen = ALGORITHMS[agent].defaults(Task(call.steps, facts.has_images, step_bytes))
+    given = read_settings(call.settings or {}, agent)
     if record and record.identity["agent"] == agent:
-        chosen |= {k: v for k, v in record.settings.items() if k not in INTERVALS}
-    return ALGORITHMS[agent].of(chosen | read_settings(call.settings or {}, agent))
+        anew = {*INTERVALS, *(set(OF_THE_BUDGET) - set(record.chosen))}
+        given = {k: v for k, v in record.settings.items() if k not in anew} | given
+    if given.get("learning_rate") == A_FUNCTION:
+        raise ValueError(
+            "settings: this run's learning_rate is a function, which its folder cannot hold. Pass "
+            "it again, or a number."
+        )
+    is_continuous = not all(leaf.is_discrete for leaf in facts.action)
+    task = Task(call.steps, facts.has_images, step_bytes, is_continuous, bool(given.get("memory")))
+    return ALGORITHMS[agent].of(ALGORITHMS[agent].defaults(task) | given)

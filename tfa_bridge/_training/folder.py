@@ -12,7 +12,7 @@ import filelock
 
 from .._files import recover, write_file
 from .._options import Options, option, options_of
-from .algorithms import ALGORITHMS
+from .algorithms import A_FUNCTION, ALGORITHMS
 from .options import TrainOptions
 
 FORMAT_VERSION = 2
@@ -32,6 +32,8 @@ class Record(Options):
     settings: Mapping[str, Any] = option(MISSING, "Those of the latest call.")
     lanes: int = option(MISSING, "Those of the latest call.", least=1)
     steps: int = option(MISSING, "The total of the latest call.", least=1)
+    start: int = option(0, "The step from which the run has aimed at that total.", least=0)
+    chosen: tuple[str, ...] = option((), "The settings that the user has chosen.")
     versions: Mapping[str, str | None] = option(MISSING, "The libraries' versions.")
 
 
@@ -66,12 +68,17 @@ class RunFolder:
             )
         with reading(self.record):
             record = Record.of(stored, format_version=version)
+            record = _upgraded(record) if version == 1 else record
             agent, seed = record.identity["agent"], record.identity["seed"]
             TrainOptions(agent=agent, seed=-1 if seed is None else seed, steps=record.steps)
             algorithm = ALGORITHMS[agent]
-            algorithm.of({name: record.settings[name] for name in options_of(algorithm)})
-        if version == 1 and record.settings["eval_max_steps"] == 10_000:  # its default, no choice
-            return replace(record, settings={**record.settings, "eval_max_steps": None})
+            settings = {name: record.settings[name] for name in options_of(algorithm)}
+            algorithm.of(
+                {k: v for k, v in settings.items() if (k, v) != ("learning_rate", A_FUNCTION)}
+            )
+            TrainOptions(steps=1, normalize=record.identity["normalize"])
+            if record.identity["encoding"] not in (1, 2):
+                raise ValueError("its encoding is neither 1 nor 2")
         return record
 
     def write_record(self, record: Record) -> None:
@@ -99,6 +106,17 @@ class RunFolder:
         numbered = [path for path in self.checkpoints.glob("*") if path.name.isdecimal()]
         numbered.sort(key=lambda path: int(path.name), reverse=True)
         return next(filter(_is_ours, numbered), None)
+
+
+def _upgraded(record: Record) -> Record:
+    """Adds to a record of format 1 what its run did without saying so."""
+    known = options_of(ALGORITHMS[record.identity["agent"]])
+    added = {name: known[name].default for name in ("memory", "memory_steps") if name in known}
+    settings = {**record.settings, **added}
+    if settings["eval_max_steps"] == 10_000:  # its default, and no choice
+        settings["eval_max_steps"] = None
+    identity = {**record.identity, **added, "encoding": 1}
+    return replace(record, identity=identity, settings=settings, chosen=tuple(settings))
 
 
 def _is_ours(checkpoint: Path) -> bool:

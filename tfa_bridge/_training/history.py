@@ -11,14 +11,16 @@ COLUMNS = ("steps", "episodes", "return", "length", "loss", "eval_return")
 
 
 class History:
-    """Rows of figures, each with a value for every one of `COLUMNS`.
+    """Rows of figures, each with a value for every one of `names`.
 
     Attributes:
+        names: `COLUMNS`, and after them those that this run adds.
         episodes: How many have ended in all.
         losses: Those of the updates since the last row.
     """
 
     def __init__(self, lanes: int) -> None:
+        self.names = list(COLUMNS)
         self.rows: list[dict[str, float]] = []
         self.episodes = 0
         self.losses: list[float] = []
@@ -36,12 +38,14 @@ class History:
             self.episodes += 1
         return int(np.count_nonzero(valid))
 
-    def add_row(self, steps: int) -> dict[str, float]:
+    def add_row(self, steps: int, **others: float) -> dict[str, float]:
         """Sums up what has happened since the last row."""
         mean_return, length = np.mean(self._ended, axis=0) if self._ended else [math.nan] * 2
         loss = np.mean(self.losses) if self.losses else math.nan
-        figures = steps, self.episodes, mean_return, length, loss, math.nan
-        self.rows.append(dict(zip(COLUMNS, map(float, figures), strict=True)))
+        figures = dict(
+            zip(COLUMNS, (steps, self.episodes, mean_return, length, loss), strict=False)
+        )
+        self.rows.append({x: float((figures | others).get(x, math.nan)) for x in self.names})
         self._ended, self.losses = [], []
         return self.rows[-1]
 
@@ -49,5 +53,5 @@ class History:
         """Gives an array for each column."""
         return {
             name: np.array([row[name] for row in self.rows], int if name in COLUMNS[:2] else float)
-            for name in COLUMNS
+            for name in self.names
         }

@@ -1,7 +1,7 @@
 """The training loop, which only alternates the parts of a run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from .actor import Actor
@@ -21,22 +21,24 @@ class Loop:
     experience: Experience
     updater: Updater
     watchers: Sequence[Watcher] = ()
-    random_steps: int = 0
+    random_share: Callable[[int], float] = lambda steps: 0  # of the actions, after so many steps
+    before_updates: Callable[[int], object] = lambda steps: None
 
     def train(self, total: int, hooks: Sequence[Hook]) -> None:
         """Trains up to `total` steps, or until a hook stops it. Each hook sees the end."""
         run, history = self.run, self.run._history
         called_at = dict.fromkeys(hooks, run.steps)
+        self.actor.policy.refresh()
         self.actor.reset()
         while True:
             due = {hook: _next_call(hook, run.steps) for hook in hooks}
             pause = min([total, *due.values()])
             while run.steps < pause:
-                step = self.actor.step(at_random=run.steps < self.random_steps)
+                step = self.actor.step(self.random_share(run.steps))
                 run.steps += history.count(step)
-                self._update(self.experience.add(step, run.steps))
                 for watch in self.watchers:
                     watch(step, run.steps)
+                self._update(self.experience.add(step, run.steps))
             if run.steps >= total:
                 self._update(self.experience.finish(self.actor.peek()))
                 break
@@ -52,12 +54,16 @@ class Loop:
         return answer is None or bool(answer)
 
     def _update(self, due: int) -> None:
+        if not due:
+            return
+        self.before_updates(self.run.steps)
         most = self.experience.shape.updates
         for left in range(due, 0, -most):
             losses, errors = self.updater.update(self.experience.sample(min(left, most)))
             self.run._history.losses += losses
             if errors is not None:
                 self.experience.report(errors)
+        self.actor.policy.refresh()
 
 
 def _next_call(hook: Hook, steps: int) -> float:

@@ -52,6 +52,12 @@ class TrainOptions(Options):
         "Values in place of the agent's defaults, such as a learning_rate of 3e-4.",
         flag="--set NAME=VALUE",
     )
+    normalize: bool | None = option(
+        None,
+        "Scales observations and rewards by running statistics, so that their units do not matter. "
+        "A new run does unless this is False.",
+        flag="--normalize",
+    )
     progress: bool = option(True, "Whether to name the agent and show a progress bar, on stderr.")
 
     def __post_init__(self) -> None:

@@ -59,12 +59,13 @@ class Run:
         is_sampling = agent.policy is agent.collect_policy or isinstance(agent.policy, PPOPolicy)
         self.policy: TFPolicy = GreedyPolicy(agent.policy) if is_sampling else agent.policy
         self._title, self._judges = title, judges
-        self._history = History(env.batch_size)
+        self._history, self._unused = History(env.batch_size), set[str]()
 
     @property
     def settings(self) -> dict[str, Any]:
         """Every setting in use, the defaults included."""
-        return self._settings.in_use(self.agent)
+        settings = self._settings.in_use(self.agent)
+        return {name: value for name, value in settings.items() if name not in self._unused}
 
     @property
     def history(self) -> dict[str, np.ndarray]:
@@ -72,7 +73,8 @@ class Run:
 
         A row has the `steps` and `episodes` so far; the mean `return` and `length` of the training
         episodes, and the mean `loss`, since the row before; and the `eval_return` of an evaluation
-        at that step. A figure with nothing behind it is NaN.
+        at that step. The other columns depend on the agent, and show how it learns. A figure with
+        nothing behind it is NaN.
         """
         return self._history.columns()
 

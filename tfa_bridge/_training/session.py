@@ -1,18 +1,28 @@
 """One call's work on a run: joining the parts, resuming, and ending well on a fault or Ctrl-C."""
 
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 import numpy as np
 
+from tf_agents.policies import TFPolicy
+
 from .._agents import RawObservations
-from .actor import Actor, CompiledPolicy
-from .algorithms import PPO, OffPolicy
+from .._spaces import nest
+from .._spaces.masks import MASK_KEY
+from . import figures
+from .actor import Actor
+from .algorithms import PPO, OffPolicy, QLearning, Watcher
 from .algorithms.parts import Parts
+from .dense import DensePolicy
 from .experience import Experience, Replay, Rollout
+from .exploration import LONGEST, Noise
 from .folder import NEW_FOLDER, RunFolder
 from .hooks import BestPolicy, Callback, Checkpoints, Evaluations, Hook, Logging, Logs, ProgressBar
 from .loop import Loop
+from .policies import ArrayPolicy, CompiledPolicy
 from .run import Run, RunCallback, derived_seed
+from .schedule import Schedule
 from .steps import TrainingError
 from .updater import Updater
 
@@ -23,7 +33,9 @@ class Session:
     Making one reads and checks all of the folder, and changes nothing in it.
     """
 
-    def __init__(self, run: Run, parts: Parts, folder: RunFolder | None, total: int) -> None:
+    def __init__(self, run: Run, parts: Parts, folder: RunFolder | None, span: range) -> None:
+        """The learning rate falls over `span`, which ends at the total."""
+        self._parts, total = parts, span.stop
         self._run, self._settings, self._folder, self._total = run, parts.settings, folder, total
         self._start = folder.latest_checkpoint() if folder else None
         self._logs = Logs(folder.logs if folder else None)
@@ -33,9 +45,11 @@ class Session:
                 f"folder: the run has been trained, but {folder.checkpoints} holds no checkpoint. "
                 f"Restore it, or {NEW_FOLDER}."
             )
+        has_epsilon = isinstance(parts.settings, QLearning) and not parts.is_own
+        run._history.names += [*figures.names(run.agent), *["epsilon"] * has_epsilon]
         run.steps = int(self._start.name) if self._start else 0
         self._random = np.random.default_rng(derived_seed(run.seed, "training", run.steps))
-        self._loop = _loop(run, parts, self._random, total)
+        self._loop = _loop(run, parts, self._random, span)
         every = (parts.settings.checkpoint_every,)
         self._checkpoints = Checkpoints(every, self._loop.experience, folder)
         if self._start and self._best:
@@ -43,6 +57,11 @@ class Session:
             self._checkpoints.restore(run, self._start)
         if run.steps < total:
             self._loop.experience.require_updates(run.steps)
+
+    def _figures(self) -> dict[str, float]:
+        found, factor = self._loop.updater.figures(), self._parts.returns.factor
+        found = {k: x / factor if k in figures.IN_REWARD_UNITS else x for k, x in found.items()}
+        return {**found, "epsilon": self._loop.random_share(self._run.steps)}
 
     def train(self, callback: RunCallback | None, progress: bool) -> None:
         """Trains, and saves at the end and at Ctrl-C. A fault leaves the last checkpoint alone."""
@@ -62,7 +81,7 @@ class Session:
         run, settings, evaluations = self._run, self._settings, None
         if settings.eval_every and run.steps < self._total:
             env = run._new_env(settings.eval_episodes, closer)
-            policy = CompiledPolicy(run.policy, env.batch_size, self._random, settings.xla)
+            policy = _on_arrays(run.policy, self._parts, env.batch_size, self._random, None)
             evaluations = Evaluations((settings.eval_every,), env, policy, self._logs, self._best)
         if self._best and self._start:
             self._best.resume(run, self._start, evaluations.play if evaluations else None)
@@ -80,7 +99,7 @@ class Session:
         closer.enter_context(closing(self._logs)).open(run._history.rows)
         bar = closer.enter_context(ProgressBar(run.steps, self._total, progress))
         own = Callback(rows, callback) if callback else None
-        hooks: list[Hook | None] = [Logging(rows, bar, self._logs), evaluations, own]
+        hooks: list[Hook | None] = [Logging(rows, bar, self._logs, self._figures), evaluations, own]
         try:
             self._loop.train(self._total, [*filter(None, hooks), self._checkpoints])
         except KeyboardInterrupt as interrupt:
@@ -90,21 +109,43 @@ class Session:
             raise
 
 
-def _loop(run: Run, parts: Parts, random: np.random.Generator, total: int) -> Loop:
-    agent, lanes, settings = run.agent, run.env.batch_size, parts.settings
-    policy = CompiledPolicy(agent.collect_policy, lanes, random, settings.xla)
+def _loop(run: Run, parts: Parts, random: np.random.Generator, span: range) -> Loop:
+    agent, lanes, settings, total = run.agent, run.env.batch_size, parts.settings, span.stop
+    is_plain = parts.is_first_format
+    noise = Noise(random, lanes, lasts=settings.has_lasting_noise and not is_plain)
+    stock = agent.collect_policy if parts.is_own else settings.collect_policy(agent)
     # Replay outlives the statistics of the moment, so it keeps observations raw.
     is_raw = isinstance(settings, OffPolicy) and run.env._stream.moments
     raw = RawObservations(run.env) if is_raw else None
-    actor = Actor(run.env, policy, random, parts.is_own and bool(parts.splitter), raw)
+    actor = Actor(
+        run.env,
+        _on_arrays(stock, parts, lanes, random, noise),
+        random,
+        longest_repeat=1 if is_plain else LONGEST,
+        checks_mask=parts.is_own,
+        raw=raw,
+    )
     experience: Experience
     if isinstance(settings, OffPolicy):
-        experience = Replay(agent, lanes, settings, random, total, raw)
+        experience = Replay(agent, lanes, settings, random, total, parts.returns, raw)
     else:
         assert isinstance(settings, PPO)
-        experience = Rollout(agent, lanes, settings, random, total - run.steps)
-    # Where a step has at most one update, that also decides the next action, to save a call.
-    also_acts = isinstance(settings, OffPolicy) and lanes <= settings.train_every
-    updater = Updater(agent, experience.shape, random, settings.xla, actor if also_acts else None)
-    watchers = settings.watchers(agent, parts)
-    return Loop(run, actor, experience, updater, watchers, settings.random_steps(parts))
+        experience = Rollout(agent, lanes, settings, random, total - run.steps, parts.returns)
+    span = range(total, total) if is_plain else span
+    schedule = Schedule(parts.rate, settings.learning_rate, run.steps, span)
+    updater = Updater(agent, experience.shape, random, settings.xla, parts.starts)
+    watchers: list[Watcher] = [parts.returns, *settings.watchers(agent, parts)]
+    share = partial(settings.random_share, parts.is_own)
+    return Loop(run, actor, experience, updater, watchers, share, schedule)
+
+
+def _on_arrays(
+    policy: TFPolicy, parts: Parts, lanes: int, random: np.random.Generator, noise: Noise | None
+) -> ArrayPolicy:
+    """Gives the fastest stand-in for a policy, which without `noise` is the greedy one."""
+    if twin := parts.twin():
+        observation = parts.specs[0].observation
+        mask = observation[MASK_KEY] if parts.splitter else None
+        places = (i for i, spec in enumerate(nest.leaves(observation)) if spec is mask)
+        return DensePolicy(twin, next(places, None), noise)
+    return CompiledPolicy(policy, lanes, random, parts.settings.xla)

@@ -1,9 +1,20 @@
 """One file for each algorithm. Importing them loads no TensorFlow; building an agent does."""
 
-from .base import FIXED, INTERVALS, Algorithm, OffPolicy, Task, Watcher
+from .base import (
+    A_FUNCTION,
+    FIXED,
+    INTERVALS,
+    OF_THE_BUDGET,
+    Algorithm,
+    OffPolicy,
+    Remembering,
+    Task,
+    Watcher,
+)
 from .c51 import C51
 from .dqn import DQN
 from .ppo import PPO
+from .q_learning import QLearning
 from .sac import SAC
 from .td3 import TD3
 
@@ -17,13 +28,17 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 
 __all__ = [
     "ALGORITHMS",
+    "A_FUNCTION",
     "C51",
     "DQN",
     "FIXED",
     "INTERVALS",
+    "OF_THE_BUDGET",
     "PPO",
     "Algorithm",
     "OffPolicy",
+    "QLearning",
+    "Remembering",
     "Task",
     "Watcher",
 ]

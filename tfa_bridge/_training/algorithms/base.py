@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from ..._options import Options, option
 
 if TYPE_CHECKING:
     from tf_agents.agents import TFAgent
+    from tf_agents.policies import TFPolicy
 
+    from ..dense import Twin
     from ..steps import Step
     from .parts import Parts
 
@@ -21,9 +23,20 @@ Watcher: TypeAlias = Callable[["Step", int], None]
 TINY, HUGE = 1e-30, 1e30
 MOST_COUNTED = 10**18  # it fits an int64
 # What a checkpoint is built on, and so cannot change when a run resumes.
-FIXED = ("layers", "buffer_size", "n_step", "prioritized", "atoms", "min_return", "max_return")
+FIXED = (
+    *("layers", "buffer_size", "n_step", "prioritized", "memory", "memory_steps"),
+    *("atoms", "min_return", "max_return"),
+)
 # These follow the new total when a run resumes, so that a longer run is not saved a thousand times.
 INTERVALS = ("log_every", "eval_every", "checkpoint_every")
+# So do these, unless the user has chosen them: a short trial must not set them for a long run.
+OF_THE_BUDGET = ("learning_starts", "exploration_steps")
+# These count for an agent from `build_agent` too.
+OF_THE_LOOP = {
+    *(*INTERVALS, "eval_episodes", "eval_max_steps", "xla", "batch_size", "rollout", "epochs"),
+    *("train_every", "learning_starts", "buffer_size", "prioritized"),
+}
+A_FUNCTION = "a function"  # what stands for one in a run's record
 _REPLAY_BYTES = 2**31  # the most that a default replay table holds
 
 
@@ -33,6 +46,8 @@ class Task(NamedTuple):
     steps: int
     has_images: bool = False
     step_bytes: int = 1  # of one observation
+    is_continuous: bool = False  # a part of the action is
+    has_memory: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +55,9 @@ class Algorithm(Options):
     """The settings of one run. A subclass adds an algorithm's own, and builds its agent."""
 
     layers: tuple[int, ...] = option((64, 64), "The hidden layers' sizes.", least=1, most=65_536)
-    learning_rate: float = option(1e-3, "Adam's learning rate.", least=TINY, most=HUGE)
+    learning_rate: float | Callable[[float], float] = option(
+        1e-3, "Adam's first rate, or its rate for a progress from 0 to 1.", least=TINY, most=HUGE
+    )
     gamma: float = option(0.99, "The discount.", least=0, most=1)
     batch_size: int = option(256, "The steps in one update.", least=1, most=10**6)
     log_every: int = option(100, "The steps between rows of the history.", least=1)
@@ -49,6 +66,9 @@ class Algorithm(Options):
     eval_max_steps: int | None = option(None, "Scores episodes after so many steps.", least=1)
     checkpoint_every: int = option(1000, "The steps between checkpoints.", least=1)
     xla: bool = option(True, "Whether XLA compiles the policy and the update.")
+
+    return_size: ClassVar[float] = 1  # what returns are scaled to; 0 leaves them in the env's units
+    has_lasting_noise: ClassVar[bool] = False
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:
@@ -64,23 +84,42 @@ class Algorithm(Options):
 
     def as_dict(self) -> dict[str, Any]:
         """Gives the settings as they are stored."""
+        return {k: A_FUNCTION if callable(v) else v for k, v in self._plain().items()}
+
+    def _plain(self) -> dict[str, Any]:
         return {**vars(self), "layers": list(self.layers)}
 
     def in_use(self, agent: TFAgent) -> dict[str, Any]:
         """Gives the settings with those that the agent has fitted to the env."""
-        return self.as_dict()
+        return self._plain()
 
     def build(self, parts: Parts) -> TFAgent:
         """Builds the stock agent."""
         raise NotImplementedError
 
+    def twin(self, parts: Parts) -> Twin:
+        """Gives the policy of the default dense networks in NumPy."""
+        raise NotImplementedError
+
+    def collect_policy(self, agent: TFAgent) -> TFPolicy:
+        """Gives the policy with which an agent from `build` collects."""
+        return agent.collect_policy
+
     def watchers(self, agent: TFAgent, parts: Parts) -> list[Watcher]:
         """Gives what must follow the steps of this agent, which may be the user's own."""
         return []
 
-    def random_steps(self, parts: Parts) -> int:
-        """Gives how many of the first steps take a random action in place of the policy's."""
+    def random_share(self, is_own: bool, steps: int) -> float:
+        """Gives the share of random actions after so many steps, for our agent or the user's."""
         return 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remembering(Algorithm):
+    """An algorithm whose agent can have a recurrent state."""
+
+    memory: int = option(0, "The size of the recurrent state; 0 is none.", least=0, most=4096)
+    memory_steps: int = option(32, "The steps that a gradient reaches back.", least=2, most=4096)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,5 +139,5 @@ class OffPolicy(Algorithm):
             **({"train_every": 4.0} if task.has_images else {}),
         }
 
-    def random_steps(self, parts: Parts) -> int:
-        return self.learning_starts
+    def random_share(self, is_own: bool, steps: int) -> float:
+        return steps < self.learning_starts

@@ -34,12 +34,15 @@ class C51(QLearning):
     min_return: float | None = option(None, "The grid's lowest value.", least=-HUGE, most=HUGE)
     max_return: float | None = option(None, "The grid's highest value.", least=-HUGE, most=HUGE)
 
+    return_size = 0  # the grid is in the env's units, and the loss knows only its places
+
     def __post_init__(self) -> None:
         super().__post_init__()
         low, high = self.ends(0)
         if np.float32(low) >= np.float32(high):
             raise ValueError(
-                f"settings: expected min_return below max_return, found {low:g} and {high:g}."
+                f"settings: expected min_return below max_return, found {low!r} and {high!r}, "
+                "which are in the wrong order or equal as float32. Move them apart."
             )
 
     def ends(self, reach: float) -> tuple[float, float]:
@@ -54,8 +57,8 @@ class C51(QLearning):
         from tf_agents.agents import CategoricalDqnAgent
         from tf_agents.networks.categorical_q_network import CategoricalQNetwork
 
-        specs, (low, high) = (parts.seen, parts.action), self.ends(0)
-        default = partial(CategoricalQNetwork, *specs, self.atoms, fc_layer_params=self.layers)
+        low, high = self.ends(0)
+        default = partial(CategoricalQNetwork, action_spec=parts.action, num_atoms=self.atoms)
         agent = CategoricalDqnAgent(
             *parts.specs,
             parts.network("q", default),
@@ -71,7 +74,13 @@ class C51(QLearning):
 
     def in_use(self, agent: TFAgent) -> dict[str, object]:
         grid = np.asarray(getattr(agent, "_support", [self.min_return, self.max_return])).tolist()
-        return self.as_dict() | {"min_return": grid[0], "max_return": grid[-1]}
+        return super().in_use(agent) | {"min_return": grid[0], "max_return": grid[-1]}
+
+    def action_values(self, outputs: np.ndarray) -> np.ndarray:
+        logits = outputs.reshape(len(outputs), -1, self.atoms)
+        chances = np.exp(logits - logits.max(2, keepdims=True))
+        # Any evenly spaced grid puts the actions in the same order.
+        return np.asarray(chances.dot(np.arange(self.atoms, dtype=np.float32)) / chances.sum(2))
 
     def watchers(self, agent: TFAgent, parts: Parts) -> list[Watcher]:
         watchers, low, high = super().watchers(agent, parts), self.min_return, self.max_return

@@ -20,6 +20,9 @@ class Control(OffPolicy):
     xla: bool = False  # layers this wide run no faster under XLA, and take seconds to compile
     tau: float = option(0.005, "How fast the target networks follow.", least=1e-6, most=1)
 
+    return_size = 10
+    has_lasting_noise = True
+
     def arguments(self, parts: Parts) -> dict[str, object]:
         """Gives the keywords that both stock agents take, but for the actor."""
         import tensorflow as tf

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..._options import option
-from .base import Task
+from .base import Remembering, Task
 from .q_learning import QLearning
 
 if TYPE_CHECKING:
@@ -17,21 +17,36 @@ if TYPE_CHECKING:
 
 # A small network's update costs little more at twice the batch, which steadies a higher rate.
 _WITHOUT_IMAGES = {"learning_rate": 2e-3, "batch_size": 128, "n_step": 5, "target_every": 100}
+_WITH_MEMORY = {"n_step": 1, "batch_size": 512, "train_every": 16.0, "target_every": 25}
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQN(QLearning):
+class DQN(QLearning, Remembering):
     """DQN's settings."""
 
     prioritized: bool = option(False, "Whether surprising steps are replayed more often.")
 
+    return_size = 10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.memory and self.n_step > 1:
+            raise ValueError(
+                f"settings: with memory, TF-Agents' DQN needs an n_step of 1, found {self.n_step}. "
+                "Leave n_step out."
+            )
+
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:
-        return super().defaults(task) | ({} if task.has_images else _WITHOUT_IMAGES)
+        return {
+            **super().defaults(task),
+            **({} if task.has_images else _WITHOUT_IMAGES),
+            **(_WITH_MEMORY if task.has_memory else {}),
+        }
 
     def build(self, parts: Parts) -> TFAgent:
         from tf_agents.agents.dqn.dqn_agent import DdqnAgent
         from tf_agents.networks.q_network import QNetwork
 
-        default = partial(QNetwork, parts.seen, parts.action, fc_layer_params=self.layers)
+        default = partial(QNetwork, action_spec=parts.action)
         return DdqnAgent(*parts.specs, parts.network("q", default), **self.arguments(parts))

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeAlias
 
-import numpy as np
-
 import tensorflow as tf
 from tf_agents import agents
 from tf_agents.agents.ddpg.critic_network import CriticNetwork
@@ -14,8 +12,12 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
 from ..._agents import AdaptedEnvironment, Nest, mask_splitter, with_preprocessing
+from ..._agents.networks import after_encoder
 from ..._spaces.errors import show
-from .base import Algorithm, OffPolicy
+from ..dense import MOST_WEIGHTS, Range, Twin
+from ..recurrent import MemoryEncoder, Start
+from ..returns import ReturnScale
+from .base import OF_THE_LOOP, Algorithm, OffPolicy, Remembering
 from .dqn import DQN
 
 # A network, or a function of the observation's and the action's specs that builds one.
@@ -25,7 +27,15 @@ AgentBuilder: TypeAlias = Callable[[TimeStep, Nest], agents.TFAgent]
 
 
 class Parts:
-    """What an algorithm builds its agent from: the specs, the networks and the optimisers."""
+    """What an algorithm builds its agent from: the specs, the networks and the optimisers.
+
+    Attributes:
+        defaults: The default networks that it has built, by their role.
+        starts: One for each of them that has memory.
+        rate: The learning rate, which no checkpoint holds.
+        is_first_format: The run was begun in a folder of format 1, and goes on as it began: at a
+            constant rate, with rewards as they are, and with new noise at each step.
+    """
 
     def __init__(
         self,
@@ -41,7 +51,18 @@ class Parts:
         self.splitter = mask_splitter if env._plan.observations.has_mask else None
         observation = self.specs[0].observation
         self.seen = self.splitter(observation)[0] if self.splitter else observation
-        self.epsilon = tf.Variable(1.0, trainable=False, name="epsilon")
+        adapting = env._plan.observations.options
+        self.is_first_format = adapting.encoding == 1
+        self._scales_rewards = adapting.normalize and not self.is_first_format
+        self.memory = settings.memory if isinstance(settings, Remembering) else 0
+        if self.memory and (networks or build_agent):
+            raise ValueError(
+                "settings: memory is built into train's own networks. Leave out either it, or "
+                "network and build_agent."
+            )
+        self.rate = tf.Variable(0.0, trainable=False, name="learning_rate")
+        self.defaults: dict[str, Network] = {}
+        self.starts: list[Start] = []
         # By default every agent of the process would share the global step.
         self.counter = tf.Variable(0, trainable=False, dtype=tf.int64, name="train_step")
         self._networks, self._roles = networks, list[str]()
@@ -53,22 +74,50 @@ class Parts:
         given = self._networks if isinstance(self._networks, Mapping) else {}
         if unused := [role for role in given if role not in self._roles]:
             raise ValueError(f"network: expected the keys {self._roles}, found {unused[0]!r}.")
-        _require_trainable(agent, self.settings)
+        _require_trainable(agent, self.settings, bool(self.memory))
+        is_scaled = self._scales_rewards and not isinstance(agent, agents.CategoricalDqnAgent)
+        gamma = getattr(agent, "_gamma", getattr(agent, "_discount_factor", self.settings.gamma))
+        self.returns = ReturnScale(float(gamma), is_scaled * self.settings.return_size)
+        if is_scaled:
+            agent._return_scale = self.returns  # for checkpoints
         if agent.train_step_counter is tf.compat.v1.train.get_global_step():
             agent.train_step_counter.assign(0)  # an earlier run of the process has counted on it
+        twin = getattr(agent, "_critic_network_2", None) if "critic" in self.defaults else None
+        for network in filter(None, [*self.defaults.values(), twin]):
+            _spread_biases(network)
         agent.initialize()
         return agent
 
-    def network(self, role: str, default: Callable[..., Network]) -> Network:
+    def unused_settings(self, agent: agents.TFAgent) -> set[str]:
+        """Names the settings that do nothing, since the user's agent has its own."""
+        if not self.is_own:
+            return set()
+        is_whole = isinstance(agent, agents.PPOAgent) and not takes_minibatches(agent)
+        return vars(self.settings).keys() - OF_THE_LOOP | (
+            {"batch_size", "epochs"} if is_whole else set()
+        )
+
+    def twin(self) -> Twin | None:
+        """Gives the agent's policy in NumPy, if its networks are ours, dense and small."""
+        is_plain = not (self.is_own or self._networks or self.memory)
+        if is_plain and not self.env._plan.observations.channels:
+            variables, head = self.settings.twin(self)
+            if sum(x.shape.num_elements() for x in variables) <= MOST_WEIGHTS:
+                return variables, head
+        return None
+
+    def network(self, role: str, default: Callable[..., Network], **shared: object) -> Network:
         """Gives the user's network for a role, or else builds the default one on the env's inputs.
 
         A network that the user gave by itself takes the first role that the algorithm asks for.
+        `default` takes an input's spec and `fc_layer_params`, and a memory's encoder `shared` too.
         """
         self._roles.append(role)
         given = self._networks
         given = given.get(role) if isinstance(given, Mapping) else self._roles == [role] and given
         if given is None or given is False:
-            return default(**self.env.network_inputs())
+            self.defaults[role] = self._default(default, shared)
+            return self.defaults[role]
         is_function = callable(given) and not isinstance(given, tf.keras.layers.Layer)
         network = given(self.seen, self.action) if is_function else given
         if not isinstance(network, Network):
@@ -79,36 +128,65 @@ class Parts:
             )
         return network
 
-    def actor(self, default: Callable[..., Network], **keywords: object) -> Network:
+    def _default(self, build: Callable[..., Network], shared: dict[str, object]) -> Network:
+        inputs, layers = {**self.env.network_inputs(), **shared}, self.settings.layers
+        if not self.memory:
+            return build(self.seen, fc_layer_params=layers, **inputs)
+        self.starts.append(start := Start())
+        encoder = MemoryEncoder(self.seen, self.memory, start, fc_layer_params=layers[:1], **inputs)
+        body = build(encoder.create_variables(), fc_layer_params=layers[1:], **shared)
+        return after_encoder(encoder, body)
+
+    def actor(self, default: Callable[..., Network], **shared: object) -> Network:
         """Gives the user's actor, or else one of the default class."""
-        return self.network("actor", partial(default, self.seen, self.action, **keywords))
+        return self.network("actor", partial(default, output_tensor_spec=self.action), **shared)
 
     def action_critic(self) -> Network:
         """Gives the user's critic of an observation and a continuous action, or the default one."""
-        specs, layers = (self.seen, self.action), self.settings.layers
-        default = with_preprocessing(_UnitActionCritic)
-        return self.network("critic", partial(default, specs, joint_fc_layer_params=layers))
+
+        def default(seen: Nest, fc_layer_params: tuple[int, ...], **inputs: Nest) -> Network:
+            build = with_preprocessing(_UnitActionCritic)
+            return build((seen, self.action), joint_fc_layer_params=fc_layer_params, **inputs)
+
+        return self.network("critic", default)
 
     def optimizer(self) -> tf.keras.optimizers.legacy.Adam:
         """Makes an optimiser with the run's learning rate."""
-        # As a function, the rate stays out of checkpoints, so a resumed run can change it.
-        rate = self.settings.learning_rate
-        return tf.keras.optimizers.legacy.Adam(lambda: rate, epsilon=1e-5)
+        rate = self.rate  # behind a function, it stays out of checkpoints
+        return tf.keras.optimizers.legacy.Adam(lambda: rate.read_value(), epsilon=1e-5)
 
 
-def _require_trainable(agent: object, settings: Algorithm) -> None:
+def _spread_biases(network: Network) -> None:
+    """Draws the hidden ReLUs' biases. At 0, all are dead for an observation at its mean."""
+    for layer in network._flatten_layers():
+        if isinstance(layer, tf.keras.layers.Dense) and layer.activation.__name__ == "relu":
+            reach = layer.kernel.shape[0] ** -0.5
+            layer.bias.assign(tf.random.uniform(layer.bias.shape, -reach, reach))
+
+
+def takes_minibatches(agent: agents.PPOAgent) -> bool:
+    """Tells whether it is given advantages. One that works them out takes whole rollouts."""
+    return "advantage" in agent.training_data_spec.policy_info
+
+
+def _require_trainable(agent: object, settings: Algorithm, has_memory: bool) -> None:
     if not isinstance(agent, agents.TFAgent):
         raise TypeError(f"build_agent: expected it to return a TFAgent, found {show(agent)}.")
+    if has_memory:
+        return
     if tf.nest.flatten(agent.collect_policy.policy_state_spec):
         raise ValueError(
-            "train takes no recurrent network, since it learns from steps out of order. Pass "
-            "stack=4, say, to let the agent see earlier observations."
+            "train takes no recurrent network but its own, since a stock agent would forget all "
+            "that came before each batch. Pass settings={'memory': 64}, say, or stack=4."
         )
     is_ppo, found = isinstance(agent, agents.PPOAgent), type(agent).__name__
     if not (agent.train_sequence_length if isinstance(settings, OffPolicy) else is_ppo):
+        fix = "Name its kind as agent=, such as 'ppo', 'dqn' or 'sac'."
+        if not is_ppo and not agent.train_sequence_length:
+            fix = "It learns from whole episodes, so train it in a loop of your own."
         raise ValueError(
             f"build_agent: expected an agent that learns as {type(settings).__name__.lower()} "
-            f"does, found {found}. Name its kind as agent=, such as 'ppo', 'dqn' or 'sac'."
+            f"does, found {found}. {fix}"
         )
     is_dqn = isinstance(agent, agents.DqnAgent) and not isinstance(
         agent, agents.CategoricalDqnAgent
@@ -127,12 +205,6 @@ class _UnitActionCritic(CriticNetwork):
         network_state: Nest = (),
         training: bool = False,
     ) -> tuple[tf.Tensor, Nest]:
-        (observation, action), spec = inputs, self.input_tensor_spec[1]
-        half = half_range(spec)
-        unit = (action - np.float32(spec.minimum + half)) / np.where(half > 0, half, np.float32(1))
+        (observation, action), bounds = inputs, Range(self.input_tensor_spec[1])
+        unit = (action - bounds.middle) / bounds.half
         return super().call((observation, unit), step_type, network_state, training)  # type: ignore[no-any-return]
-
-
-def half_range(spec: tensor_spec.BoundedTensorSpec) -> np.ndarray:
-    """Gives half the distance between the bounds of each element of an action."""
-    return np.broadcast_to((spec.maximum - spec.minimum) / 2, spec.shape).astype(np.float32)

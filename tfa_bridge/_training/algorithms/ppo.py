@@ -6,17 +6,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..._options import option
-from .base import HUGE, TINY, Algorithm, Task
+from .. import dense
+from ..exploration import Noise
+from ..steps import Arrays
+from .base import HUGE, TINY, Remembering, Task
 
 if TYPE_CHECKING:
     from tf_agents.agents import TFAgent
 
     from .parts import Parts
 
+_DEVIATION = 0.6  # of an untrained policy's action, in halves of its range
+
 
 @dataclass(frozen=True, kw_only=True)
-class PPO(Algorithm):
+class PPO(Remembering):
     """PPO's settings."""
 
     rollout: int = option(256, "The steps of each lane between two rounds of training.", least=1)
@@ -35,19 +42,17 @@ class PPO(Algorithm):
         from tf_agents import agents, networks
 
         from ..._agents import obeying_mask
-        from .parts import half_range
 
         def projection(spec: tf.TensorSpec) -> networks.Network:
-            half = half_range(spec)
+            first = _DEVIATION * dense.Range(spec).half
             return networks.normal_projection_network.NormalProjectionNetwork(
-                spec, init_means_output_factor=0.01, std_transform=lambda x: 0.6 * half * tf.exp(x)
+                spec, init_means_output_factor=0.01, std_transform=lambda x: first * tf.exp(x)
             )
 
-        shared = {"fc_layer_params": self.layers, "activation_fn": tf.tanh}
         default = networks.actor_distribution_network.ActorDistributionNetwork
-        actor = parts.actor(default, continuous_projection_net=projection, **shared)
-        critic = partial(networks.value_network.ValueNetwork, parts.seen, **shared)
-        value = parts.network("critic", critic)
+        default = partial(default, continuous_projection_net=projection)
+        actor = parts.actor(default, activation_fn=tf.tanh)
+        value = parts.network("critic", networks.value_network.ValueNetwork, activation_fn=tf.tanh)
         if parts.splitter:
             actor = obeying_mask(actor)
             value = networks.mask_splitter_network.MaskSplitterNetwork(parts.splitter, value)
@@ -70,3 +75,39 @@ class PPO(Algorithm):
             update_normalizers_in_train=False,
             train_step_counter=parts.counter,
         )
+
+    def twin(self, parts: Parts) -> dense.Twin:
+        import tensorflow as tf
+
+        actor, critic = parts.defaults["actor"], parts.defaults["critic"]
+        specs = tf.nest.flatten(parts.action)
+        ranges = [None if spec.dtype.is_integer else dense.Range(spec) for spec in specs]
+        ends = [x.variables for x in tf.nest.flatten(actor._projection_networks)]
+        body, dtypes = actor._encoder.variables, [spec.dtype.as_numpy_dtype for spec in specs]
+
+        def head(
+            weights: Arrays, features: np.ndarray, mask: np.ndarray | None, noise: Noise | None
+        ) -> tuple[Arrays, Arrays]:
+            hidden, rest = (
+                dense.hidden(weights[: len(body)], features, np.tanh),
+                weights[len(body) :],
+            )
+            action, info, start = [], [], 0
+            for part, bounds in enumerate(ranges):
+                outputs, rest = hidden.dot(rest[0]) + rest[1], rest[2:]
+                width = outputs.shape[1]
+                if bounds:
+                    mean = bounds.squashed(outputs)
+                    deviation = _DEVIATION * bounds.half * np.exp(rest.pop(0)) + 0 * mean
+                    action.append(mean + deviation * noise.normal(width, part) if noise else mean)
+                    info += [mean, deviation]
+                    continue
+                allowed = None if mask is None else mask[:, start : (start := start + width)]
+                drawn = outputs + noise.gumbel(width, part) if noise else outputs
+                action.append(dense.best(drawn, allowed).astype(dtypes[part], copy=False))
+                info.append(
+                    outputs if allowed is None else np.where(allowed, outputs, dense.FORBIDDEN)
+                )
+            return action, [*info, dense.outputs(rest, features, np.tanh)[:, 0]] if noise else []
+
+        return [*body, *(x for end in ends for x in end), *critic.variables], head

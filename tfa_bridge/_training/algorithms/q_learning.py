@@ -5,16 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..._options import option
-from .base import HUGE, MOST_COUNTED, TINY, OffPolicy, Task, Watcher
+from .. import dense
+from ..exploration import Noise
+from ..steps import Arrays
+from .base import HUGE, MOST_COUNTED, TINY, OffPolicy, Task
 
 if TYPE_CHECKING:
     from tf_agents.agents import TFAgent
+    from tf_agents.policies import TFPolicy
 
-    from ..steps import Step
     from .parts import Parts
-
-_EPSILON_EVERY = 50  # steps; setting a variable costs as much as a step does
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,31 +42,36 @@ class QLearning(OffPolicy):
     def defaults(cls, task: Task) -> dict[str, object]:
         return super().defaults(task) | {"exploration_steps": max(task.steps // 10, 1)}
 
-    def epsilon_at(self, steps: int) -> float:
-        """Gives the share of random actions after so many steps."""
+    def random_share(self, is_own: bool, steps: int) -> float:
+        if is_own:  # it explores in its own way
+            return super().random_share(is_own, steps)
         done = min(max(steps - self.learning_starts, 0) / self.exploration_steps, 1)
         return 1 + done * (self.epsilon - 1)
 
-    def watchers(self, agent: TFAgent, parts: Parts) -> list[Watcher]:
-        period = -1
+    def collect_policy(self, agent: TFAgent) -> TFPolicy:
+        return agent.policy  # the actor adds the random actions
 
-        def decay(step: Step, steps: int) -> None:
-            nonlocal period
-            if period != steps // _EPSILON_EVERY:
-                period = steps // _EPSILON_EVERY
-                parts.epsilon.assign(self.epsilon_at(steps))
+    def twin(self, parts: Parts) -> dense.Twin:
+        dtype = parts.action.dtype.as_numpy_dtype
 
-        return [decay]
+        def head(
+            weights: Arrays, features: np.ndarray, mask: np.ndarray | None, noise: Noise | None
+        ) -> tuple[Arrays, Arrays]:
+            values = self.action_values(dense.outputs(weights, features))
+            return [dense.best(values, mask).astype(dtype, copy=False)], []
 
-    def random_steps(self, parts: Parts) -> int:
-        return self.learning_starts if parts.is_own else 0  # ours start with an epsilon of 1
+        return parts.defaults["q"].variables, head
+
+    def action_values(self, outputs: np.ndarray) -> np.ndarray:
+        """Turns the network's outputs into a number for each action. The largest is the best."""
+        return outputs
 
     def arguments(self, parts: Parts) -> dict[str, object]:
         """Gives the keywords that both stock agents take."""
         return {
             "optimizer": parts.optimizer(),
             "observation_and_action_constraint_splitter": parts.splitter,
-            "epsilon_greedy": parts.epsilon,
+            "epsilon_greedy": self.epsilon,
             "n_step_update": self.n_step,
             "target_update_period": self.target_every,
             "gamma": self.gamma,

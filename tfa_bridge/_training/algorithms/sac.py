@@ -6,6 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from .. import dense
+from ..exploration import Noise
+from ..steps import Arrays
 from .control import Control
 
 if TYPE_CHECKING:
@@ -13,18 +18,16 @@ if TYPE_CHECKING:
 
     from .parts import Parts
 
+FIRST_TEMPERATURE = 0.1
+
 
 @dataclass(frozen=True, kw_only=True)
 class SAC(Control):
     """SAC's settings."""
 
     def build(self, parts: Parts) -> TFAgent:
-        import numpy as np
-
         from tf_agents.agents.sac import sac_agent, tanh_normal_projection_network
         from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
-
-        from .parts import half_range
 
         projection = partial(
             tanh_normal_projection_network.TanhNormalProjectionNetwork,
@@ -33,12 +36,25 @@ class SAC(Control):
         return sac_agent.SacAgent(
             *parts.specs,
             actor_network=parts.actor(
-                ActorDistributionNetwork,
-                fc_layer_params=self.layers,
-                continuous_projection_net=projection,
+                ActorDistributionNetwork, continuous_projection_net=projection
             ),
+            initial_log_alpha=np.log(FIRST_TEMPERATURE),
             alpha_optimizer=parts.optimizer(),
             # The usual target is for actions from -1 to 1, and stock's entropy is in env units.
-            target_entropy=float(np.sum(np.log(half_range(parts.action)) - 1)),
+            target_entropy=float(np.sum(np.log(dense.Range(parts.action).half) - 1)),
             **self.arguments(parts),
         )
+
+    def twin(self, parts: Parts) -> dense.Twin:
+        bounds = dense.Range(parts.action)
+        size = len(bounds.half)
+
+        def head(
+            weights: Arrays, features: np.ndarray, mask: np.ndarray | None, noise: Noise | None
+        ) -> tuple[Arrays, Arrays]:
+            outputs = dense.outputs(weights, features)
+            mean, log_deviation = outputs[:, :size], outputs[:, size:].clip(-20, 2)
+            drawn = mean + np.exp(log_deviation) * noise.normal(size) if noise else mean
+            return [bounds.clipped(bounds.squashed(drawn))], []
+
+        return parts.defaults["actor"].variables, head

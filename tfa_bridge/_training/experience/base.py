@@ -10,7 +10,7 @@ import tensorflow as tf
 from ..calls import byte_size
 from ..steps import Batch, BatchShape, Step
 
-_MOST_UPDATES, _MOST_BYTES = 16, 2**20  # in one call; beyond these, its own cost is negligible
+_MOST_UPDATES, _MOST_BYTES = 16, 2**22  # in one call; beyond these, its own cost is negligible
 
 
 class Experience(Protocol):

@@ -20,10 +20,12 @@ from ..._replay.store.table import Settings as TableSettings
 from ..._replay.store.table import Table
 from ..algorithms import DQN, OffPolicy
 from ..calls import batched
+from ..returns import ReturnScale
 from ..steps import Batch, BatchShape, Step
 from .base import Experience, updates_in_a_call
 
 _PRIORITY_EXPONENT, _FIRST_BETA, _LEAST_PRIORITY = 0.6, 0.4, 1e-6
+_LONGEST_WAIT = 32  # the steps for which an update waits for others to share its call
 
 
 class Replay(Experience):
@@ -36,18 +38,17 @@ class Replay(Experience):
         settings: OffPolicy,
         random: np.random.Generator,
         total: int,
+        returns: ReturnScale,
         raw: RawObservations | None = None,
     ) -> None:
         """With `raw`, it is given raw observations, and normalises them as they are sampled."""
-        specs, length, size = (
-            agent.collect_data_spec,
-            agent.train_sequence_length,
-            settings.batch_size,
-        )
-        self._settings, self._total, self._raw = settings, total, raw
+        specs = agent.collect_data_spec, agent.collect_policy.policy_state_spec
+        length, size = agent.train_sequence_length, settings.batch_size
+        if isinstance(settings, DQN) and settings.memory:
+            length, size = settings.memory_steps + 1, math.ceil(size / settings.memory_steps)
+        self._settings, self._total, self._returns, self._raw = settings, total, returns, raw
         is_prioritized = isinstance(settings, DQN) and settings.prioritized
-        # Each update changes the priorities from which the next is drawn.
-        due = 1 if is_prioritized else math.ceil(lanes / settings.train_every)
+        due = math.ceil(max(lanes, _LONGEST_WAIT) / settings.train_every)
         updates = updates_in_a_call(due, batched(specs, size, length))
         self.shape = BatchShape(updates, size, length, is_prioritized)
         stored = [
@@ -61,7 +62,7 @@ class Replay(Experience):
         self._windows = [deque[Record](maxlen=length) for _ in range(lanes)]
         self._valid = deque[list[bool]](maxlen=length)
         self._table = Table(self._table_settings(), int(random.integers(2**62)))
-        self._items, self._top_priority = 0, 1.0
+        self._items, self._top_priority, self._due = 0, 1.0, 0
         self._next_update: float | None = None
 
     def _table_settings(self) -> TableSettings:
@@ -77,7 +78,8 @@ class Replay(Experience):
         first, name = self._settings.learning_starts, "learning_starts"
         first_window = 0 if self._items else steps + len(self._windows) * (self.shape.time - 1) + 1
         if first_window > first:
-            first, name = first_window, "n_step or lanes"
+            span = "memory_steps" if getattr(self._settings, "memory", 0) else "n_step"
+            first, name = first_window, f"{span} or lanes"
         if first > self._total:
             raise ValueError(
                 f"steps: the first update would come at step {first:,}, so {self._total:,} steps "
@@ -86,25 +88,30 @@ class Replay(Experience):
 
     def add(self, step: Step, steps: int) -> int:
         self._like, self._steps = step, steps
-        layout, arrays = self._layout, step.flat()
+        layout, arrays = self._layout, [*step.flat(), *step.policy_state]
         self._valid.append(step.valid.tolist())
         for lane, window in enumerate(self._windows):
             window.append(Record(layout, layout.pack([array[lane] for array in arrays]), 0, 0))
             if len(window) == window.maxlen and self._valid[0][lane]:
                 self._table.insert(Item("replay", self._top_priority, tuple(window), self._form))
                 self._items += 1
-        due = 0
         if self._items and steps >= self._settings.learning_starts:
             self._next_update = self._next_update or steps
             while self._next_update <= steps:
                 self._next_update += self._settings.train_every
-                due += 1
-        return due
+                self._due += 1
+        due, self._due = self._due, self._due % self.shape.updates
+        return due - self._due
+
+    def finish(self, last: Step) -> int:
+        return self._due
 
     def sample(self, k: int) -> Batch:
         outer = k, self.shape.size
         [self._drawn] = self._table.sample(k * self.shape.size)
-        steps = self._like.with_flat(x.reshape(outer + x.shape[1:]) for x in self._drawn.columns)
+        columns = [x.reshape(outer + x.shape[1:]) for x in self._drawn.columns]
+        state = [columns.pop()[:, :, 0] for _ in self._like.policy_state][::-1]
+        steps = self._returns.scaled(self._like.with_flat(columns))._replace(policy_state=state)
         if self._raw:
             steps = steps._replace(observation=self._raw.normalize(steps.observation))
         if not self.shape.has_weights:

@@ -1,7 +1,7 @@
 """PPO's experience: a rollout of every lane, its advantages, and some passes in minibatches."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -11,7 +11,9 @@ from tf_agents.agents import PPOAgent
 
 from ..._sources.results import LAST
 from ..algorithms import PPO
+from ..algorithms.parts import takes_minibatches
 from ..calls import Call, batched
+from ..returns import ReturnScale
 from ..steps import Arrays, Batch, BatchShape, Step
 from .base import Experience, updates_in_a_call
 
@@ -20,24 +22,34 @@ class Rollout(Experience):
     """Keeps steps until each lane has `rollout` of them, and the observation after those."""
 
     def __init__(
-        self, agent: PPOAgent, lanes: int, settings: PPO, random: np.random.Generator, left: int
+        self,
+        agent: PPOAgent,
+        lanes: int,
+        settings: PPO,
+        random: np.random.Generator,
+        left: int,
+        returns: ReturnScale,
     ) -> None:
         self._agent, self._random, self._epochs = agent, random, settings.epochs
+        self._returns = returns
         # The steps that are `left` fill no longer one, even if every episode has one step.
         self._length = length = min(settings.rollout, 2 * max(left, 1))
         self._has_trained = False
         self._steps: list[Step] = []
-        self._columns: Arrays = []  # of the rollout in training, with one outer axis to pick from
+        # The rollout in training and its states, with the lanes end to end.
+        self._columns: Arrays = []
+        self._states: Arrays = []
         self._picks: Iterator[np.ndarray] = iter(())
-        # A user's agent may work out its advantages in `train`, and then takes rollouts whole.
-        self._takes_minibatches = "advantage" in agent.training_data_spec.policy_info
+        self._takes_minibatches = takes_minibatches(agent)
         self.shape = BatchShape(1, lanes, length + 1)
         if self._takes_minibatches:
-            size = min(settings.batch_size, lanes * length)
-            due = settings.epochs * math.ceil(lanes * length / size)
-            updates = updates_in_a_call(due, batched(agent.training_data_spec, size))
-            self.shape = BatchShape(updates, size, 1)
-        if (self.shape.size if self._takes_minibatches else lanes * length) < 2:
+            time = min(settings.memory_steps, length) if settings.memory else 1
+            sequences = lanes * math.ceil(length / time)
+            size = min(math.ceil(settings.batch_size / time), sequences)
+            due = settings.epochs * math.ceil(sequences / size)
+            updates = updates_in_a_call(due, batched(agent.training_data_spec, size, time))
+            self.shape = BatchShape(updates, size, time)
+        if (self.shape.size * self.shape.time if self._takes_minibatches else lanes * length) < 2:
             raise ValueError(
                 "settings: PPO compares the steps of an update with each other, so it learns "
                 "nothing from one. Set batch_size, and rollout times lanes, to 2 or more."
@@ -57,14 +69,14 @@ class Rollout(Experience):
     def finish(self, last: Step) -> int:
         # A few steps that are left over would only upset a policy that has had whole rollouts.
         valid = sum(np.count_nonzero(step.valid) for step in self._steps)
-        is_enough = self._takes_minibatches and valid >= self.shape.size
+        is_enough = self._takes_minibatches and valid >= self.shape.size * self.shape.time
         is_whole = len(self._steps) == self._length
         return self._close(last) if is_enough or is_whole or not self._has_trained else 0
 
     def _close(self, last: Step) -> int:
         steps, self._steps, count = self._steps, [], len(self._steps)
-        padded = [step.flat() for step in steps] + [last.flat()] * (self._length + 1 - count)
-        rollout = last.with_flat(np.stack(column, axis=1) for column in zip(*padded, strict=True))
+        steps += [last] * (self._length + 1 - count)
+        rollout = self._returns.scaled(last.with_flat(_by_lane(step.flat() for step in steps)))
         # As at a time-out, the returns go on from the last observation's value, and no further.
         rollout.next_step_type[:, count - 1] = LAST
         if not (valid := rollout.valid[:, :count]).any():
@@ -74,15 +86,25 @@ class Rollout(Experience):
             rollout.reward[:, count:], rollout.discount[:, count:] = 0, -0.0
         self._has_trained = True
         self._update_normalizers(rollout, valid)
-        self._like, self._columns = last, self._prepare(rollout.flat())
+        self._like = rollout = last.with_flat(self._prepare(rollout.flat()))
+        if self._takes_minibatches:  # marked as idle, a step between episodes counts in no mean
+            rollout.discount[~rollout.valid] = -0.0
+        self._columns = [x.reshape(-1, *x.shape[2:]) for x in rollout.flat()]
+        states = _by_lane(step.policy_state for step in steps)
+        self._states = [x.reshape(-1, *x.shape[2:]) for x in states]
+        firsts = np.arange(len(valid)) * (self._length + 1)
         if not self._takes_minibatches:
-            self._picks = iter([np.arange(self.shape.size)])
+            self._picks = iter([firsts])
             return 1
-        self._columns = [column[:, :count][valid][:, None] for column in self._columns]
-        total, size = len(self._columns[0]), self.shape.size
-        # The last minibatch is filled up from the first, since its size is fixed.
-        shape = math.ceil(total / size), size
-        epochs = (np.resize(self._random.permutation(total), shape) for _ in range(self._epochs))
+        # The last sequence of a lane overlaps the one before, since its length is fixed.
+        time, size = self.shape.time, self.shape.size
+        starts = np.minimum(np.arange(0, count, time), max(count - time, 0))
+        starts = (firsts[:, None] + starts)[
+            np.logical_or.reduceat(valid, np.arange(0, count, time), 1)
+        ]
+        # So too, the last minibatch is filled up from the first.
+        shape = math.ceil(len(starts) / size), size
+        epochs = (np.resize(self._random.permutation(starts), shape) for _ in range(self._epochs))
         self._picks = (picks for epoch in epochs for picks in epoch)
         return self._epochs * shape[0]
 
@@ -97,5 +119,12 @@ class Rollout(Experience):
             agent.update_reward_normalizer(steps.reward)
 
     def sample(self, k: int) -> Batch:
-        picks = np.stack([*islice(self._picks, k)])
-        return Batch(self._like.with_flat(column[picks] for column in self._columns))
+        starts = np.stack([*islice(self._picks, k)])
+        picks = starts[..., None] + np.arange(self.shape.time)
+        steps = self._like.with_flat(column.take(picks, 0) for column in self._columns)
+        return Batch(steps._replace(policy_state=[state[starts] for state in self._states]))
+
+
+def _by_lane(steps: Iterable[Sequence[np.ndarray]]) -> Arrays:
+    """Joins the arrays of some steps into arrays with the outer axes [lane, time]."""
+    return [np.array(column).swapaxes(0, 1).copy() for column in zip(*steps, strict=True)]

@@ -22,14 +22,13 @@ from ..run import Run
 from ..updater import require_finite_weights
 from .weights import read_weights, write_weights
 
-_Figure = float | None
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Progress(Options):
     format_version: int = option(1, "Of this checkpoint.", least=1, most=FORMAT_VERSION)
     episodes: int = option(MISSING, "How many have ended.", least=0)
-    history: list[tuple[int, int, _Figure, _Figure, _Figure, _Figure]] = option(MISSING, "Rows.")
+    columns: tuple[str, ...] = option(COLUMNS, "The names of a row's figures.")
+    history: list[list[float | None]] = option(MISSING, "The rows.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +47,9 @@ class Checkpoints:
         earlier, path = self.folder.latest_checkpoint(), self.folder.checkpoints / str(run.steps)
         if earlier == path:
             return
-        rows = [[None if math.isnan(x) else x for x in row.values()] for row in run._history.rows]
-        progress = {"format_version": FORMAT_VERSION, "steps": run.steps, "history": rows}
+        rows = [[x if math.isfinite(x) else None for x in r.values()] for r in run._history.rows]
+        progress: dict[str, object] = {"format_version": FORMAT_VERSION, "steps": run.steps}
+        progress |= {"columns": run._history.names, "history": rows}
         with write_folder(path, "the checkpoint") as draft:
             write_weights(run, draft)
             self.experience.save(draft / REPLAY)
@@ -61,14 +61,13 @@ class Checkpoints:
         """Reads a checkpoint, or raises a ValueError that names the file."""
         with reading(path / PROGRESS):
             progress = _Progress.of(read_json(path / PROGRESS))
-            steps = [row[0] for row in progress.history]
+            figures = ([math.nan if x is None else x for x in row] for row in progress.history)
+            rows = [dict(zip(progress.columns, row, strict=True)) for row in figures]
+            steps = [row["steps"] for row in rows]
             if steps != sorted({each for each in steps if 0 < each <= run.steps}):
                 raise ValueError(f"the steps of its history do not rise to at most {run.steps}")
         run._history.episodes = progress.episodes
-        run._history.rows = [
-            {name: math.nan if x is None else x for name, x in zip(COLUMNS, row, strict=True)}
-            for row in progress.history
-        ]
+        run._history.rows = [{x: row.get(x, math.nan) for x in run._history.names} for row in rows]
         read_weights(run, path)
         with reading(path / REPLAY):
             self.experience.restore(path / REPLAY, progress.format_version)

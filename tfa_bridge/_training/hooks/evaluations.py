@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from ..._agents import AdaptedEnvironment, evaluate
 from ..._spaces.errors import warn
-from ..actor import CompiledPolicy
 from ..envs import seed_if_possible
+from ..policies import ArrayPolicy, AsPyPolicy
 from ..run import Run, derived_seed
 from ..steps import TrainingError
 from ..updater import require_finite_weights
@@ -21,7 +21,7 @@ class Evaluations:
 
     every: tuple[int, ...]
     env: AdaptedEnvironment
-    policy: CompiledPolicy
+    policy: ArrayPolicy
     logs: Logs
     best: BestPolicy | None
 
@@ -37,9 +37,11 @@ class Evaluations:
     def play(self, run: Run) -> Score:
         """Scores episodes that start from the same seeds each time."""
         settings, limit = run._settings, run._episode_limit(_LONGEST_PLAYED)
+        self.policy.refresh()
+        policy = AsPyPolicy(self.policy, run.policy)
         try:
             seed = seed_if_possible(self.env, derived_seed(run.seed, "evaluation"))
-            result = evaluate(self.policy, self.env, settings.eval_episodes, seed, cut_at=limit)
+            result = evaluate(policy, self.env, settings.eval_episodes, seed, cut_at=limit)
         except Exception as error:
             raise TrainingError(f"an evaluation raised {type(error).__name__}: {error}") from error
         if is_cut := bool(result._cut) and not settings.eval_max_steps:

@@ -3,7 +3,7 @@
 import math
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ import tqdm
 
 import tensorflow as tf
 
+from ..figures import ALL
 from ..history import COLUMNS
 from ..run import Run
 from .weights import as_os_error
@@ -97,7 +98,7 @@ def _read(file: Path) -> list[tuple[int, str]]:
 
 def _is_history(points: list[tuple[int, str]]) -> bool:
     """Tells a file of ours from one that the user's callback wrote beside it."""
-    return {"episodes"} <= {name for _, name in points} <= set(COLUMNS)
+    return {"episodes"} <= {name for _, name in points} <= {*COLUMNS, *ALL}
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +108,10 @@ class Logging:
     every: tuple[int, ...]
     bar: ProgressBar
     logs: Logs
+    figures: Callable[[], Row]
 
     def call(self, run: Run) -> None:
-        row = run._history.add_row(run.steps)
+        row = run._history.add_row(run.steps, **self.figures())
         if not math.isnan(row["return"]):
             self.bar.set_postfix({"return": f"{row['return']:.5g}"}, refresh=False)
         self.bar.update(min(run.steps, self.bar.total) - self.bar.n)
