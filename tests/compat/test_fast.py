@@ -36,6 +36,7 @@ def compiled(monkeypatch):
         xla, "_timed", lambda call, x: (call(x), 1.0 - 0.5 * hasattr(call, "__self__"))
     )
     patch(fast=True)
+    tf.random.set_seed(None)  # an earlier test's seed would keep each draw from XLA
     yield taken
     tf.random.set_seed(None)
 

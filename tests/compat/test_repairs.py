@@ -41,6 +41,7 @@ def test_an_opt_in_repair_of_a_method_is_undone(monkeypatch):
         yield "agents.ppo.ppo_clip_agent", "PPOClipAgent.get_loss", "inherited"
 
     monkeypatch.setattr(patches, "REPAIRS", [Repair("", changes, option="suites")])
+    tfa_bridge.unpatch()
     stock = PPOAgent.compute_advantages
     with patch():
         assert PPOAgent.compute_advantages is stock
