@@ -23,6 +23,8 @@ def test_a_function_has_all_its_sections(name):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_example_gives_what_it_shows(name, tmp_path, monkeypatch):
+    if name.endswith("suite_atari.load"):
+        pytest.importorskip("ale_py")
     monkeypatch.chdir(tmp_path)
     test = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, None)
     assert doctest.DocTestRunner(verbose=False).run(test).failed == 0
