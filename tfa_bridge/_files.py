@@ -92,6 +92,16 @@ def recover(folder: Path) -> None:
                 shutil.rmtree(scratch)
 
 
+def settled(entry: Path) -> Path:
+    """Finds the entry of a folder that `recover` would leave at this path, and moves nothing."""
+    waiting = (_waiting(x) / entry.name for x in entry.parent.glob(f"{SCRATCH_PREFIX}*"))
+    return entry if entry.exists() else next(filter(Path.exists, waiting), entry)
+
+
+def _waiting(scratch: Path) -> Path:
+    return scratch / (_NEW if (scratch / _LEFT).exists() else _LEAVING)
+
+
 @contextmanager
 def _naming(what: str, path: Path) -> Iterator[None]:
     try:
@@ -135,7 +145,7 @@ def _take_out(folder: Path, replacing: Collection[str], scratch: Path) -> None:
 
 def _settle(scratch: Path) -> None:
     """Brings in the new entries if all the old ones have left, and else puts those back."""
-    source = scratch / (_NEW if (scratch / _LEFT).exists() else _LEAVING)
+    source = _waiting(scratch)
     if source.is_dir() and not source.is_symlink():
         for entry in _in_order(source):
             if not os.path.lexists(scratch.parent / entry.name):

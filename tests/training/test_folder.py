@@ -17,10 +17,12 @@ from tfa_bridge import _cli as cli
 from tfa_bridge._agents import RawObservations
 from tfa_bridge._training.experience import Replay
 from tfa_bridge._training.folder import RunFolder
-from tfa_bridge._training.hooks import BestPolicy, Checkpoints, Logs
+from tfa_bridge._training.hooks import BestPolicy, Checkpoints, Logs, Progress
 from tfa_bridge._training.run import derived_seed
 
 import tensorflow as tf
+from tf_agents.agents import DqnAgent
+from tf_agents.networks.q_network import QNetwork
 
 from support.kills import copies_at_each_change
 from support.lessons import Doors, Stairs
@@ -163,7 +165,7 @@ def test_a_kill_at_any_moment_leaves_a_folder_that_resumes(tmp_path, monkeypatch
     )
     reached, seen = [], set()
     for killed in map(RunFolder, copies):
-        killed.read_record()
+        record = killed.read_record()
         with killed.opened():
             paths = [x.relative_to(killed.path) for x in files(killed.path)]
             names = frozenset(x for x in paths if not any(part[0] == "." for part in x.parts))
@@ -172,12 +174,12 @@ def test_a_kill_at_any_moment_leaves_a_folder_that_resumes(tmp_path, monkeypatch
                 continue
             seen.add((names, scores))
             kept, logs, checkpoint = (
-                BestPolicy(killed),
-                Logs(killed.logs),
+                BestPolicy(killed, record and record.reach),
+                Logs(killed.logs, record.calls if record else ()),
                 killed.latest_checkpoint(),
             )
             if checkpoint is None:
-                assert not reached and not logs.earlier
+                assert not reached and not logs.has_history(False)
                 continue
             reached.append(int(checkpoint.name))
             run.steps = reached[-1]
@@ -192,7 +194,7 @@ def test_a_kill_at_any_moment_leaves_a_folder_that_resumes(tmp_path, monkeypatch
     assert reached == sorted(reached) and set(reached) == {0, 20}
 
 
-def test_after_a_fault_the_logs_become_the_history_and_the_users_own_stay(tmp_path):
+def test_after_a_fault_the_logs_become_the_history_and_all_others_stay(finished, tmp_path):
     def fail(run):
         if run.steps == 30:
             raise ZeroDivisionError
@@ -210,8 +212,33 @@ def test_after_a_fault_the_logs_become_the_history_and_the_users_own_stay(tmp_pa
         str(tmp_path / "logs"), filename_suffix=".mine"
     ).as_default():
         tf.summary.scalar("profit", 7, 99)
+    shutil.copytree(finished.folder / "logs", tmp_path / "logs", dirs_exist_ok=True)
     run = dqn(steps=40, folder=tmp_path, settings=settings)
-    assert logged(tmp_path) == [*history_points(run), (99, "profit", 7)]
+    assert logged(tmp_path) == [*history_points(run), (99, "profit", 7), *history_points(finished)]
+
+
+def own_agent(n_step=1, layers=(4, 4)):
+    def build(time_step_spec, action_spec):
+        network = QNetwork(time_step_spec.observation, action_spec, fc_layer_params=layers)
+        optimizer = tf.keras.optimizers.Adam()
+        return DqnAgent(time_step_spec, action_spec, network, optimizer, n_step_update=n_step)
+
+    return build
+
+
+def test_another_agent_is_not_taken_for_damage(tmp_path):
+    settings = {"learning_starts": 5, "batch_size": 4, "xla": False, "eval_every": 0}
+    go = partial(train, Stairs, "dqn", steps=10, folder=tmp_path, settings=settings)
+    go(build_agent=own_agent())
+    for build, message in [
+        (None, "trained with build_agent, and this call has the default networks"),
+        (own_agent(n_step=2), "replay.zip is whole, .* n_step_update"),
+        (own_agent(layers=(5, 4)), "weights.index is whole"),
+        (own_agent(layers=(4,)), "weights.index is whole"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            go(build_agent=build)
+    assert go(build_agent=own_agent()).steps == 10
 
 
 def scaled(factor):
@@ -298,7 +325,7 @@ def changed(*keys, to=...):
         whole = holder = json.loads(path.read_text())
         for key in keys[:-1]:
             holder = holder[key]
-        holder.pop(keys[-1]) if to is ... else holder.update({keys[-1]: to})
+        holder.pop(keys[-1]) if to is ... else holder.__setitem__(keys[-1], to)
         path.write_text(json.dumps(whole))
 
     return change
@@ -317,6 +344,7 @@ def changed(*keys, to=...):
         ("run.json", changed("settings", "gamma", to=7)),
         ("run.json", changed("format_version", to=3)),
         ("best.json", changed("return", to="high")),
+        ("best.json", changed("steps", to=1000)),
         ("best_weights/weights.index", cut),
         ("policy/saved_model.pb", cut),
         ("policy/variables/variables.data-00000-of-00001", cut),
@@ -332,6 +360,23 @@ def test_damage_is_named_before_any_training(folder, name, damage):
     with pytest.raises(ValueError, match=re.escape(Path(name).name)):
         train(Doors, "dqn", steps=400, folder=folder)
     assert files(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (changed("episodes", to=0), "counts of episodes"),
+        (changed("episodes", to=10**9), "counts of episodes"),
+        (changed("history", 0, 3, to=-5), "a length below 1"),
+        (changed("history", to=[]), "not those that the run wrote"),
+        (changed("history", 0, 2, to=99), "not those that the run wrote"),
+        (changed("episodes"), "it lacks 'episodes'"),
+    ],
+)
+def test_a_history_that_no_run_wrote_is_refused(folder, damage, reason):
+    damage(folder / "checkpoints/300/progress.json")
+    with pytest.raises(ValueError, match=f"progress.json is damaged .*{reason}"):
+        Progress.load(folder / "checkpoints/300")
 
 
 def test_a_checkpoint_that_cannot_be_written_is_an_os_error_and_the_last_is_kept(folder):

@@ -102,6 +102,7 @@ def train(
     _require_functions(network, callback=callback, build_agent=build_agent)
     folder = RunFolder(call.folder) if call.folder else None
     record = folder.read_record() if folder else None
+    own = own_parts(network, build_agent)
     adapting = _adapting(call, options, record)
     if (seed := call.seed) is None:
         seed = record.identity["seed"] if record else secrets.randbelow(2**31)
@@ -124,6 +125,8 @@ def train(
         if identity:
             identity.complete(facts, name, seed, adapting, settings)
             identity.require_same(record)
+        if folder and record:
+            folder.require_own(record, own)
         if eval_env is not None:
             making = {**making, "gym_kwargs": None}
             judges = EnvSource(resolved(eval_env, making), making, adapting.mask, "eval_env")
@@ -133,7 +136,7 @@ def train(
             built = parts.agent()
         if folder and identity:
             closer.enter_context(folder.opened())
-            identity.require_same(folder.read_record())  # another run may have come and gone
+            identity.require_same(record := folder.read_record())  # another may have come and gone
         title = f"{name} on {facts.name}"
         run = Run(title, built, adapted, judges, settings, seed, folder.path if folder else None)
         run._unused = parts.unused_settings(built)
@@ -141,14 +144,15 @@ def train(
             warn(f"settings: the agent from build_agent has its own {unused}. Set them there.")
         span = range(_start(call, record, folder), call.steps)
         with device:
-            session = Session(run, parts, folder, span)
+            session = Session(run, parts, folder, record, span)
         if call.seed is None:
             seed_if_possible(adapted, derived_seed(seed, "envs", run.steps))
         else:
             seed_env(adapted, derived_seed(seed, "envs", run.steps), is_promised=True)
         if identity and run.steps < call.steps:
             chosen = {*(record.chosen if record else ()), *(call.settings or ())}
-            closer.enter_context(identity.recorded(settings, chosen, adapted.batch_size, span))
+            fields = {**session.fields(), "chosen": sorted(chosen), "own": own}
+            closer.enter_context(identity.recorded(fields))
         if call.progress:
             start = f" from step {run.steps:,}" if run.steps else ""
             verb = "Training" if run.steps < call.steps else "No steps are left for"
@@ -163,6 +167,11 @@ def _require_functions(network: Networks, **functions: object) -> None:
             raise TypeError(f"{name}: expected a function, found {show(function)}.")
     if functions["build_agent"] is not None and network is not None:
         raise ValueError("network: the agent from build_agent has its own. Pass one of the two.")
+
+
+def own_parts(network: Networks, build_agent: AgentBuilder | None) -> tuple[str, ...]:
+    """Names the arguments by which a call brings a network or an agent."""
+    return ("network",) * (network is not None) + ("build_agent",) * (build_agent is not None)
 
 
 def _adapting(call: TrainOptions, options: dict[str, Any], record: Record | None) -> AdaptOptions:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 
@@ -20,11 +20,27 @@ PROGRESS, REPLAY = "progress.json", "replay.zip"
 WEIGHTS = "weights.index", "weights.data-00000-of-00001"
 CHECKPOINT = PROGRESS, REPLAY, *WEIGHTS
 NEW_FOLDER = "give this run a folder of its own"
+RESTORE = "Restore it from a copy, or train in a new folder."
 _RECORD = "run.json"
+_Stored = TypeVar("_Stored", bound="Stored")
+
+
+@dataclass(frozen=True)
+class Stored(Options):
+    """The checked contents of a JSON object."""
+
+    @classmethod
+    def of(cls: type[_Stored], keywords: Mapping[str, Any], /, **more: Any) -> _Stored:
+        """Raises KeyError for an entry that is required."""
+        given = {**keywords, **more}
+        required = {
+            name: given[name] for name, x in options_of(cls).items() if x.default is MISSING
+        }
+        return super().of(required | given, **more)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record(Options):
+class Record(Stored):
     """The contents of run.json."""
 
     format_version: int = FORMAT_VERSION
@@ -34,6 +50,9 @@ class Record(Options):
     steps: int = option(MISSING, "The total of the latest call.", least=1)
     start: int = option(0, "The step from which the run has aimed at that total.", least=0)
     chosen: tuple[str, ...] = option((), "The settings that the user has chosen.")
+    reach: int | None = option(None, "No call can have gone further. Format 1 does not say.")
+    calls: tuple[str, ...] = option((), "A mark of each call, which its event file's name has.")
+    own: tuple[str, ...] | None = option(None, "The arguments that brought a network or an agent.")
     versions: Mapping[str, str | None] = option(MISSING, "The libraries' versions.")
 
 
@@ -80,6 +99,16 @@ class RunFolder:
             if record.identity["encoding"] not in (1, 2):
                 raise ValueError("its encoding is neither 1 nor 2")
         return record
+
+    def require_own(self, record: Record, own: tuple[str, ...]) -> None:
+        """Raises ValueError unless the call brings its own network or agent just as the run did."""
+        if record.own not in (None, own):
+            had, has = (" and ".join(x or ["the default networks"]) for x in (record.own, own))
+            fix = "A folder holds no code, so pass that again" if record.own else "Leave that out"
+            raise ValueError(
+                f"folder: the run in {self.path} was trained with {had}, and this call has {has}. "
+                f"{fix}."
+            )
 
     def write_record(self, record: Record) -> None:
         """Replaces the record."""
@@ -129,7 +158,7 @@ def _is_ours(checkpoint: Path) -> bool:
 
 
 @contextmanager
-def reading(file: object, fix: str = f"Restore it, or {NEW_FOLDER}.") -> Iterator[None]:
+def reading(file: object, fix: str = RESTORE) -> Iterator[None]:
     """Turns whatever goes wrong in the block into a ValueError that names the file."""
     try:
         yield

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -102,13 +102,9 @@ class Identity:
         )
 
     @contextmanager
-    def recorded(
-        self, settings: Algorithm, chosen: Iterable[str], lanes: int, span: range
-    ) -> Iterator[None]:
+    def recorded(self, fields: Mapping[str, object]) -> Iterator[None]:
         """Writes the record before the block, and after it with the arguments as they then are."""
         versions = {name: installed_version(name) for name in _LIBRARIES}
-        fields = {"settings": settings.as_dict(), "chosen": sorted(chosen), "lanes": lanes}
-        fields |= {"start": span.start, "steps": span.stop}
 
         def write() -> None:
             self._add_given()

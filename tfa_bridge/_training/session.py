@@ -17,7 +17,7 @@ from .algorithms.parts import Parts
 from .dense import DensePolicy
 from .experience import Experience, Replay, Rollout
 from .exploration import LONGEST, Noise
-from .folder import NEW_FOLDER, RunFolder
+from .folder import NEW_FOLDER, Record, RunFolder
 from .hooks import BestPolicy, Callback, Checkpoints, Evaluations, Hook, Logging, Logs, ProgressBar
 from .loop import Loop
 from .policies import ArrayPolicy, CompiledPolicy
@@ -33,14 +33,18 @@ class Session:
     Making one reads and checks all of the folder, and changes nothing in it.
     """
 
-    def __init__(self, run: Run, parts: Parts, folder: RunFolder | None, span: range) -> None:
+    def __init__(
+        self, run: Run, parts: Parts, folder: RunFolder | None, record: Record | None, span: range
+    ) -> None:
         """The learning rate falls over `span`, which ends at the total."""
         self._parts, total = parts, span.stop
         self._run, self._settings, self._folder, self._total = run, parts.settings, folder, total
         self._start = folder.latest_checkpoint() if folder else None
-        self._logs = Logs(folder.logs if folder else None)
-        self._best = BestPolicy(folder) if folder else None
-        if folder and not self._start and (self._logs.earlier or folder.best_weights.exists()):
+        self._record, self._span = record, span
+        self._logs = Logs(folder.logs if folder else None, record.calls if record else ())
+        self._best = BestPolicy(folder, record.reach if record else None) if folder else None
+        is_logged = self._logs.has_history(parts.is_first_format)
+        if folder and not self._start and (is_logged or folder.best_weights.exists()):
             raise ValueError(
                 f"folder: the run has been trained, but {folder.checkpoints} holds no checkpoint. "
                 f"Restore it, or {NEW_FOLDER}."
@@ -57,6 +61,15 @@ class Session:
             self._checkpoints.restore(run, self._start)
         if run.steps < total:
             self._loop.experience.require_updates(run.steps)
+
+    def fields(self) -> dict[str, object]:
+        """Gives the entries of the run's record that follow from this call's course."""
+        lanes, earlier = self._run.env.batch_size, self._record.reach if self._record else 0
+        return {
+            **{"settings": self._settings.as_dict(), "lanes": lanes, "calls": self._logs.calls},
+            **{"start": self._span.start, "steps": self._total},
+            "reach": None if earlier is None else max(earlier, self._total + lanes),
+        }
 
     def _figures(self) -> dict[str, float]:
         found, factor = self._loop.updater.figures(), self._parts.returns.factor

@@ -2,7 +2,7 @@
 
 from .base import Callback, Hook
 from .best import BestPolicy
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, Progress
 from .evaluations import Evaluations
 from .logs import Logging, Logs, ProgressBar
 
@@ -14,5 +14,6 @@ __all__ = [
     "Hook",
     "Logging",
     "Logs",
+    "Progress",
     "ProgressBar",
 ]

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import MISSING, dataclass, replace
 from pathlib import Path
 
-import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from ..._files import write_folder
+from ..._files import settled, write_folder
 from ..._options import Options, option
 from ..folder import WEIGHTS, RunFolder, read_json, reading, write_json
 from ..run import Run
-from .weights import read_weights, readable, write_weights
+from .weights import Weights, write_weights
 
 _SCORE, _GRAPH = "best.json", "saved_model.pb"
 
@@ -28,19 +27,19 @@ class Score(Options):
 class BestPolicy:
     """Writes the weights, then the export, then the score, which says that all three agree."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, reach: int | None) -> None:
         """Reads what an earlier call has left, and raises ValueError if that is damaged."""
         self._folder = folder
-        exported = _read_score(folder.path) if (folder.path / _SCORE).exists() else None
+        exported = read_score(folder.path, reach) if (folder.path / _SCORE).exists() else None
         exported = exported if _has_export(folder.policy) else None
         self._has_weights = folder.best_weights.exists()  # not in a folder of format 1
-        self._score = _read_score(folder.best_weights) if self._has_weights else exported
+        self._score = read_score(folder.best_weights, reach) if self._has_weights else exported
         self._is_exported = bool(exported and self._score and exported.steps == self._score.steps)
 
     def load(self, run: Run) -> None:
         """Reads the best weights into the run, if there are any."""
         if self._has_weights:
-            read_weights(run, self._folder.best_weights)
+            Weights.read(self._folder.best_weights).restore(run)
 
     def resume(self, run: Run, checkpoint: Path, play: Callable[[Run], Score] | None) -> None:
         """Finishes an export that was cut short, and lets the best play on today's env."""
@@ -50,7 +49,7 @@ class BestPolicy:
                 run.export(self._folder.policy)
             self._score = replace(play(run), steps=self._score.steps) if play else self._score
             _write_score(self._score, self._folder.path)
-            read_weights(run, checkpoint)
+            Weights.read(checkpoint).restore(run)
 
     def offer(self, run: Run, score: Score) -> None:
         """Keeps the present policy unless an earlier one did better."""
@@ -64,10 +63,14 @@ class BestPolicy:
             _write_score(score, self._folder.path)
 
 
-def _read_score(folder: Path) -> Score:
+def read_score(folder: Path, reach: int | None) -> Score:
+    """Reads the score in a folder, of a run that cannot have gone beyond the step `reach`."""
     with reading(folder / _SCORE):
-        stored = read_json(folder / _SCORE)
-        return Score(stored["steps"], stored["return"], stored.get("cut", False))
+        stored = read_json(settled(folder / _SCORE))
+        score = Score(stored["steps"], stored["return"], stored.get("cut", False))
+        if reach and score.steps > reach:
+            raise ValueError(f"the run has never reached step {score.steps:,}")
+        return score
 
 
 def _write_score(score: Score, folder: Path) -> None:
@@ -84,8 +87,5 @@ def _has_export(folder: Path) -> bool:
         graph = (folder / _GRAPH).read_bytes()
         if not SavedModel.FromString(graph).meta_graphs or b"format_version" not in graph:
             raise ValueError("it is no export of a policy")
-    with readable(folder / "variables" / "variables", fix) as prefix:
-        variables = tf.train.load_checkpoint(prefix)
-        for name in variables.get_variable_to_shape_map():
-            variables.get_tensor(name)  # it has a checksum
+    Weights.read(folder / "variables", "variables", fix).arrays()
     return True

@@ -1,11 +1,16 @@
 """Saving all that a run needs in order to resume."""
 
+from __future__ import annotations
+
+import json
 import math
+import zlib
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 
 from ..._files import remove_folder, write_folder
-from ..._options import Options, option
+from ..._options import option
+from ..._replay.store import archive
 from ..experience import Experience
 from ..folder import (
     CHECKPOINT,
@@ -13,6 +18,7 @@ from ..folder import (
     PROGRESS,
     REPLAY,
     RunFolder,
+    Stored,
     read_json,
     reading,
     write_json,
@@ -20,15 +26,57 @@ from ..folder import (
 from ..history import COLUMNS
 from ..run import Run
 from ..updater import require_finite_weights
-from .weights import read_weights, write_weights
+from .weights import OTHER_AGENT, Weights, write_weights
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Progress(Options):
+class Progress(Stored):
+    """The contents of a checkpoint's progress.json."""
+
     format_version: int = option(1, "Of this checkpoint.", least=1, most=FORMAT_VERSION)
+    steps: int = option(MISSING, "The run's.", least=0)
     episodes: int = option(MISSING, "How many have ended.", least=0)
     columns: tuple[str, ...] = option(COLUMNS, "The names of a row's figures.")
     history: list[list[float | None]] = option(MISSING, "The rows.")
+
+    @classmethod
+    def load(cls, checkpoint: Path) -> Progress:
+        """Reads the file, or raises ValueError for one that no run could have written."""
+        with reading(checkpoint / PROGRESS):
+            stored = read_json(checkpoint / PROGRESS)
+            progress = cls.of(stored, steps=int(checkpoint.name))
+            rows, total = progress.rows(), progress.steps
+            steps = [row["steps"] for row in rows]
+            if steps != sorted({each for each in steps if 0 < each <= total}):
+                raise ValueError(f"the steps of its history do not rise to at most {total}")
+            counts = [0, *(row["episodes"] for row in rows), progress.episodes]
+            # Ctrl-C may have come between counting a step's episodes and the step itself.
+            if counts != sorted(x for x in counts if x <= 2 * total):
+                raise ValueError("its counts of episodes fall, or are beyond its steps")
+            if any(row["length"] < 1 for row in rows):
+                raise ValueError("its history has a length below 1")
+            if stored.keys() - {"episodes", "history"} and stored["checksum"] != progress.checksum:
+                raise ValueError("its figures are not those that the run wrote")
+        return progress
+
+    @property
+    def checksum(self) -> int:
+        """Follows from the figures. Format 1 has none."""
+        return zlib.crc32(json.dumps([self.episodes, self.columns, self.history]).encode())
+
+    def rows(self) -> list[dict[str, float]]:
+        """Gives the history's rows."""
+        figures = ([math.nan if x is None else x for x in row] for row in self.history)
+        return [dict(zip(self.columns, row, strict=True)) for row in figures]
+
+    def restore(self, run: Run) -> None:
+        """Gives a run these steps and this history. Its own columns stay."""
+        history, run.steps = run._history, self.steps
+        history.episodes, history.names = (
+            self.episodes,
+            [*dict.fromkeys([*self.columns, *history.names])],
+        )
+        history.rows = [{x: row.get(x, math.nan) for x in history.names} for row in self.rows()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,27 +95,34 @@ class Checkpoints:
         earlier, path = self.folder.latest_checkpoint(), self.folder.checkpoints / str(run.steps)
         if earlier == path:
             return
-        rows = [[x if math.isfinite(x) else None for x in r.values()] for r in run._history.rows]
-        progress: dict[str, object] = {"format_version": FORMAT_VERSION, "steps": run.steps}
-        progress |= {"columns": run._history.names, "history": rows}
+        history = run._history
+        progress = Progress(
+            format_version=FORMAT_VERSION,
+            steps=run.steps,
+            episodes=history.episodes,
+            columns=tuple(history.names),
+            history=[[x if math.isfinite(x) else None for x in r.values()] for r in history.rows],
+        )
         with write_folder(path, "the checkpoint") as draft:
             write_weights(run, draft)
             self.experience.save(draft / REPLAY)
-            write_json(draft / PROGRESS, {**progress, "episodes": run._history.episodes}, "its")
+            write_json(draft / PROGRESS, {**vars(progress), "checksum": progress.checksum}, "its")
         if earlier:
             remove_folder(earlier, CHECKPOINT)
 
     def restore(self, run: Run, path: Path) -> None:
         """Reads a checkpoint, or raises a ValueError that names the file."""
-        with reading(path / PROGRESS):
-            progress = _Progress.of(read_json(path / PROGRESS))
-            figures = ([math.nan if x is None else x for x in row] for row in progress.history)
-            rows = [dict(zip(progress.columns, row, strict=True)) for row in figures]
-            steps = [row["steps"] for row in rows]
-            if steps != sorted({each for each in steps if 0 < each <= run.steps}):
-                raise ValueError(f"the steps of its history do not rise to at most {run.steps}")
-        run._history.episodes = progress.episodes
-        run._history.rows = [{x: row.get(x, math.nan) for x in run._history.names} for row in rows]
-        read_weights(run, path)
-        with reading(path / REPLAY):
-            self.experience.restore(path / REPLAY, progress.format_version)
+        progress = Progress.load(path)
+        progress.restore(run)
+        Weights.read(path).restore(run)
+        try:
+            with reading(path / REPLAY):
+                self.experience.restore(path / REPLAY, progress.format_version)
+        except ValueError:
+            with reading(path / REPLAY), (path / REPLAY).open("rb") as stream:
+                [table] = archive.read(stream)
+                table.save()
+            raise ValueError(
+                f"folder: {path / REPLAY} is whole, but this call's agent learns from other steps, "
+                f"as it would with another n_step_update. {OTHER_AGENT}"
+            ) from None
