@@ -11,9 +11,10 @@ import numpy as np
 from .._agents import Nest
 from .._sampling.arrays import random_stream
 from .._spaces import nest
-from .steps import Arrays
+from .steps import Arrays, Step
 
 LONGEST = 100  # steps
+ENOUGH_FINDS = 100
 
 
 class Durations:
@@ -40,7 +41,7 @@ class Noise:
         lasts: Whether a lane keeps its draw for some steps.
     """
 
-    def __init__(self, random: np.random.Generator, lanes: int, lasts: bool = False) -> None:
+    def __init__(self, random: np.random.Generator, lanes: int, lasts: bool) -> None:
         self._random, self._lanes, self.lasts = random, lanes, lasts
         self._durations = Durations(random, LONGEST)
         self._left, self._is_over = np.zeros(lanes, np.int64), np.ones((lanes, 1), bool)
@@ -65,6 +66,20 @@ class Noise:
         if self.lasts:
             fresh = self._kept[part] = np.where(self._is_over, fresh, self._kept.get(part, fresh))
         return fresh
+
+
+class UntilFound:
+    """Ends lasting noise once enough steps have been a termination, or had an unusual reward."""
+
+    def __init__(self, noise: Noise) -> None:
+        self._noise, self._finds = noise, 0
+        self._usual: float | None = None  # the first reward
+
+    def __call__(self, step: Step, steps: int) -> None:
+        if self._noise.lasts and len(rewards := step.reward[valid := step.valid]):
+            self._usual = rewards[0] if self._usual is None else self._usual
+            self._finds += int(np.sum((rewards != self._usual) | (step.discount[valid] == 0)))
+            self._noise.lasts = self._finds < ENOUGH_FINDS
 
 
 class RandomActions:

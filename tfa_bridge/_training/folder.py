@@ -142,6 +142,8 @@ def _upgraded(record: Record) -> Record:
     known = options_of(ALGORITHMS[record.identity["agent"]])
     added = {name: known[name].default for name in ("memory", "memory_steps") if name in known}
     settings = {**record.settings, **added}
+    if "exploration_steps" in known:  # only DQN and C51 had it
+        settings.setdefault("exploration_steps", 1)
     if settings["eval_max_steps"] == 10_000:  # its default, and no choice
         settings["eval_max_steps"] = None
     identity = {**record.identity, **added, "encoding": 1}

@@ -125,7 +125,7 @@ class Session:
 def _loop(run: Run, parts: Parts, random: np.random.Generator, span: range) -> Loop:
     agent, lanes, settings, total = run.agent, run.env.batch_size, parts.settings, span.stop
     is_plain = parts.is_first_format
-    noise = Noise(random, lanes, lasts=settings.has_lasting_noise and not is_plain)
+    noise = Noise(random, lanes, lasts=not is_plain)
     stock = agent.collect_policy if parts.is_own else settings.collect_policy(agent)
     # Replay outlives the statistics of the moment, so it keeps observations raw.
     is_raw = isinstance(settings, OffPolicy) and run.env._stream.moments
@@ -147,7 +147,7 @@ def _loop(run: Run, parts: Parts, random: np.random.Generator, span: range) -> L
     span = range(total, total) if is_plain else span
     schedule = Schedule(parts.rate, settings.learning_rate, run.steps, span)
     updater = Updater(agent, experience.shape, random, settings.xla, parts.starts)
-    watchers: list[Watcher] = [parts.returns, *settings.watchers(agent, parts)]
+    watchers: list[Watcher] = [parts.returns, *settings.watchers(agent, parts, noise)]
     share = partial(settings.random_share, parts.is_own)
     return Loop(run, actor, experience, updater, watchers, share, schedule)
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tf_agents.policies import TFPolicy
 
     from ..dense import Twin
+    from ..exploration import Noise
     from ..steps import Step
     from .parts import Parts
 
@@ -68,7 +69,6 @@ class Algorithm(Options):
     xla: bool = option(True, "Whether XLA compiles the policy and the update.")
 
     return_size: ClassVar[float] = 1  # what returns are scaled to; 0 leaves them in the env's units
-    has_lasting_noise: ClassVar[bool] = False
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:
@@ -105,7 +105,7 @@ class Algorithm(Options):
         """Gives the policy with which an agent from `build` collects."""
         return agent.collect_policy
 
-    def watchers(self, agent: TFAgent, parts: Parts) -> list[Watcher]:
+    def watchers(self, agent: TFAgent, parts: Parts, noise: Noise) -> list[Watcher]:
         """Gives what must follow the steps of this agent, which may be the user's own."""
         return []
 
@@ -129,6 +129,7 @@ class OffPolicy(Algorithm):
     train_every: float = option(1.0, "The env steps for each update.", least=0.001)
     buffer_size: int = option(1_000_000, "The steps kept for replay.", least=1, most=2**31)
     learning_starts: int = option(1000, "The random steps before the first update.", least=0)
+    exploration_steps: int = option(1, "The steps over which random ones then get rare.", least=1)
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:
@@ -140,4 +141,12 @@ class OffPolicy(Algorithm):
         }
 
     def random_share(self, is_own: bool, steps: int) -> float:
-        return steps < self.learning_starts
+        if is_own:  # it explores in its own way
+            return steps < self.learning_starts
+        done = min(max(steps - self.learning_starts, 0) / self.exploration_steps, 1)
+        return 1 + done * (self.last_random_share - 1)
+
+    @property
+    def last_random_share(self) -> float:
+        """The share of random actions once `exploration_steps` are over."""
+        return 0

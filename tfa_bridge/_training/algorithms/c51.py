@@ -11,6 +11,7 @@ import numpy as np
 from ..._options import option
 from ..._sources.results import LAST
 from ..._spaces.errors import warn
+from ..exploration import Noise
 from ..steps import Step
 from .base import HUGE, TINY, Watcher
 from .q_learning import QLearning
@@ -82,8 +83,8 @@ class C51(QLearning):
         # Any evenly spaced grid puts the actions in the same order.
         return np.asarray(chances.dot(np.arange(self.atoms, dtype=np.float32)) / chances.sum(2))
 
-    def watchers(self, agent: TFAgent, parts: Parts) -> list[Watcher]:
-        watchers, low, high = super().watchers(agent, parts), self.min_return, self.max_return
+    def watchers(self, agent: TFAgent, parts: Parts, noise: Noise) -> list[Watcher]:
+        watchers, low, high = list[Watcher](), self.min_return, self.max_return
         if parts.is_own:
             low, high = getattr(agent, "_min_q_value", None), getattr(agent, "_max_q_value", None)
         elif None in (low, high):

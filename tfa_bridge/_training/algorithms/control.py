@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..._options import option
-from .base import OffPolicy
+from .base import OffPolicy, Task
 
 if TYPE_CHECKING:
     from .parts import Parts
+
+_LONGEST_EXPLORATION = 10_000  # steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +23,11 @@ class Control(OffPolicy):
     tau: float = option(0.005, "How fast the target networks follow.", least=1e-6, most=1)
 
     return_size = 10
-    has_lasting_noise = True
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, object]:
+        exploring = min(max(task.steps // 5, 1), _LONGEST_EXPLORATION)
+        return super().defaults(task) | {"exploration_steps": exploring}
 
     def arguments(self, parts: Parts) -> dict[str, object]:
         """Gives the keywords that both stock agents take, but for the actor."""

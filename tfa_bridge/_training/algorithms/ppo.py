@@ -10,9 +10,9 @@ import numpy as np
 
 from ..._options import option
 from .. import dense
-from ..exploration import Noise
+from ..exploration import Noise, UntilFound
 from ..steps import Arrays
-from .base import HUGE, TINY, Remembering, Task
+from .base import HUGE, TINY, Remembering, Task, Watcher
 
 if TYPE_CHECKING:
     from tf_agents.agents import TFAgent
@@ -75,6 +75,10 @@ class PPO(Remembering):
             update_normalizers_in_train=False,
             train_step_counter=parts.counter,
         )
+
+    def watchers(self, agent: TFAgent, parts: Parts, noise: Noise) -> list[Watcher]:
+        # PPO's gradient is right only for fresh noise, but with nothing found it has none at all.
+        return [UntilFound(noise)]
 
     def twin(self, parts: Parts) -> dense.Twin:
         import tensorflow as tf

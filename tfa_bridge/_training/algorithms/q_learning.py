@@ -33,7 +33,6 @@ class QLearning(OffPolicy):
         250, "The updates between copies to the target network.", least=1, most=MOST_COUNTED
     )
     epsilon: float = option(0.02, "The last share of random actions.", least=0, most=1)
-    exploration_steps: int = option(1, "The steps over which that share falls from 1.", least=1)
     max_gradient_norm: float = option(
         10.0, "Longer gradients are shortened.", least=TINY, most=HUGE
     )
@@ -42,11 +41,9 @@ class QLearning(OffPolicy):
     def defaults(cls, task: Task) -> dict[str, object]:
         return super().defaults(task) | {"exploration_steps": max(task.steps // 10, 1)}
 
-    def random_share(self, is_own: bool, steps: int) -> float:
-        if is_own:  # it explores in its own way
-            return super().random_share(is_own, steps)
-        done = min(max(steps - self.learning_starts, 0) / self.exploration_steps, 1)
-        return 1 + done * (self.epsilon - 1)
+    @property
+    def last_random_share(self) -> float:
+        return self.epsilon
 
     def collect_policy(self, agent: TFAgent) -> TFPolicy:
         return agent.policy  # the actor adds the random actions
