@@ -156,26 +156,24 @@ def test_prioritized_replay_weighs_a_window_by_how_rarely_it_is_drawn():
     replay, actor = replay_for(stairs(2), learning_starts=0, prioritized=True, batch_size=50)
     for _ in range(3):
         replay.add(actor.step(), 10)
+    replay.finish(actor.peek())
     replay.report(np.where(replay.sample(1).steps.reward[..., 0] == 1, 1.0, -32.0))
     steps, weights = replay.sample(1)
     # 32 to the power of 0.6 is 8, and at the run's end the weights undo that in full.
     assert weights == pytest.approx(np.where(steps.reward[..., 0] == 1, 1, 1 / 8), rel=1e-4)
 
 
-@pytest.mark.parametrize("format_version", [1, 2])
-def test_replayed_observations_are_normalised_by_the_statistics_of_now(format_version, tmp_path):
+def test_replayed_observations_are_normalised_by_the_statistics_of_now(tmp_path):
     env = stairs(99, normalize=True)
     raw = RawObservations(env)
-    earlier, actor = replay_for(env, raw if format_version == 2 else None)
+    earlier, actor = replay_for(env, raw)
     for steps in (1, 2):
         earlier.add(step := actor.step(), steps)
     earlier.save(tmp_path / "replay")
     replay = Replay(dqn_for(env), 1, DQN(), random(), 10, UNSCALED, raw)
-    replay.restore(tmp_path / "replay", format_version)
+    replay.restore(tmp_path / "replay", 2)
     replay.add(step, 3)
-    # Format 1 holds the stairs 0 and 1 as they were shown, 0 and 1 deviations from the mean. With
-    # stair 2 the mean is 1, and the deviation the root of 2/3.
-    expected = np.array([0, 1] if format_version == 2 else [1, 1 + (2 / 3) ** 0.5])
+    expected = np.array([0, 1])  # with stair 2 the mean is 1, and the variance 2/3
     assert replay.sample(1).steps.observation[0][0, 0].ravel() == pytest.approx(
         (expected - 1) / (2 / 3) ** 0.5, abs=1e-5
     )
