@@ -36,7 +36,10 @@ class DensePolicy:
 
     def refresh(self) -> None:
         """Copies the weights."""
-        self._weights = [variable.numpy() for variable in self._variables]
+        from tensorflow.python.ops.gen_resource_variable_ops import read_variable_op as read
+
+        # A variable's own `numpy` runs a second op, and takes three times as long.
+        self._weights = [read(x.handle, x.dtype).numpy() for x in self._variables]
 
     def decide(self, outcome: Sequence[np.ndarray], observation: Arrays, state: Arrays) -> Decision:
         """Acts in each lane."""
