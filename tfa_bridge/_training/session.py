@@ -8,13 +8,10 @@ import numpy as np
 from tf_agents.policies import TFPolicy
 
 from .._agents import RawObservations
-from .._spaces import nest
-from .._spaces.masks import MASK_KEY
 from . import figures
 from .actor import Actor
 from .algorithms import PPO, OffPolicy, QLearning, Watcher
 from .algorithms.parts import Parts
-from .dense import DensePolicy
 from .experience import Experience, Replay, Rollout
 from .exploration import LONGEST, Noise
 from .folder import NEW_FOLDER, Record, RunFolder
@@ -156,9 +153,4 @@ def _on_arrays(
     policy: TFPolicy, parts: Parts, lanes: int, random: np.random.Generator, noise: Noise | None
 ) -> ArrayPolicy:
     """Gives the fastest stand-in for a policy, which without `noise` is the greedy one."""
-    if twin := parts.twin():
-        observation = parts.specs[0].observation
-        mask = observation[MASK_KEY] if parts.splitter else None
-        places = (i for i, spec in enumerate(nest.leaves(observation)) if spec is mask)
-        return DensePolicy(twin, next(places, None), noise)
-    return CompiledPolicy(policy, lanes, random, parts.settings.xla)
+    return parts.dense_policy(noise) or CompiledPolicy(policy, lanes, random, parts.settings.xla)

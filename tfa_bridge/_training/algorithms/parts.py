@@ -13,8 +13,11 @@ from tf_agents.trajectories import TimeStep
 
 from ..._agents import AdaptedEnvironment, Nest, mask_splitter, with_preprocessing
 from ..._agents.networks import after_encoder
+from ..._spaces import nest
 from ..._spaces.errors import show
-from ..dense import MOST_WEIGHTS, Range, Twin
+from ..._spaces.masks import MASK_KEY
+from ..dense import MOST_WEIGHTS, DensePolicy, Range
+from ..exploration import Noise
 from ..recurrent import MemoryEncoder, Start
 from ..returns import ReturnScale
 from .base import OF_THE_LOOP, Algorithm, OffPolicy, Remembering
@@ -97,14 +100,16 @@ class Parts:
             {"batch_size", "epochs"} if is_whole else set()
         )
 
-    def twin(self) -> Twin | None:
+    def dense_policy(self, noise: Noise | None) -> DensePolicy | None:
         """Gives the agent's policy in NumPy, if its networks are ours, dense and small."""
-        is_plain = not (self.is_own or self._networks or self.memory)
-        if is_plain and not self.env._plan.observations.channels:
-            variables, head = self.settings.twin(self)
-            if sum(x.shape.num_elements() for x in variables) <= MOST_WEIGHTS:
-                return variables, head
-        return None
+        plan = self.env._plan.observations
+        if self.is_own or self._networks or self.memory or plan.channels:
+            return None
+        variables, head = self.settings.twin(self)
+        if sum(x.shape.num_elements() for x in variables) > MOST_WEIGHTS:
+            return None
+        mask_place = nest.leaves(plan.outer).index(plan.outer[MASK_KEY]) if plan.has_mask else None
+        return DensePolicy((variables, head), mask_place, noise)
 
     def network(self, role: str, default: Callable[..., Network], **shared: object) -> Network:
         """Gives the user's network for a role, or else builds the default one on the env's inputs.
