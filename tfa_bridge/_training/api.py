@@ -230,6 +230,6 @@ def _settings_for(
             "settings: this run's learning_rate is a function, which its folder cannot hold. Pass "
             "it again, or a number."
         )
-    is_continuous = not all(leaf.is_discrete for leaf in facts.action)
-    task = Task(call.steps, facts.has_images, step_bytes, is_continuous, bool(given.get("memory")))
+    numbers = sum(math.prod(spec.shape) for spec in specs + nest.leaves(env.action_spec()))
+    task = Task(call.steps, facts.has_images, step_bytes, numbers, bool(given.get("memory")))
     return ALGORITHMS[agent].of(ALGORITHMS[agent].defaults(task) | given)

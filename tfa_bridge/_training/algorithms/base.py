@@ -47,7 +47,7 @@ class Task(NamedTuple):
     steps: int
     has_images: bool = False
     step_bytes: int = 1  # of one observation
-    is_continuous: bool = False  # a part of the action is
+    numbers: int = 1  # in one observation and one action
     has_memory: bool = False
 
 
