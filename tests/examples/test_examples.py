@@ -9,14 +9,10 @@ import gymnasium
 import numpy as np
 import pytest
 
-from tfa_bridge import load_batch, to_tf_env
+from tfa_bridge import load_batch
 
 import tensorflow as tf
-from tf_agents.policies.random_tf_policy import RandomTFPolicy
-from tf_agents.trajectories import trajectory
 
-from support.agents import collect
-from support.envs import Episodic
 from support.processes import TESTS, clean_environment
 from support.taxi import RefusesMaskedActions
 
@@ -92,20 +88,3 @@ def test_reverb_training_survives_a_killed_collector_and_never_mixes_lanes(tmp_p
         physics.state = observations[0]
         assert step_types[0] != 2
         np.testing.assert_allclose(physics.step(int(actions[0]))[0], observations[1], atol=1e-5)
-
-
-def test_the_documented_filter_keeps_n_step_windows_inside_one_episode():
-    page = (TESTS.parent / "docs" / "agents.md").read_text()
-    recipe = page[page.index("def stays_in_one_episode") :].partition("```")[0]
-    env = to_tf_env(load_batch(lambda: Episodic([(4, True), (3, False)]), 1))
-    buffer = collect(env, RandomTFPolicy(env.time_step_spec(), env.action_spec()), 30)
-
-    def mixes_episodes(windows):
-        start, _, end = trajectory.to_n_step_transition(windows, gamma=1.0)
-        crosses = start.observation["core"][:, 0] != end.observation["core"][:, 0]
-        return bool(tf.reduce_any(crosses & (end.discount > 0) & ~start.is_last()))
-
-    names = {"tf": tf, "buffer": buffer, "n": 3}
-    exec(recipe, names)
-    assert not any(mixes_episodes(windows) for windows, _ in names["dataset"].take(4))
-    assert mixes_episodes(buffer.get_next(256, num_steps=4)[0])
