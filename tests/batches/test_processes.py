@@ -218,7 +218,11 @@ def saves(path, seconds):
 
 def test_close_lets_an_env_finish_and_flush(tmp_path, capfd, monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
-    load_batch(saves(tmp_path / "saved", 6), 1, parallel=True).close()
+    batch = load_batch(saves(tmp_path / "saved", 6), 1, parallel=True)
+    # If an earlier test changed a global, a first worker has made and closed an env already.
+    capfd.readouterr()
+    (tmp_path / "saved").unlink(missing_ok=True)
+    batch.close()
     assert (tmp_path / "saved").exists() and capfd.readouterr().out == "closing"
 
 
