@@ -74,6 +74,9 @@ def check(system: str, python: str) -> tuple[bool, str]:
         return False, f"TensorFlow Probability does not fit TensorFlow: {found}"
     if release(versions.get("tf-keras", versions["tensorflow"])) != tensorflow:
         return False, f"tf-keras does not fit TensorFlow: {found}"
+    # onnx 1.19.0 takes any ml-dtypes, and fails on an old one only when it is imported.
+    if release(versions["onnx"]) >= (1, 19) and release(versions["ml-dtypes"]) < (0, 5):
+        return False, f"onnx {versions['onnx']} does not fit ml-dtypes {versions['ml-dtypes']}"
     return True, found
 
 
