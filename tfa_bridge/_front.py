@@ -438,24 +438,27 @@ def evaluate(
 def export_policy(
     policy: Policy, env: PyEnvironment | TFEnvironment, folder: str | os.PathLike[str]
 ) -> None:
-    """Writes a SavedModel from the env's own observations to its own actions.
+    """Writes a model from the env's own observations to its own actions.
 
-    The model loads with TensorFlow alone, and refuses a mask that allows no action.
+    The model needs only its runtime: TensorFlow, ONNX Runtime or LiteRT. It is compared with the
+    policy on sample observations before it is written.
 
     Args:
         policy: A TF policy, such as `agent.policy`, or one that `PolicySaver` saved.
         env: The adapted env that the policy was built for, or its TF env.
-        folder: A path, or a URL that `tf.io.gfile` can write. The folder appears only when it is
-            whole, and an earlier export there stays whole until then.
+        folder: A path, or a URL that `tf.io.gfile` can write. One that ends in `.onnx` or
+            `.tflite` becomes a file of that format, and any other a SavedModel's folder. It
+            appears only when it is whole, and an earlier export there stays whole until then.
 
     Returns:
         None.
 
     Raises:
         TypeError: The policy or the env is of no known kind.
-        ValueError: The policy does not fit the env or its statistics, or the folder holds
-            something else.
-        OSError: The folder cannot be written.
+        ValueError: The policy does not fit the env or its statistics, the format cannot hold it,
+            the model acts otherwise than the policy, or the place holds something else.
+        ImportError: An ONNX file is asked for without the extra `onnx`.
+        OSError: The place cannot be written.
 
     Example:
         >>> import tempfile, tfa_bridge, tensorflow as tf

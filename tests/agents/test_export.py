@@ -19,7 +19,7 @@ from tfa_bridge import (
     to_tf_env,
     wrap_env,
 )
-from tfa_bridge._agents.export import _Server
+from tfa_bridge._agents.export.server import Server
 
 import tensorflow as tf
 from tf_agents.environments import BatchedPyEnvironment, wrappers
@@ -114,13 +114,13 @@ def test_the_numpy_and_tensorflow_sides_agree(seen, taken, agent, options, maske
 
     env.reset(), env.step(draw())
     env = env.for_evaluation(batch)
-    server = _Server(Told(env, lambda seen: shown.append(seen) or tensors(action)), env)
+    server = Server(Told(env, lambda seen: shown.append(seen) or tensors(action)), env)
     time_step, state = env.reset(), server.initial_state(2)
     for _ in range(5):
         action = draw()
         state = restarted(state, server.initial_state(2), time_step.is_first())
         served, state = server.act(tensors(batch.current_time_step().observation), state)
-        # The graph takes a float64's mean off in two halves, which can change the last bit.
+        # The graph takes a float64's mean off in pieces, which can change the last bit.
         agree = partial(np.testing.assert_allclose, rtol=1e-6)
         tf.nest.map_structure(agree, shown[-1], time_step.observation)
         assert_same(served, env.to_env_action(action))
@@ -170,7 +170,7 @@ def lite_runner(folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "action", "kind"), CASES.values(), ids=CASES)
-def test_the_model_its_signature_and_tflite_act_as_the_policy_does(name, action, kind, tmp_path):
+def test_the_model_and_its_signature_act_as_the_policy_does(name, action, kind, tmp_path):
     tf.keras.utils.set_random_seed(0)
     batch = load_batch(partial(camera_lane, action, kind.get("masked")), 3, seed=0)
     bins = 2 if name == "c51" else None
@@ -179,8 +179,6 @@ def test_the_model_its_signature_and_tflite_act_as_the_policy_does(name, action,
     policy = build_with_inputs(name, tf_env := to_tf_env(env.for_evaluation(batch)), **kind).policy
     export_policy(policy, tf_env, tmp_path)
     model = tf.saved_model.load(str(tmp_path))
-    runners = [lambda **inputs: model.signatures["serving_default"](**tensors(inputs))]
-    runners += [] if kind.get("recurrent") else [lite_runner(tmp_path)]
     names = ["camera_1", *["action_mask_a", "action_mask_b"] * len(kind.keys() & {"masked"})]
     names += ["gear", "on", "speed_tuple_0"]
     time_step, memory, state = tf_env.reset(), policy.get_initial_state(3), model.initial_state(3)
@@ -193,9 +191,9 @@ def test_the_model_its_signature_and_tflite_act_as_the_policy_does(name, action,
         served, state = model.act(dict(observation), state)
         chosen, memory, _ = policy.action(time_step, memory)
         found = [tf.nest.flatten(served)]
-        for outputs in (run(**inputs) for run in runners):
-            found.append([outputs[key] for key in sorted(outputs) if key.startswith("action")])
-            np.testing.assert_allclose(outputs["state_stack_3"], state["stack_3"], atol=1e-5)
+        outputs = model.signatures["serving_default"](**tensors(inputs))
+        found.append([outputs[key] for key in sorted(outputs) if key.startswith("action")])
+        np.testing.assert_allclose(outputs["state_stack_3"], state["stack_3"], atol=1e-5)
         expected = env.to_env_action(chosen)
         tf.nest.assert_same_structure(served, expected, check_types=False)
         for parts in found:
@@ -285,7 +283,7 @@ def test_a_value_that_float32_cannot_hold_is_refused(dtype, value):
     env = adapt(wrap_env(Scripted(Box(0, 9, (1,), dtype))), "dqn")
     with pytest.raises(ValueError, match="observation: expected a number that fits float32"):
         env.to_agent_observation(dtype([value]))
-    server = _Server(pushes(env), env)
+    server = Server(pushes(env), env)
     assert server.act(tensors(dtype([[2**24]])), {})[0] == 0
     with pytest.raises(tf.errors.InvalidArgumentError, match="fits float32"):
         server.act(tensors(dtype([[value]])), {})

@@ -1,16 +1,18 @@
-"""Writing a SavedModel so that no reader finds half of one, and a failure keeps the earlier one."""
+"""Writing an export so that no reader finds half of one, and a failure keeps the earlier one."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 import tensorflow as tf
 from tf_agents.policies.policy_saver import POLICY_SPECS_PBTXT
 
-from .._files import recover, write_folder
+from .._files import recover, write_file, write_folder
 
 gfile = tf.io.gfile
 
@@ -18,15 +20,43 @@ _GRAPH = "saved_model.pb"
 _ENTRIES = (_GRAPH, "fingerprint.pb", "variables", "assets")
 
 
-def save_model(model: tf.Module, signature: object, place: str | os.PathLike[str]) -> None:
-    """Writes the model aside, and then moves it to a path or URL. Other files there stay."""
-    folder = os.path.expanduser(place).removeprefix("file://")
-    if re.match(r"\w\w+:/[^/]", folder):
+def read_place(path: str | os.PathLike[str]) -> str:
+    """Returns a local path or a URL, as the functions that save take it."""
+    place = os.path.expanduser(path).removeprefix("file://")
+    if re.match(r"\w\w+:/[^/]", place):
         raise ValueError(
-            f"export_policy: expected a path or a URL, found {folder!r}. Pass a URL as a string, "
+            f"export_policy: expected a path or a URL, found {place!r}. Pass a URL as a string, "
             "since pathlib turns its '://' into ':/'."
         )
-    try:
+    return place
+
+
+def save_file(content: bytes, place: str) -> None:
+    """Writes a file aside, and then moves it to a path or URL."""
+    with _naming(place):
+        if gfile.isdir(place):
+            raise ValueError(
+                f"export_policy: expected a file or nothing at {place}, found a folder. Choose "
+                "another place, or end this one with '/' to write a SavedModel into it."
+            )
+        if not _is_url(place):
+            write_file(Path(place), content, "the export")
+            return
+        folder = place.rpartition("/")[0]
+        aside = f"{folder}/.export-{uuid4().hex}"
+        gfile.makedirs(folder)
+        try:
+            with gfile.GFile(aside, "wb") as file:
+                file.write(content)
+            gfile.rename(aside, place, overwrite=True)
+        finally:
+            if gfile.exists(aside):
+                gfile.remove(aside)
+
+
+def save_model(model: tf.Module, signature: object, folder: str) -> None:
+    """Writes a SavedModel aside, and then moves it to a path or URL. Other files there stay."""
+    with _naming(folder):
         if not _is_url(folder):
             recover(Path(folder))
         _require_room(folder)
@@ -35,8 +65,14 @@ def save_model(model: tf.Module, signature: object, place: str | os.PathLike[str
         else:
             with write_folder(Path(folder), "the export", _ENTRIES) as draft:
                 tf.saved_model.save(model, str(draft), signatures=signature)
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
     except tf.errors.OpError as error:
-        raise OSError(f"export_policy: could not write {folder}: {error.message}") from error
+        raise OSError(f"export_policy: could not write {place}: {error.message}") from error
 
 
 def holds_saved_policy(folder: str) -> bool:
