@@ -1,8 +1,14 @@
-"""What the transforms cost in an env and in an exported policy: `python benchmarks/serving.py`."""
+"""What the transforms cost in an env and in an exported policy: `python benchmarks/serving.py`.
+
+It needs the extras `onnx` and `tflite`.
+"""
 
 import tempfile
+from pathlib import Path
 
 import gymnasium
+import onnxruntime
+from ai_edge_litert.interpreter import Interpreter
 
 from tfa_bridge import adapt, export_policy, load_batch, to_tf_env, wrap_env
 
@@ -36,13 +42,27 @@ def call_cost(label, batch, network_class, **options):
     specs = tf_env.time_step_spec(), tf_env.action_spec()
     policy = DqnAgent(*specs, network, tf.keras.optimizers.Adam()).policy
     time_step = tf_env.reset()
-    observation = tf.nest.map_structure(tf.constant, batch.current_time_step().observation)
+    arrays = batch.current_time_step().observation
+    observation = tf.nest.map_structure(tf.constant, arrays)
     with tempfile.TemporaryDirectory() as folder:
-        export_policy(policy, env, f"{folder}/ours")
+        for name in ("ours", "ours.onnx", "ours.tflite"):
+            export_policy(policy, env, f"{folder}/{name}")
         PolicySaver(policy).save(f"{folder}/stock")
         ours, stock = (tf.saved_model.load(f"{folder}/{name}") for name in ("ours", "stock"))
+        session = onnxruntime.InferenceSession(f"{folder}/ours.onnx")
+        lite = Interpreter(model_content=Path(folder, "ours.tflite").read_bytes())
     state, memory = ours.initial_state(batch.batch_size), stock.get_initial_state(batch.batch_size)
-    cost(label, lambda: ours.act(observation, state), lambda: stock.action(time_step, memory))
+    names = [each.name for each in session.get_inputs() if each.name.startswith("observation")]
+    inputs = dict(zip(names, tf.nest.flatten(arrays), strict=True))
+    inputs |= {f"state_{name}": part.numpy() for name, part in state.items()}
+    run_lite = lite.get_signature_runner()
+    theirs, *mine = seconds_per_call(
+        lambda: stock.action(time_step, memory),
+        lambda: ours.act(observation, state),
+        lambda: session.run(None, inputs),
+        lambda: run_lite(**inputs),
+    )
+    print_row(label, duration(theirs), *(f"{duration(x)}, {x / theirs:.2f}x" for x in mine))
 
 
 def recurrent(*specs, **inputs):
@@ -60,7 +80,7 @@ if __name__ == "__main__":
     step_cost("load_batch, both", lambda: load_batch("CartPole-v1", 64), **BOTH)
     step_cost("CartPole's NumPy vector env, both", native_vector, **BOTH)
 
-    start_table("A call of a DQN policy", "Exported", "Stock saved policy", "Cost")
+    start_table("A call of a DQN policy", "Stock saved policy", "SavedModel", "ONNX", "TFLite")
     call_cost("CartPole", load_batch("CartPole-v1", 1), QNetwork)
     call_cost("CartPole, stacked and normalised", load_batch("CartPole-v1", 1), QNetwork, **BOTH)
     call_cost("the same, 64 lanes", load_batch("CartPole-v1", 64), QNetwork, **BOTH)
