@@ -39,6 +39,7 @@ if _typing.TYPE_CHECKING:
     from ._spaces.custom import register_space
     from ._spaces.errors import BridgeWarning, SpaceError
     from ._training.api import train
+    from ._training.opening import load_run
     from ._training.run import Run
 
 __version__ = "0.1.0"
@@ -63,6 +64,7 @@ __all__ = [
     "export_policy",
     "load",
     "load_batch",
+    "load_run",
     "mask_splitter",
     "patch",
     "register_space",
@@ -98,6 +100,7 @@ _HOMES = {
     "SpaceError": "_spaces.errors",
     "TimeLimit": "_envs.single",
     "check_env": "_check.api",
+    "load_run": "_training.opening",
     "mask_splitter": "_agents.observations",
     "register_space": "_spaces.custom",
     "sample_bounded_spec": "_sampling.arrays",

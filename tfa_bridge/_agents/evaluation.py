@@ -45,17 +45,20 @@ def evaluate(
     info_keys: str | Iterable[str] = (),
     cut_at: int | None = None,
     is_seed_promised: bool = False,
+    optional_keys: Iterable[str] = (),
 ) -> Evaluation:
     """Checks the arguments of `tfa_bridge.evaluate`, and plays the episodes.
 
     With `cut_at`, an episode is scored as it stands after so many steps. With
-    `is_seed_promised`, an env that the seed cannot make repeat is refused.
+    `is_seed_promised`, an env that the seed cannot make repeat is refused. `optional_keys` are
+    `info_keys` that are left out if no episode has them.
     """
     require_whole("evaluate", episodes, name="episodes")
     require_whole("evaluate", max_steps, name="max_steps")
     require_whole("evaluate", 0 if seed is None else seed, 0, name="seed")
     require_env("evaluate", env)
-    keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
+    required = [info_keys] if isinstance(info_keys, str) else list(info_keys)
+    keys = [*dict.fromkeys([*required, *optional_keys])]
     given, env = env, env_for(policy := loaded(policy), env)
     with ExitStack() as stack:
         if seed is not None:
@@ -93,6 +96,7 @@ def evaluate(
         with paused_statistics(given):
             given.reset()
     returns, lengths, infos = tally.results()
+    keys = [key for key in keys if key in required or any(key in info for info in infos)]
     result = Evaluation(returns, lengths, recorder, {key: _info_column(key, infos) for key in keys})
     result._cut = tally.cut
     return result

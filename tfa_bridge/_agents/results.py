@@ -126,11 +126,12 @@ class Evaluation:
         page = f"<table>{head}{''.join(row('td', cells) for cells in self._rows())}</table>"
         if self.video is None:
             return page
-        data = base64.b64encode(_gif(self.video, self._seconds_a_frame)).decode()
+        data = base64.b64encode(as_gif(self.video, self._seconds_a_frame)).decode()
         return f'{page}<img alt="The first episode" src="data:image/gif;base64,{data}">'
 
 
-def _gif(frames: np.ndarray, seconds_a_frame: float) -> bytes:
+def as_gif(frames: np.ndarray, seconds_a_frame: float) -> bytes:
+    """Gives the contents of a GIF file, at a size that suits a screen."""
     from PIL import Image  # TF-Agents depends on it
 
     height, width = frames.shape[1:3]

@@ -4,37 +4,33 @@ import math
 import secrets
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import wraps
 from typing import Any, ParamSpec
-
-import numpy as np
 
 from . import loading  # noqa: F401  # isort: skip  # it comes before any import of TensorFlow
 from .._agents import AdaptedEnvironment, AdaptOptions, adapt_env
 from .._envs.validation import seed_env
 from .._episodes.options import BatchOptions
-from .._install.quiet import without_false_alarms, without_logs
 from .._options import options_of, takes
 from .._patches.repairs import require_repairs
-from .._sources.global_random import borrowed_globals
-from .._sources.targets import private_imports
 from .._spaces import nest
-from .._spaces.errors import show, warn
+from .._spaces.errors import warn
 from .algorithms import A_FUNCTION, ALGORITHMS, INTERVALS, OF_THE_BUDGET, Algorithm, Task
-from .algorithms.parts import AgentBuilder, Networks, Parts
-from .calls import seeded_ops
+from .algorithms.parts import AgentBuilder, Networks
+from .building import leaving_no_trace, new_run, own_parts, require_function
 from .devices import device_for
 from .envs import EnvSource, Facts, resolved, seed_if_possible
 from .folder import Record, RunFolder
 from .identity import Identity
 from .options import OPTIONS, TrainOptions, agents_with, read_settings
+from .recipes import Recipe
 from .run import Run, RunCallback, derived_seed
+from .saved import SavedRun, names_of, origin_of
 from .session import Session
+from .spaces import Spaces
 
 _Arguments = ParamSpec("_Arguments")
-_OF_OUR_OPTIMIZER = "got a non-TF2 optimizer"  # a log line that no user can act on
 _PPO_LANES = 8
 
 
@@ -99,27 +95,27 @@ def train(
     require_repairs("train")
     call = TrainOptions.of(options, agent=agent, steps=steps)
     making = {name: options[name] for name in options_of(BatchOptions) if name in options}
-    _require_functions(network, callback=callback, build_agent=build_agent)
+    require_function("callback", callback)
+    own, asked = own_parts(network, build_agent), {*(call.settings or ())}
     folder = RunFolder(call.folder) if call.folder else None
     record = folder.read_record() if folder else None
-    own = own_parts(network, build_agent)
-    adapting = _adapting(call, options, record)
+    origin = origin_of(call, folder, record)
+    call, adapting = _completed(call, options, record, origin)
     if (seed := call.seed) is None:
         seed = record.identity["seed"] if record else secrets.randbelow(2**31)
 
-    with ExitStack() as closer:
-        for context in (private_imports(env), private_imports(eval_env), *without_false_alarms()):
-            closer.enter_context(context)
-        closer.enter_context(without_logs(lambda text: _OF_OUR_OPTIMIZER in text, "absl"))
-        closer.enter_context(borrowed_globals(derived_seed(seed, "globals")))
+    with leaving_no_trace(seed, env, eval_env) as closer:
         env = resolved(env, making)
         identity = Identity(folder, env, BatchOptions.of(making)) if folder else None
-        judges = source = EnvSource(env, making, adapting.mask)
-        facts = source.facts
+        sources, recipes = _sources(env, eval_env, making, adapting.mask)
+        facts, lanes = sources[-1].facts, call.lanes
         name, reason = _choose_agent(call, facts, adapting)
         if adapting.flatten is None:
             adapting = replace(adapting, flatten=not facts.has_images)
-        batch = source.for_training(call.lanes, _default_lanes(name, making.get("workers")), closer)
+        batch = sources[-1].for_training(lanes, _default_lanes(name, making.get("workers")), closer)
+        if origin:
+            origin.folder.require_own(origin.record, own)
+            origin.require_spaces(Spaces.seen(batch, adapting), "start_from")
         adapted = adapt_env(batch, name, adapting)
         settings = _settings_for(name, call, adapted, facts, record)
         if identity:
@@ -127,58 +123,66 @@ def train(
             identity.require_same(record)
         if folder and record:
             folder.require_own(record, own)
-        if eval_env is not None:
-            making = {**making, "gym_kwargs": None}
-            judges = EnvSource(resolved(eval_env, making), making, adapting.mask, "eval_env")
-        device = device_for(settings, adapted)
-        with device, seeded_ops(np.array([derived_seed(seed, "weights"), 0], np.int32)):
-            parts = Parts(adapted, settings, network, build_agent)
-            built = parts.agent()
+        place, judges = folder.path if folder else None, lambda: sources[0]
+        run = new_run(facts.name, adapted, judges, settings, seed, place, network, build_agent)
+        if unused := ", ".join(sorted(run._unused & asked)):
+            warn(f"settings: the agent from build_agent has its own {unused}. Set them there.")
+        if origin:
+            origin.restore(run, is_start=True)
         if folder and identity:
             closer.enter_context(folder.opened())
             identity.require_same(record := folder.read_record())  # another may have come and gone
-        title = f"{name} on {facts.name}"
-        run = Run(title, built, adapted, judges, settings, seed, folder.path if folder else None)
-        run._unused = parts.unused_settings(built)
-        if unused := ", ".join(sorted(run._unused & {*(call.settings or ())})):
-            warn(f"settings: the agent from build_agent has its own {unused}. Set them there.")
+        chosen = asked.union(record.chosen if record else ())
+        began = record.start_from if record else call.start_from and names_of(call.start_from)
+        if began and "exploration_steps" not in chosen:
+            run._parts.is_pretrained = True
+            run._unused.add("exploration_steps")
         span = range(_start(call, record, folder), call.steps)
-        with device:
-            session = Session(run, parts, folder, record, span)
+        with device_for(settings, adapted):
+            session = Session(run, run._parts, folder, record, span)
         if call.seed is None:
             seed_if_possible(adapted, derived_seed(seed, "envs", run.steps))
         else:
             seed_env(adapted, derived_seed(seed, "envs", run.steps), is_promised=True)
         if identity and run.steps < call.steps:
-            chosen = {*(record.chosen if record else ()), *(call.settings or ())}
-            fields = {**session.fields(), "chosen": sorted(chosen), "own": own}
-            closer.enter_context(identity.recorded(fields))
+            fields = {"chosen": sorted(chosen), "own": own, "mask": adapting.mask}
+            fields |= {"start_from": began or (), "envs": [*map(vars, recipes)]}
+            closer.enter_context(identity.recorded({**fields, **session.fields()}))
         if call.progress:
             start = f" from step {run.steps:,}" if run.steps else ""
             verb = "Training" if run.steps < call.steps else "No steps are left for"
-            print(f"{verb} {title}{start}, with seed {seed}.{reason}", file=sys.stderr)
+            print(f"{verb} {run._title}{start}, with seed {seed}.{reason}", file=sys.stderr)
         session.train(callback, call.progress)
     return run
 
 
-def _require_functions(network: Networks, **functions: object) -> None:
-    for name, function in functions.items():
-        if function is not None and not callable(function):
-            raise TypeError(f"{name}: expected a function, found {show(function)}.")
-    if functions["build_agent"] is not None and network is not None:
-        raise ValueError("network: the agent from build_agent has its own. Pass one of the two.")
+def _sources(
+    env: object, eval_env: object, making: dict[str, Any], uses_mask: bool
+) -> tuple[list[EnvSource], list[Recipe]]:
+    """Looks at the env, and at any other for evaluations, which then comes first in both lists."""
+    envs = {"env": (env, making)}
+    if eval_env is not None:
+        making = {**making, "gym_kwargs": None}
+        envs["eval_env"] = resolved(eval_env, making), making
+    noted = [Recipe.of_call(*each) for each in envs.values()]
+    sources = [EnvSource(*each, uses_mask, place) for place, each in envs.items()]
+    recipes = [x.having_made(source.facts) for x, source in zip(noted, sources, strict=True)]
+    return sources[::-1], recipes[::-1]
 
 
-def own_parts(network: Networks, build_agent: AgentBuilder | None) -> tuple[str, ...]:
-    """Names the arguments by which a call brings a network or an agent."""
-    return ("network",) * (network is not None) + ("build_agent",) * (build_agent is not None)
-
-
-def _adapting(call: TrainOptions, options: dict[str, Any], record: Record | None) -> AdaptOptions:
-    """Gives the options for `adapt`. A resumed run keeps its encoding."""
-    earlier = record.identity if record else {"normalize": True, "encoding": 2}
-    normalize = earlier["normalize"] if call.normalize is None else call.normalize
-    return AdaptOptions.of(options, normalize=normalize, encoding=earlier["encoding"])
+def _completed(
+    call: TrainOptions, options: dict[str, Any], record: Record | None, origin: SavedRun | None
+) -> tuple[TrainOptions, AdaptOptions]:
+    """Fills in what earlier weights decide, and gives the options for `adapt` too."""
+    earlier = origin.record if origin else record
+    kept = vars(earlier.adapting()) if earlier else {"normalize": True, "encoding": 2}
+    if earlier and (origin or earlier.start_from):
+        call = replace(call, agent=earlier.identity["agent"]) if call.agent == "auto" else call
+    else:
+        kept = {name: kept[name] for name in ("normalize", "encoding")}
+    given = {name: value for name, value in options.items() if value is not None}
+    adapting = AdaptOptions.of(kept | given, encoding=kept["encoding"])
+    return origin.passed_on(call, adapting) if origin else call, adapting
 
 
 def _start(call: TrainOptions, record: Record | None, folder: RunFolder | None) -> int:

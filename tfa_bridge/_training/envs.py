@@ -51,9 +51,9 @@ class Facts(NamedTuple):
         return any(channels_of(leaf) for leaf in self.observation if MASK_KEY not in leaf.path)
 
 
-def resolved(env: object, options: Mapping[str, Any]) -> object:
-    """Gives what a name such as "file.py:Env" stands for, and anything else as it is."""
-    if isinstance(env, str) and callable(env := find_target(env)):
+def resolved(env: object, options: Mapping[str, Any] | None) -> object:
+    """Gives what a name such as "file.py:Env" stands for, once any `options` have its arguments."""
+    if isinstance(env, str) and callable(env := find_target(env)) and options is not None:
         require_arguments(env, options.get("gym_kwargs") or {})
     return env
 

@@ -1,5 +1,6 @@
 """A run's folder: where each thing lies, and its JSON files. No TensorFlow."""
 
+import ast
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 import filelock
 
+from .._agents import AdaptOptions
 from .._files import recover, write_file
 from .._options import Options, option, options_of
 from .algorithms import A_FUNCTION, ALGORITHMS
@@ -54,6 +56,19 @@ class Record(Stored):
     calls: tuple[str, ...] = option((), "A mark of each call, which its event file's name has.")
     own: tuple[str, ...] | None = option(None, "The arguments that brought a network or an agent.")
     versions: Mapping[str, str | None] = option(MISSING, "The libraries' versions.")
+    start_from: tuple[str, ...] = option((), "The names of the run whose weights it began with.")
+    mask: bool = option(True, "Whether an action mask is obeyed.")
+    envs: tuple[Mapping[str, Any], ...] = option((), "How each was made; see `Recipe`.")
+    spaces: Mapping[str, Any] | None = option(None, "The env's; see `Spaces`.")
+
+    def adapting(self) -> AdaptOptions:
+        """Gives the options by which the run's weights see the env."""
+        given = {name: self.identity[name] for name in ("bins", "flatten", "stack", "normalize")}
+        if isinstance(given["bins"], str):  # a list stands there as its text
+            given["bins"] = ast.literal_eval(given["bins"])
+        if (encoding := self.identity["encoding"]) not in (1, 2):
+            raise ValueError("its encoding is neither 1 nor 2")
+        return AdaptOptions(**given, mask=self.mask, encoding=encoding)
 
 
 class RunFolder:
@@ -95,9 +110,9 @@ class RunFolder:
             algorithm.of(
                 {k: v for k, v in settings.items() if (k, v) != ("learning_rate", A_FUNCTION)}
             )
-            TrainOptions(steps=1, normalize=record.identity["normalize"])
-            if record.identity["encoding"] not in (1, 2):
-                raise ValueError("its encoding is neither 1 nor 2")
+            record.adapting()
+            if not isinstance(record.identity["env"], str) or not record.identity["spaces"]:
+                raise ValueError("it names no env, or no spaces")
         return record
 
     def require_own(self, record: Record, own: tuple[str, ...]) -> None:
@@ -141,7 +156,7 @@ def _upgraded(record: Record) -> Record:
     """Adds to a record of format 1 what its run did without saying so."""
     known = options_of(ALGORITHMS[record.identity["agent"]])
     added = {name: known[name].default for name in ("memory", "memory_steps") if name in known}
-    settings = {**record.settings, **added}
+    settings = {**record.settings, **added, "log_info": []}
     if "exploration_steps" in known:  # only DQN and C51 had it
         settings.setdefault("exploration_steps", 1)
     if settings["eval_max_steps"] == 10_000:  # its default, and no choice

@@ -34,6 +34,12 @@ class TrainOptions(Options):
         "the same folder resumes the run.",
         flag="--folder FOLDER",
     )
+    start_from: Path | None = option(
+        None,
+        "Another run's folder, or its best_weights, whose weights and statistics this run starts "
+        "with. The spaces must be the same.",
+        flag="--start-from FOLDER",
+    )
     seed: int | None = option(
         None,
         "Seeds the envs, the networks and the exploration. By default one is drawn.",
@@ -61,11 +67,12 @@ class TrainOptions(Options):
     progress: bool = option(True, "Whether to name the agent and show a progress bar, on stderr.")
 
     def __post_init__(self) -> None:
-        if "://" in str(self.folder):
-            raise ValueError(
-                f"folder: expected a local path, found the URL {self.folder}. Train into a local "
-                "folder; run.export takes a URL."
-            )
+        for name, path in ("folder", self.folder), ("start_from", self.start_from):
+            if "://" in str(path):
+                raise ValueError(
+                    f"{name}: expected a local path, found the URL {path}. Keep a run in a local "
+                    "folder; run.export takes a URL."
+                )
         super().__post_init__()
         read_settings(self.settings or {}, self.agent)
 

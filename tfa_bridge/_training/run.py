@@ -1,4 +1,4 @@
-"""What `train` returns."""
+"""What `train` and `load_run` return."""
 
 import html
 import os
@@ -16,10 +16,14 @@ from tf_agents.policies.greedy_policy import GreedyPolicy
 
 from .._agents import AdaptedEnvironment, Evaluation, evaluate, export_policy
 from .._spaces.errors import require_whole
-from .algorithms import Algorithm
+from .algorithms import QLearning
+from .algorithms.parts import Parts
 from .curve import learning_curve
 from .envs import EnvSource, seed_if_possible
+from .exploration import Noise
 from .history import History
+from .player import Player, on_arrays
+from .policies import ArrayPolicy, CompiledPolicy
 
 _MOST_EVALUATION_LANES, _LONGEST_PLAYED = 10, 100_000
 
@@ -31,7 +35,8 @@ class Run:
         agent: TF-Agents' own agent.
         policy: The agent's policy without exploration, as it is now. It speaks in the values of
             `env`.
-        env: The adapted env that the agent trained on. It is closed once `train` has returned.
+        env: The adapted env that the agent trained on. It is closed once `train` has returned, and
+            that of a loaded run has only its specs and statistics.
         steps: The env steps so far, over all lanes and all calls on the folder.
         seed: The seed, which is drawn at random if none was given.
         folder: The run's folder, or None.
@@ -47,19 +52,19 @@ class Run:
         self,
         title: str,
         agent: TFAgent,
-        env: AdaptedEnvironment,
-        judges: EnvSource,
-        settings: Algorithm,
+        parts: Parts,
+        judges: Callable[[], EnvSource],
         seed: int,
         folder: Path | None,
     ) -> None:
-        self.agent, self.env, self._settings, self.seed = agent, env, settings, seed
+        self.agent, self.env, self._settings, self.seed = agent, parts.env, parts.settings, seed
+        self._parts, self._policy_steps = parts, 0  # the second is the step of loaded weights
         self.folder, self.steps = folder, 0
         # SAC's policy samples, and so does PPO's without `greedy_eval`.
         is_sampling = agent.policy is agent.collect_policy or isinstance(agent.policy, PPOPolicy)
         self.policy: TFPolicy = GreedyPolicy(agent.policy) if is_sampling else agent.policy
         self._title, self._judges = title, judges
-        self._history, self._unused = History(env.batch_size), set[str]()
+        self._history, self._unused = History(self.env.batch_size), parts.unused_settings(agent)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -73,8 +78,8 @@ class Run:
 
         A row has the `steps` and `episodes` so far; the mean `return` and `length` of the training
         episodes, and the mean `loss`, since the row before; and the `eval_return` of an evaluation
-        at that step. The other columns depend on the agent, and show how it learns. A figure with
-        nothing behind it is NaN.
+        at that step. The other columns show how the agent learns, or are those of the setting
+        `log_info`. A figure with nothing behind it is NaN.
         """
         return self._history.columns()
 
@@ -94,12 +99,13 @@ class Run:
                 episodes than those by which the best policy was chosen.
             video: Records the first episode, which a notebook then shows.
             info_keys: Entries of the info to gather at each episode's end, such as "is_success".
+                Those of the setting `log_info` are gathered too.
 
         Returns:
             What `tfa_bridge.evaluate` does.
 
         Raises:
-            ValueError: `episodes` is no whole number of 1 or more.
+            ValueError: `episodes` is no whole number of 1 or more, or `load_run` needs the env.
             RuntimeError: An episode does not end, or a value is not finite.
         """
         with ExitStack() as closer:
@@ -107,9 +113,11 @@ class Run:
             if seed is None:
                 seed = seed_if_possible(env, derived_seed(self.seed, "final evaluation"))
             limit = self._episode_limit(_LONGEST_PLAYED)
-            result = evaluate(
-                self.policy, env, episodes, seed, video, info_keys=info_keys, cut_at=limit
-            )
+            keys: dict[str, Any] = {
+                "info_keys": info_keys,
+                "optional_keys": self._settings.log_info,
+            }
+            result = evaluate(self.policy, env, episodes, seed, video, cut_at=limit, **keys)
         if result._cut and not self._settings.eval_max_steps:
             raise RuntimeError(
                 f"evaluate: an episode has not ended after {limit:,} steps, so it has no return. "
@@ -117,14 +125,47 @@ class Run:
             )
         return result
 
+    def player(self, *, sample: bool = False, seed: int | None = None) -> Player:
+        """Gives `policy` as a function from one observation of your env to one action for it.
+
+        Call it as `player(observation)`, and call `player.reset()` before each episode, since it
+        keeps its own stack and memory. Where the mask or the run's `info_keys` are in the info,
+        call `player(observation, info)`. A mask from a method goes in as
+        `player(observation, mask=env.action_masks())`.
+
+        Args:
+            sample: Draws each action as the agent does when it explores. By default it is greedy.
+            seed: Seeds those draws.
+
+        Returns:
+            The player. It raises ValueError for a call without a mask that it needs, and
+            `SpaceError` for an observation that does not fit the space.
+
+        Example:
+            >>> import gymnasium, tfa_bridge
+            >>> run = tfa_bridge.train("CartPole-v1", "dqn", steps=200, progress=False)
+            >>> observation, info = gymnasium.make("CartPole-v1").reset()
+            >>> run.player()(observation) in (0, 1)
+            True
+        """
+        seed = None if seed is None else require_whole("seed", seed, 0)
+        random, parts, policy = np.random.default_rng(seed), self._parts, self.policy
+        arrays: ArrayPolicy
+        if sample and isinstance(self._settings, QLearning):  # its NumPy twin is always greedy
+            arrays = CompiledPolicy(self.agent.collect_policy, 1, random, xla=False)
+        else:
+            policy = self.agent.collect_policy if sample else policy
+            arrays = on_arrays(policy, parts, 1, random, Noise(random, 1) if sample else None)
+        return Player(parts, arrays, lambda: self.steps)
+
     def _new_env(self, episodes: int, closer: ExitStack) -> AdaptedEnvironment:
         count = min(require_whole("episodes", episodes), _MOST_EVALUATION_LANES)
-        return self.env.for_evaluation(self._judges.for_evaluation(count, closer))
+        return self.env.for_evaluation(self._judges().for_evaluation(count, closer))
 
     def _episode_limit(self, least: int) -> int:
         """Gives the user's limit, or else the steps after which an episode counts as endless."""
         longest = int(np.nanmax([0, *self.history["length"]]))
-        usual = max(least, 2 * longest, self._judges.facts.time_limit or 0)
+        usual = max(least, 2 * longest, self._judges().facts.time_limit or 0)
         return self._settings.eval_max_steps or usual
 
     def export(self, folder: str | os.PathLike[str]) -> None:

@@ -1,25 +1,26 @@
 """One call's work on a run: joining the parts, resuming, and ending well on a fault or Ctrl-C."""
 
 from contextlib import ExitStack, closing, suppress
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
-
-from tf_agents.policies import TFPolicy
 
 from .._agents import RawObservations
 from . import figures
 from .actor import Actor
 from .algorithms import PPO, OffPolicy, QLearning, Watcher
+from .algorithms.base import MOST_COUNTED
 from .algorithms.parts import Parts
 from .experience import Experience, Replay, Rollout
 from .exploration import LONGEST, Noise
 from .folder import NEW_FOLDER, Record, RunFolder
 from .hooks import BestPolicy, Callback, Checkpoints, Evaluations, Hook, Logging, Logs, ProgressBar
+from .infos import InfoWatcher
 from .loop import Loop
-from .policies import ArrayPolicy, CompiledPolicy
+from .player import on_arrays
 from .run import Run, RunCallback, derived_seed
 from .schedule import Schedule
+from .spaces import Spaces
 from .steps import TrainingError
 from .updater import Updater
 
@@ -51,6 +52,9 @@ class Session:
         run.steps = int(self._start.name) if self._start else 0
         self._random = np.random.default_rng(derived_seed(run.seed, "training", run.steps))
         self._loop = _loop(run, parts, self._random, span)
+        self._infos = InfoWatcher(run.env, parts.settings.log_info, run._history)
+        if parts.settings.log_info:
+            self._loop = replace(self._loop, watchers=[*self._loop.watchers, self._infos])
         every = (parts.settings.checkpoint_every,)
         self._checkpoints = Checkpoints(every, self._loop.experience, folder)
         if self._start and self._best:
@@ -65,12 +69,14 @@ class Session:
         return {
             **{"settings": self._settings.as_dict(), "lanes": lanes, "calls": self._logs.calls},
             **{"start": self._span.start, "steps": self._total},
+            "spaces": Spaces.of(self._run.env).stored(),
             "reach": None if earlier is None else max(earlier, self._total + lanes),
         }
 
     def _figures(self) -> dict[str, float]:
         found, factor = self._loop.updater.figures(), self._parts.returns.factor
         found = {k: x / factor if k in figures.IN_REWARD_UNITS else x for k, x in found.items()}
+        found |= self._infos.figures()
         return {**found, "epsilon": self._loop.random_share(self._run.steps)}
 
     def train(self, callback: RunCallback | None, progress: bool) -> None:
@@ -91,7 +97,7 @@ class Session:
         run, settings, evaluations = self._run, self._settings, None
         if settings.eval_every and run.steps < self._total:
             env = run._new_env(settings.eval_episodes, closer)
-            policy = _on_arrays(run.policy, self._parts, env.batch_size, self._random, None)
+            policy = on_arrays(run.policy, self._parts, env.batch_size, self._random, None)
             evaluations = Evaluations((settings.eval_every,), env, policy, self._logs, self._best)
         if self._best and self._start:
             self._best.resume(run, self._start, evaluations.play if evaluations else None)
@@ -117,6 +123,7 @@ class Session:
                 self._checkpoints.call(run)
             vars(interrupt)["run"] = run
             raise
+        self._infos.require_seen()
 
 
 def _loop(run: Run, parts: Parts, random: np.random.Generator, span: range) -> Loop:
@@ -129,7 +136,7 @@ def _loop(run: Run, parts: Parts, random: np.random.Generator, span: range) -> L
     raw = RawObservations(run.env) if is_raw else None
     actor = Actor(
         run.env,
-        _on_arrays(stock, parts, lanes, random, noise),
+        on_arrays(stock, parts, lanes, random, noise),
         random,
         longest_repeat=1 if is_plain else LONGEST,
         checks_mask=parts.is_own,
@@ -145,12 +152,9 @@ def _loop(run: Run, parts: Parts, random: np.random.Generator, span: range) -> L
     schedule = Schedule(parts.rate, settings.learning_rate, run.steps, span)
     updater = Updater(agent, experience.shape, random, settings.xla, parts.starts)
     watchers: list[Watcher] = [parts.returns, *settings.watchers(agent, parts, noise)]
-    share = partial(settings.random_share, parts.is_own)
+
+    def share(steps: int) -> float:
+        # A trained policy fills the replay table itself, and explores as at a long run's end.
+        return settings.random_share(parts.is_own, MOST_COUNTED if parts.is_pretrained else steps)
+
     return Loop(run, actor, experience, updater, watchers, share, schedule)
-
-
-def _on_arrays(
-    policy: TFPolicy, parts: Parts, lanes: int, random: np.random.Generator, noise: Noise | None
-) -> ArrayPolicy:
-    """Gives the fastest stand-in for a policy, which without `noise` is the greedy one."""
-    return parts.dense_policy(noise) or CompiledPolicy(policy, lanes, random, parts.settings.xla)

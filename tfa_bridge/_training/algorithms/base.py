@@ -35,7 +35,7 @@ OF_THE_BUDGET = ("learning_starts", "exploration_steps")
 # These count for an agent from `build_agent` too.
 OF_THE_LOOP = {
     *(*INTERVALS, "eval_episodes", "eval_max_steps", "xla", "batch_size", "rollout", "epochs"),
-    *("train_every", "learning_starts", "buffer_size", "prioritized"),
+    *("train_every", "learning_starts", "buffer_size", "prioritized", "log_info"),
 }
 A_FUNCTION = "a function"  # what stands for one in a run's record
 _REPLAY_BYTES = 2**31  # the most that a default replay table holds
@@ -62,6 +62,7 @@ class Algorithm(Options):
     gamma: float = option(0.99, "The discount.", least=0, most=1)
     batch_size: int = option(256, "The steps in one update.", least=1, most=10**6)
     log_every: int = option(100, "The steps between rows of the history.", least=1)
+    log_info: tuple[str, ...] = option((), "Keys of the info to log at each episode's end.")
     eval_every: int = option(1000, "The steps between evaluations; 0 is none.", least=0)
     eval_episodes: int = option(10, "The episodes of one evaluation.", least=1, most=10**6)
     eval_max_steps: int | None = option(None, "Scores episodes after so many steps.", least=1)
@@ -87,7 +88,7 @@ class Algorithm(Options):
         return {k: A_FUNCTION if callable(v) else v for k, v in self._plain().items()}
 
     def _plain(self) -> dict[str, Any]:
-        return {**vars(self), "layers": list(self.layers)}
+        return {**vars(self), "layers": list(self.layers), "log_info": list(self.log_info)}
 
     def in_use(self, agent: TFAgent) -> dict[str, Any]:
         """Gives the settings with those that the agent has fitted to the env."""

@@ -49,6 +49,7 @@ class Parts:
     ) -> None:
         self.env, self.settings, self._build_agent = env, settings, build_agent
         self.is_own = build_agent is not None  # the agent is the user's
+        self.is_pretrained = False  # it starts from another run's weights, with no random phase
         self.specs = tensor_spec.from_spec((env.time_step_spec(), env.action_spec()))
         self.action = self.specs[1]
         self.splitter = mask_splitter if env._plan.observations.has_mask else None

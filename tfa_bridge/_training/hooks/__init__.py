@@ -1,10 +1,11 @@
 """What a run does now and then: record, evaluate, call the user's callback, and save."""
 
 from .base import Callback, Hook
-from .best import BestPolicy
+from .best import BestPolicy, read_score
 from .checkpoints import Checkpoints, Progress
 from .evaluations import Evaluations
 from .logs import Logging, Logs, ProgressBar
+from .weights import Weights
 
 __all__ = [
     "BestPolicy",
@@ -16,4 +17,6 @@ __all__ = [
     "Logs",
     "Progress",
     "ProgressBar",
+    "Weights",
+    "read_score",
 ]

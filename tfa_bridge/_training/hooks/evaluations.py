@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..._agents import AdaptedEnvironment, evaluate
+from ..._agents import AdaptedEnvironment, Evaluation, evaluate
 from ..._spaces.errors import warn
 from ..envs import seed_if_possible
+from ..infos import evaluated
 from ..policies import ArrayPolicy, AsPyPolicy
 from ..run import Run, derived_seed
 from ..steps import TrainingError
@@ -27,21 +28,26 @@ class Evaluations:
 
     def call(self, run: Run) -> None:
         require_finite_weights(run.agent)
-        score = self.play(run)
+        score, result = self._played(run)
         if not score.is_cut:
-            run._history.rows[-1]["eval_return"] = score.value
-            self.logs.write({"steps": run.steps, "eval_return": score.value})
+            figures = {"eval_return": score.value, **evaluated(result.info)}
+            run._history.rows[-1] |= figures
+            self.logs.write({"steps": run.steps, **figures})
         if self.best:
             self.best.offer(run, score)
 
     def play(self, run: Run) -> Score:
         """Scores episodes that start from the same seeds each time."""
+        return self._played(run)[0]
+
+    def _played(self, run: Run) -> tuple[Score, Evaluation]:
         settings, limit = run._settings, run._episode_limit(_LONGEST_PLAYED)
         self.policy.refresh()
         policy = AsPyPolicy(self.policy, run.policy)
         try:
             seed = seed_if_possible(self.env, derived_seed(run.seed, "evaluation"))
-            result = evaluate(policy, self.env, settings.eval_episodes, seed, cut_at=limit)
+            episodes, keys = settings.eval_episodes, settings.log_info
+            result = evaluate(policy, self.env, episodes, seed, cut_at=limit, optional_keys=keys)
         except Exception as error:
             raise TrainingError(f"an evaluation raised {type(error).__name__}: {error}") from error
         if is_cut := bool(result._cut) and not settings.eval_max_steps:
@@ -49,4 +55,4 @@ class Evaluations:
                 f"train: an evaluation's episode had not ended after {limit:,} steps, so its "
                 "eval_return is NaN. Pass max_episode_steps, or the setting eval_max_steps."
             )
-        return Score(run.steps, float(result.returns.mean()), is_cut)
+        return Score(run.steps, float(result.returns.mean()), is_cut), result

@@ -50,10 +50,15 @@ class Weights(NamedTuple):
             reader = tf.train.load_checkpoint(prefix)
             return {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
 
-    def restore(self, run: Run) -> None:
+    def restore(self, run: Run, with_optimizers: bool = True) -> None:
         """Gives a run what `write_weights` wrote, or raises ValueError."""
         stored = _shapes({key: np.shape(value) for key, value in self.arrays().items()})
-        root = tf.train.Checkpoint(agent=run.agent, env=run.env)
+        agent = run.agent
+        if not with_optimizers:  # they would bring their learning rates along
+            children = tf.train.TrackableView.children(agent).items()
+            kept = {name: x for name, x in children if not hasattr(x, "apply_gradients")}
+            agent = tf.train.Checkpoint(**kept)
+        root = tf.train.Checkpoint(agent=agent, env=run.env)
         with self._copy() as prefix:
             try:
                 root.read(prefix).expect_partial().assert_existing_objects_matched()
