@@ -11,6 +11,8 @@ from .. import __version__
 _COMMANDS = {
     "check": "run envs, print their specs and report their faults",
     "train": "train a stock agent on an env",
+    "evaluate": "play a saved run's policy, and print its mean return",
+    "export": "write a saved run's policy as a SavedModel, or for ONNX Runtime or LiteRT",
     "run": "run a TF-Agents program unedited, with the repairs and the bridge's suites",
     "doctor": "show versions, known conflicts and their fixes",
 }

@@ -2,16 +2,15 @@
 
 import argparse
 import sys
-import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._install.native_logs import detach_python_stderr, filtered_native_logs
 from .._sources.targets import split_target
-from .._sources.tracebacks import is_library, users_frame
 from .._training.options import OPTIONS, read_settings
 from .flags import Values, add_flags, flagged, merge, read_flags
 from .project import TOOL, Table, find_table
+from .saved import report_fault
 
 _FLAGS = flagged(*OPTIONS)
 _TABLE = f"[tool.{TOOL}.train]"
@@ -42,10 +41,7 @@ def main(words: Sequence[str]) -> int:
             print(f"Saved step {stopped.steps:,}. The same command resumes it.", file=sys.stderr)
         raise
     except (TypeError, ValueError, RuntimeError, OSError) as error:
-        frame = users_frame(cause := error.__cause__ or error)
-        if error.__cause__ or (frame and not is_library(frame.filename)):  # the env's own fault
-            traceback.print_exception(cause)
-        print(f"tfa-bridge train: {error}", file=sys.stderr)
+        report_fault("train", error)
         return 1 if isinstance(error, RuntimeError) else 2
     print(f"Finished the {repr(run)[1:-1]}.")
     if run.folder is None:
