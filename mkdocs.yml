@@ -57,6 +57,8 @@ nav:
       - writing-an-env.md
   - How to:
       - training.md
+      - trained.md
+      - experiments.md
       - migrating.md
       - own-loop.md
       - masks.md

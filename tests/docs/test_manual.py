@@ -58,7 +58,7 @@ def test_the_api_reference_has_every_public_name():
     assert sorted(listed) == sorted(tfa_bridge.__all__)
 
 
-@pytest.mark.parametrize("command", ["check", "train", "run"])
+@pytest.mark.parametrize("command", ["check", "train", "evaluate", "export", "run"])
 def test_the_page_of_the_command_has_every_flag(command, capsys):
     with pytest.raises(SystemExit):
         cli.main([command, "--help"])

@@ -17,7 +17,6 @@ from .._spaces.codec import Codec
 from .._spaces.errors import SpaceError, first_of, show
 from .._spaces.masks import MASK_KEY, Mask
 from .algorithms.parts import Parts
-from .dense import DensePolicy
 from .exploration import Noise
 from .policies import ArrayPolicy, CompiledPolicy
 from .spaces import Spaces

@@ -155,7 +155,9 @@ class Run:
             arrays = CompiledPolicy(self.agent.collect_policy, 1, random, xla=False)
         else:
             policy = self.agent.collect_policy if sample else policy
-            arrays = on_arrays(policy, parts, 1, random, Noise(random, 1) if sample else None)
+            arrays = on_arrays(
+                policy, parts, 1, random, Noise(random, 1, lasts=False) if sample else None
+            )
         return Player(parts, arrays, lambda: self.steps)
 
     def _new_env(self, episodes: int, closer: ExitStack) -> AdaptedEnvironment:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -25,7 +26,6 @@ from .spaces import Spaces
 _TRIES = 100
 _OF_THE_WEIGHTS = ("layers", "memory", "atoms", "min_return", "max_return")
 _NOT_INHERITED = {*INTERVALS, *OF_THE_BUDGET, "log_info", "eval_max_steps"}
-_EXPORTED = "weights/{}/.ATTRIBUTES/VARIABLE_VALUE"
 _LATEST = "Load the latest weights, or serve the best policy from the folder's policy/."
 
 
@@ -136,7 +136,7 @@ class SavedRun:
         """Gives a run the weights and statistics, and unless it is a new one all else too."""
         self._weights.restore(run, with_optimizers=not is_start)
         if self._exported:
-            _assign_exported(run, self._exported)
+            _assign_exported(run, self._exported, self._weights)
         if is_start:
             run.agent.train_step_counter.assign(0)
         else:
@@ -200,14 +200,28 @@ def _first_recipe(record: Record) -> Recipe:
     return Recipe(name=record.identity["env"], options={}, lost=lost, shows={})
 
 
-def _assign_exported(run: Run, export: Weights) -> None:
-    """An export lists the policy's variables in the order in which acting reads them."""
+def _assign_exported(run: Run, export: Weights, latest: Weights) -> None:
+    """An export lists its variables in no order, so their names pair them with a checkpoint's."""
     policy, arrays = run.policy, export.arrays()
     specs = tf.nest.pack_sequence_as(policy.time_step_spec, batched(policy.time_step_spec, 1))
     act = tf.function(lambda time_step: policy.action(time_step).action, autograph=False)
-    variables = act.get_concrete_function(specs).variables
-    values = [arrays[key] for i in range(len(arrays)) if (key := _EXPORTED.format(i)) in arrays]
-    if [x.shape for x in values] != [tuple(x.shape) for x in variables]:
-        raise ValueError(f"best: {export.prefix}.index is not of this run's policy. {_LATEST}")
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+    used, live = {*map(id, act.get_concrete_function(specs).variables)}, latest.objects_in(run)
+    ours = {_rank(x.full_name): live[i] for i, x in latest.entries() if id(live.get(i)) in used}
+    theirs = {_rank(x.full_name): arrays[x.checkpoint_key] for _, x in export.entries()}
+    theirs.pop(_rank("format_version"), None)
+    first, second = (
+        [(x[0], tuple(each[x].shape)) for x in sorted(each)] for each in (ours, theirs)
+    )
+    if first != second or len(ours) != len(used):
+        raise ValueError(
+            f"best: there is no {run.folder}/best_weights, as in a folder of format 1, and the "
+            f"names in its export do not say which variable is which. {_LATEST}"
+        )
+    for rank, other in zip(sorted(ours), sorted(theirs), strict=True):
+        ours[rank].assign(theirs[other])
+
+
+def _rank(name: str) -> tuple[str, tuple[int, ...]]:
+    """Keras numbers layers as it makes them, from a start that differs between processes."""
+    parts = [re.split(r"_(\d+)$", part) for part in name.split("/")]
+    return "/".join(x[0] for x in parts), tuple(int(x[1]) if x[1:] else 0 for x in parts)

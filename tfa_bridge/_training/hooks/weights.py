@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tensorflow as tf
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
 from ..._files import settled
 from ..folder import RESTORE, reading
@@ -72,6 +73,16 @@ class Weights(NamedTuple):
                 f"folder: {self.prefix}.index is whole, but its weights are of another agent than "
                 f"this call builds. {OTHER_AGENT}"
             )
+
+    def entries(self) -> list[tuple[int, TrackableObjectGraph.TrackableObject.SerializedTensor]]:
+        """Lists each variable's names, after the number of its object."""
+        graph = TrackableObjectGraph.FromString(self.arrays()["_CHECKPOINTABLE_OBJECT_GRAPH"])
+        return [(i, x) for i, node in enumerate(graph.nodes) for x in node.attributes]
+
+    def objects_in(self, run: Run) -> dict[int, tf.Variable]:
+        """Finds the run's own object for each number."""
+        with self._copy() as prefix:
+            return dict(tf.train.CheckpointView(prefix).match(tf.train.Checkpoint(agent=run.agent)))
 
     @contextmanager
     def _copy(self) -> Iterator[str]:
