@@ -136,9 +136,9 @@ def test_a_lost_export_is_made_again_from_the_best_weights_and_their_statistics(
         seen = {"observation": doors, "action_mask": np.ones((500, 3), np.int32)}
         return model.act(seen, {})[0].numpy().tolist()
 
-    dqn(steps=320, folder=folder, settings={"eval_every": 0, "learning_rate": 1})
+    latest = dqn(steps=320, folder=folder, settings={"eval_every": 0, "learning_rate": 1})
     shutil.rmtree(folder / "policy")
-    assert dqn(steps=320, folder=folder).env._stream.totals[0][0] == 400
+    np.testing.assert_equal(state(dqn(steps=320, folder=folder)), state(latest))
     assert actions(folder / "policy") == actions(finished.folder / "policy")
 
 
@@ -232,7 +232,7 @@ def test_another_agent_is_not_taken_for_damage(tmp_path):
     go(build_agent=own_agent())
     for build, message in [
         (None, "trained with build_agent, and this call has the default networks"),
-        (own_agent(n_step=2), "replay.zip is whole, .* n_step_update"),
+        (own_agent(n_step=2), "10 is whole, .* n_step_update"),
         (own_agent(layers=(5, 4)), "weights.index is whole"),
         (own_agent(layers=(4,)), "weights.index is whole"),
     ]:

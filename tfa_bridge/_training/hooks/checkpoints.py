@@ -10,13 +10,13 @@ from pathlib import Path
 
 from ..._files import remove_folder, write_folder
 from ..._options import option
-from ..._replay.store import archive
 from ..experience import Experience
 from ..folder import (
     CHECKPOINT,
     FORMAT_VERSION,
     PROGRESS,
     REPLAY,
+    RESTORE,
     RunFolder,
     Stored,
     read_json,
@@ -36,6 +36,7 @@ class Progress(Stored):
     format_version: int = option(1, "Of this checkpoint.", least=1, most=FORMAT_VERSION)
     steps: int = option(MISSING, "The run's.", least=0)
     episodes: int = option(MISSING, "How many have ended.", least=0)
+    sequence_length: int | None = option(None, "The agent's, if it has one.", least=1)
     columns: tuple[str, ...] = option(COLUMNS, "The names of a row's figures.")
     history: list[list[float | None]] = option(MISSING, "The rows.")
 
@@ -100,6 +101,7 @@ class Checkpoints:
             format_version=FORMAT_VERSION,
             steps=run.steps,
             episodes=history.episodes,
+            sequence_length=run.agent.train_sequence_length,
             columns=tuple(history.names),
             history=[[x if math.isfinite(x) else None for x in r.values()] for r in history.rows],
         )
@@ -115,14 +117,12 @@ class Checkpoints:
         progress = Progress.load(path)
         progress.restore(run)
         Weights.read(path).restore(run)
-        try:
-            with reading(path / REPLAY):
-                self.experience.restore(path / REPLAY, progress.format_version)
-        except ValueError:
-            with reading(path / REPLAY), (path / REPLAY).open("rb") as stream:
-                [table] = archive.read(stream)
-                table.save()
+        length, found = progress.sequence_length, run.agent.train_sequence_length
+        if length not in (None, found):
             raise ValueError(
-                f"folder: {path / REPLAY} is whole, but this call's agent learns from other steps, "
-                f"as it would with another n_step_update. {OTHER_AGENT}"
-            ) from None
+                f"folder: {path} is whole, but its agent learnt from {length} steps in a row, and "
+                f"this call's from {found}, as with another n_step_update. {OTHER_AGENT}"
+            )
+        fix = RESTORE if length else f"{RESTORE} Or it is of another agent. {OTHER_AGENT}"
+        with reading(path / REPLAY, fix):
+            self.experience.restore(path / REPLAY, progress.format_version)
