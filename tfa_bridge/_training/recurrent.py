@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 import tensorflow as tf
 from tf_agents.networks import encoding_network, network
 from tf_agents.trajectories import StepType, Trajectory
@@ -40,7 +42,8 @@ class MemoryEncoder(network.Network):
     def __init__(self, spec: Nest, size: int, start: Start, **encoding: object) -> None:
         super().__init__(spec, tf.TensorSpec([size], tf.float32, "memory"), "Memory")
         self._encoder = encoding_network.EncodingNetwork(spec, **encoding)
-        self._cell, self._start = tf.keras.layers.GRUCell(size), start
+        self._cell = tf.keras.layers.GRUCell(size, bias_initializer=_lasting_biases)
+        self._start = start
 
     def call(
         self,
@@ -70,6 +73,13 @@ class MemoryEncoder(network.Network):
         )
         remembered, _ = self._cell(features, [tf.where(is_first, 0.0, state)])
         return remembered, tf.where(is_last, state, remembered)  # see `after_blank_step`
+
+
+def _lasting_biases(shape: Sequence[int], dtype: tf.DType) -> tf.Tensor:
+    """Lets an untrained GRU's units keep a value for 2 to 50 steps, so that gradients get back."""
+    biases = np.zeros(shape)
+    biases[0, : shape[1] // 3] = np.linspace(0, np.log(50), shape[1] // 3)  # of the update gate
+    return tf.constant(biases, dtype)
 
 
 def after_blank_step(steps: Trajectory) -> Trajectory:
