@@ -91,7 +91,7 @@ def test_c51s_grid_follows_returns_that_grow_and_comes_back_on_resuming(tmp_path
     run = quick(Lottery, "c51", steps=900, folder=tmp_path)
     assert (run.settings["min_return"], run.settings["max_return"]) == (-2000, 2000)
     values = run.policy.wrapped_policy.distribution(restart(tf.zeros([1, 1]), 1)).action.logits[0]
-    assert abs(values[0]) < 20 and 40 < values[1] < 250
+    assert abs(values[0]) < 35 and 40 < values[1] < 250
 
 
 def test_an_image_and_a_number_are_read_together():

@@ -88,7 +88,7 @@ class Windows:
         """Writes the ring's two parts as NumPy's arrays in a zip, so that nothing is copied."""
         cut, filled = self._count % self._size, min(self._count, self._size)
         arrays = enumerate([self._rows.gaps, self._rows.priorities, *self._rows.columns])
-        parts = {}
+        parts: dict[str, np.ndarray] = {}
         for i, array in arrays:
             parts |= {f"older_{i}": array[cut:filled], f"newer_{i}": array[:cut]}
         with file.open("wb") as stream:
