@@ -114,3 +114,26 @@ class Stairs(gymnasium.Env):
     def step(self, action):
         self.stair += 1
         return np.float32([self.stair]), float(self.stair), self.stair == self.height, False, {}
+
+
+class Cue(gymnasium.Env):
+    """Shows a side at its start, and pays for naming it at its end. The third action is locked."""
+
+    observation_space, action_space = spaces.Discrete(4), spaces.Discrete(3)
+
+    def __init__(self, wait=3):
+        self.wait = wait
+
+    def action_masks(self):
+        return [True, True, False]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, self.t = int(self.np_random.integers(2)), 0
+        return self.side, {}
+
+    def step(self, action):
+        assert action != 2, "a locked action was taken"
+        self.t += 1
+        is_over = self.t > self.wait
+        return 2 + (self.t == self.wait), float(is_over and action == self.side), is_over, False, {}
