@@ -1,12 +1,14 @@
-"""`train` beside Stable-Baselines3: steps a second for the same work, and time to a good policy.
+"""`train` beside its peers: steps a second for the same work, and the time to a good policy.
 
-    python benchmarks/training.py SB3_PYTHON rates [ROUNDS]
-    python benchmarks/training.py SB3_PYTHON learning [ours | theirs | both] [TASK ...]
+    python benchmarks/training.py PEERS_PYTHON rates [ROUNDS]
+    python benchmarks/training.py PEERS_PYTHON start
+    python benchmarks/training.py PEERS_PYTHON learning [ours | theirs | both] [TASK ...]
 
-SB3_PYTHON is the Python of a virtualenv with stable-baselines3, sb3-contrib and Box2D. Each
-measurement is a process of its own, and the two libraries take turns.
+PEERS_PYTHON is the Python of a virtualenv with stable-baselines3, sb3-contrib, sbx-rl and Box2D.
+Each measurement is a process of its own, and the libraries take turns.
 """
 
+import importlib
 import json
 import os
 import statistics
@@ -15,27 +17,35 @@ import sys
 import time
 
 # The agent, the env, the steps that are timed, and the same work in each library's words.
+# Each side makes sixteen of DQN's updates at a time.
+SMALL = {"policy_kwargs": {"net_arch": [64, 64]}}
 RATES = {
     "ppo": (
         "CartPole-v1",
-        40_960,
+        61_440,
         {"layers": [64, 64], "rollout": 128, "epochs": 4, "batch_size": 256},
-        {"n_steps": 128, "n_epochs": 4, "batch_size": 256},
+        {"n_steps": 128, "n_epochs": 4, "batch_size": 256, **SMALL},
     ),
     "dqn": (
         "CartPole-v1",
-        3000,
+        9600,
         {
-            "layers": [100, 50],
+            "layers": [64, 64],
             "train_every": 1,
             "batch_size": 64,
             "n_step": 1,
             "learning_starts": 100,
         },
-        {"train_freq": 1, "batch_size": 64, "policy_kwargs": {"net_arch": [100, 50]}},
+        {"train_freq": 16, "gradient_steps": 16, "batch_size": 64, **SMALL},
     ),
-    "sac": ("Pendulum-v1", 600, {"layers": [256, 256], "learning_starts": 100}, {}),
+    "sac": (
+        "Pendulum-v1",
+        1200,
+        {"layers": [256, 256], "batch_size": 256, "learning_starts": 100},
+        {},
+    ),
 }
+PEERS = "stable_baselines3", "sbx"
 # The env, the agent, the mean return to reach, the steps between evaluations, and the budget.
 TASKS = {
     "cartpole-ppo": ("CartPole-v1", "ppo", 475, 2048, 100_000),
@@ -52,7 +62,7 @@ def our_rate(agent):
     import tfa_bridge
 
     env, steps, settings, _ = RATES[agent]
-    warm_up, marks = steps // 4, []
+    warm_up, marks = steps // 3, []
     settings = {**settings, "eval_every": 0, "log_every": warm_up}
 
     def mark(run):
@@ -63,13 +73,30 @@ def our_rate(agent):
     return (marks[-1][0] - marks[0][0]) / (marks[-1][1] - marks[0][1])
 
 
-def their_rate(agent):
-    library = peer()
+def our_start(agent):
+    """Gives the seconds from the call to the env's first step, once TensorFlow is imported."""
+    import gymnasium
+
+    from tfa_bridge import train
+
+    def make():
+        env = gymnasium.make(RATES[agent][0])
+        return gymnasium.wrappers.TransformReward(
+            env, lambda x: times.append(time.perf_counter()) or x
+        )
+
+    times = [time.perf_counter()]
+    train(make, agent, steps=10_000, callback=lambda run: False, progress=False)
+    return times[1] - times[0]
+
+
+def their_rate(agent, name):
+    library = peer(name)
     from stable_baselines3.common.env_util import make_vec_env
 
     env, steps, _, settings = RATES[agent]
     env = make_vec_env(env, 8 if agent == "ppo" else 1)
-    model = getattr(library, agent.upper())("MlpPolicy", env, **settings).learn(steps // 4)
+    model = getattr(library, agent.upper())("MlpPolicy", env, **settings).learn(steps // 3)
     start = time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
     return steps / (time.perf_counter() - start)
@@ -129,12 +156,11 @@ def their_steps(task, seed):
     return model.num_timesteps if evaluation.best_mean_reward >= goal else None
 
 
-def peer():
-    import stable_baselines3
+def peer(name=PEERS[0]):
     import torch
 
     torch.set_num_threads(1)  # its faster setting for networks this small
-    return stable_baselines3
+    return importlib.import_module(name)
 
 
 def in_process(python, function, *arguments):
@@ -146,17 +172,27 @@ def in_process(python, function, *arguments):
     return json.loads(done.stdout.splitlines()[-1]), time.perf_counter() - start
 
 
-def rates(sb3, rounds=3):
-    sides = (sys.executable, "our_rate"), (sb3, "their_rate")
+def rates(peers, rounds=3):
     for agent in RATES:
-        pairs = [[in_process(*side, agent)[0] for side in sides] for _ in range(int(rounds))]
-        ours, theirs = map(statistics.median, zip(*pairs, strict=True))
-        ratios = ", ".join(f"{a / b:.2f}x" for a, b in pairs)
-        print(f"{agent}: {ours:,.0f} steps a second against {theirs:,.0f}; {ratios}", flush=True)
+        sides = [(sys.executable, "our_rate", agent)]
+        sides += [(peers, "their_rate", agent, name) for name in PEERS]
+        found = [[in_process(*side)[0] for side in sides] for _ in range(int(rounds))]
+        ours, *theirs = map(statistics.median, zip(*found, strict=True))
+        print(f"{agent}: {ours:,.0f} steps a second", flush=True)
+        for i, name in enumerate(PEERS):
+            ratios = ", ".join(f"{each[0] / each[i + 1]:.2f}x" for each in found)
+            print(f"  against {theirs[i]:,.0f} for {name}: {ratios}", flush=True)
 
 
-def learning(sb3, side="both", *tasks):
-    sides = {"ours": (sys.executable, "our_steps"), "theirs": (sb3, "their_steps")}
+def start(peers):
+    for agent in RATES:
+        print(
+            f"{agent}: {in_process(sys.executable, 'our_start', agent)[0]:.1f} s to the first step"
+        )
+
+
+def learning(peers, side="both", *tasks):
+    sides = {"ours": (sys.executable, "our_steps"), "theirs": (peers, "their_steps")}
     for task in tasks or TASKS:
         for seed in SEEDS:
             for name in sides if side == "both" else [side]:
@@ -172,4 +208,4 @@ if __name__ == "__main__":
     if first.startswith(("our_", "their_")) and first in globals():
         print(json.dumps(globals()[first](*rest)))
     else:
-        {"rates": rates, "learning": learning}[rest[0]](first, *rest[1:])
+        {"rates": rates, "start": start, "learning": learning}[rest[0]](first, *rest[1:])
