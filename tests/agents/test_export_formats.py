@@ -122,7 +122,7 @@ def counters():
 
 @pytest.fixture(scope="module")
 def run():
-    settings = {"memory": 4, "learning_starts": 1000}  # an update would only take time
+    settings = {"memory": 4, "batch_size": 32, "xla": False}
     return train(counters, "dqn", steps=24, seed=0, progress=False, settings=settings)
 
 

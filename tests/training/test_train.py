@@ -260,7 +260,7 @@ JOINT = partial(with_spaces, spaces.MultiDiscrete([2, 3]), np.ones((2, 3), bool)
             RuntimeError,
             "step 10: an evaluation.*found nan",
         ),
-        ({"gym_env_wrappers": [NormalizeObservation]}, ValueError, "train with normalize=True"),
+        ({"gym_env_wrappers": [NormalizeObservation]}, ValueError, "scales observations itself"),
         ({"gym_env_wrappers": [NormalizeReward]}, ValueError, "NormalizeReward scales rewards"),
         ({"agent": "a2c"}, ValueError, "one of auto, ppo, dqn, c51, sac, td3"),
         ({"agent": "sac"}, ValueError, "cannot fit this env to sac"),

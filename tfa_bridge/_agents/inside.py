@@ -45,7 +45,8 @@ def refuse_foreign_statistics(caller: str, env: object, *, may_be_fixed: bool = 
         raise ValueError(
             f"{caller}: {name} normalises observations by statistics that stay in that wrapper, "
             "so the policy would be evaluated or exported without those that it was trained with. "
-            f"Take it off, and train with normalize=True.{other}"
+            "Take it off: train scales observations itself, and so does adapt with "
+            f"normalize=True.{other}"
         )
 
 

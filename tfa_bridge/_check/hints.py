@@ -340,11 +340,12 @@ HINTS: dict[str, dict[str, str]] = {
         ANY: "See whether the action mask is inverted: 1 must mean that the action is allowed.",
     },
     "scale": {
-        ANY: "Rescale them to about -1 to 1: the stock networks do not normalise their input.",
+        ANY: "For a loop of your own, rescale them to about -1 to 1, or adapt the env with "
+        "`normalize=True`. `train` scales them itself.",
     },
     "scale/reward": {
-        ANY: "Multiply them by about `$factor`, in the env or with the agent's "
-        "`reward_scale_factor`.",
+        ANY: "For a loop of your own, multiply them by about `$factor`, in the env or with the "
+        "agent's `reward_scale_factor`. `train` scales them itself.",
     },
     "obs-channels-first": {
         ANY: "Return `np.moveaxis(image, -3, -1)`, and declare the shape `$shape` in "

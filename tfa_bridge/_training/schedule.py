@@ -10,8 +10,6 @@ from .._spaces.errors import show
 from .algorithms.base import HUGE
 from .steps import TrainingError
 
-FALLING_SHARE = 1.0  # of the steps, at whose end a number as the rate has fallen to 0
-
 
 class Schedule:
     """Sets the rate before each round of updates, by the step at which the round before came.
@@ -37,7 +35,7 @@ class Schedule:
         """Gives the rate after so many steps."""
         total = self._span.stop
         if not callable(self._rate):
-            left = max(total - steps, 1) / (FALLING_SHARE * len(self._span)) if self._span else 1
+            left = max(total - steps, 1) / len(self._span) if self._span else 1
             return self._rate * min(left, 1)
         rate = np.asarray(self._rate(progress := min(steps / total, 1)))
         if rate.dtype.kind in "fiu" and not rate.shape and 0 <= float(rate) <= HUGE:
