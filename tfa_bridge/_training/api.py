@@ -235,5 +235,7 @@ def _settings_for(
             "it again, or a number."
         )
     numbers = sum(math.prod(spec.shape) for spec in specs + nest.leaves(env.action_spec()))
-    task = Task(call.steps, facts.has_images, step_bytes, numbers, bool(given.get("memory")))
+    has_memory = bool(given.get("memory"))
+    is_continuous = all(x.dtype.kind == "f" for x in nest.leaves(env.action_spec()))
+    task = Task(call.steps, facts.has_images, step_bytes, numbers, has_memory, is_continuous)
     return ALGORITHMS[agent].of(ALGORITHMS[agent].defaults(task) | given)

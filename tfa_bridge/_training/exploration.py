@@ -14,7 +14,7 @@ from .._spaces import nest
 from .steps import Arrays, Step
 
 LONGEST = 100  # steps
-ENOUGH_FINDS = 100
+ENOUGH_FINDS = 20  # lasting noise biases PPO's gradient, and with 100 some policies have collapsed
 
 
 class Durations:

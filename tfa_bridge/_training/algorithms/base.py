@@ -49,6 +49,7 @@ class Task(NamedTuple):
     step_bytes: int = 1  # of one observation
     numbers: int = 1  # in one observation and one action
     has_memory: bool = False
+    is_continuous: bool = False  # the whole action
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,9 @@ class Algorithm(Options):
     checkpoint_every: int = option(1000, "The steps between checkpoints.", least=1)
     xla: bool = option(True, "Whether XLA compiles the policy and the update.")
 
-    return_size: ClassVar[float] = 1  # what returns are scaled to; 0 leaves them in the env's units
+    # What returns are scaled to; 0 leaves them in the env's units. At 1, the jitter that Adam gives
+    # a value network can be as large as the differences between actions.
+    return_size: ClassVar[float] = 3
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:

@@ -26,8 +26,6 @@ class DQN(QLearning, Remembering):
 
     prioritized: bool = option(False, "Whether surprising steps are replayed more often.")
 
-    return_size = 10
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.memory and self.n_step > 1:

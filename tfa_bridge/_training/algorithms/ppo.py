@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
     from .parts import Parts
 
-_DEVIATION = 0.6  # of an untrained policy's action, in halves of its range
+# An action's deviation is so many halves of its range, times e to a weight. Stored runs rely on it.
+_DEVIATION = 0.6
+_SHORT_RUN = 250_000  # steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,15 @@ class PPO(Remembering):
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:
-        return super().defaults(task) | ({"epochs": 4} if task.has_images else {})
+        # A long run has the time for smaller steps, which are steadier.
+        slower = float(f"{np.clip(_SHORT_RUN / task.steps, 0.09, 1) ** 0.5:.1g}")
+        return {
+            "learning_rate": round(cls.learning_rate * slower, 9),
+            **super().defaults(task),
+            **({"epochs": 4} if task.has_images else {}),
+            # The bonus would widen the noise for ever, and the greedy action would go untried.
+            **({"entropy": 0.0} if task.is_continuous else {}),
+        }
 
     def build(self, parts: Parts) -> TFAgent:
         import tensorflow as tf
@@ -44,9 +54,12 @@ class PPO(Remembering):
         from ..._agents import obeying_mask
 
         def projection(spec: tf.TensorSpec) -> networks.Network:
-            first = _DEVIATION * dense.Range(spec).half
+            unit = _DEVIATION * dense.Range(spec).half
             return networks.normal_projection_network.NormalProjectionNetwork(
-                spec, init_means_output_factor=0.01, std_transform=lambda x: first * tf.exp(x)
+                spec,
+                init_means_output_factor=0.01,
+                std_bias_initializer_value=-np.log(_DEVIATION),  # it starts at half the range
+                std_transform=lambda x: unit * tf.exp(x),
             )
 
         default = networks.actor_distribution_network.ActorDistributionNetwork
