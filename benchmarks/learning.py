@@ -94,13 +94,14 @@ TASKS = {
 
 
 def ours(group, env, agent, steps, seed):
-    """Gives the final return, and the last and the best of the run's own evaluations."""
+    """Gives the final return, and the share by which the last evaluation is below the best."""
     import tfa_bridge
 
     settings = {"memory": 64} if group == "memory" else {}
     run = tfa_bridge.train(env, agent, steps=steps, seed=seed, settings=settings, progress=False)
     scores = run.history["eval_return"]
-    return run.evaluate(EPISODES).returns.mean(), scores[-1], np.nanmax(scores)
+    best = np.nanmax(scores)
+    return run.evaluate(EPISODES).returns.mean(), (best - scores[-1]) / abs(best)
 
 
 def peer(group, env, agent, steps, seed):
@@ -126,7 +127,7 @@ def main(*words):
             results.append((*learn(*task, seed), time.process_time() - start))
             print(f"  seed {seed}:", *(f"{x:.5g}" for x in results[-1]), flush=True)
         final, *scores, seconds = map(statistics.median, zip(*results, strict=True))
-        own = " last evaluation {:.5g}, best {:.5g},".format(*scores) if scores else ""
+        own = f" {scores[0]:.0%} below the best," if scores else ""
         print(f"{name}: final {final:.5g},{own} {seconds:.0f} s of CPU", flush=True)
         if task[1] is Store:
             print(f"the best rule earns {best_store_rule():.5g}")

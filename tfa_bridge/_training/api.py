@@ -17,7 +17,7 @@ from .._patches.repairs import require_repairs
 from .._spaces import nest
 from .._spaces.errors import warn
 from .algorithms import A_FUNCTION, ALGORITHMS, INTERVALS, OF_THE_BUDGET, Algorithm, Task
-from .algorithms.parts import AgentBuilder, Networks
+from .algorithms.parts import AgentBuilder, Networks, is_continuous
 from .building import leaving_no_trace, new_run, own_parts, require_function
 from .devices import device_for
 from .envs import EnvSource, Facts, resolved, seed_if_possible
@@ -236,6 +236,5 @@ def _settings_for(
         )
     numbers = sum(math.prod(spec.shape) for spec in specs + nest.leaves(env.action_spec()))
     has_memory = bool(given.get("memory"))
-    is_continuous = all(x.dtype.kind == "f" for x in nest.leaves(env.action_spec()))
-    task = Task(call.steps, facts.has_images, step_bytes, numbers, has_memory, is_continuous)
+    task = Task(call.steps, facts.has_images, step_bytes, numbers, has_memory, is_continuous(env))
     return ALGORITHMS[agent].of(ALGORITHMS[agent].defaults(task) | given)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..._options import Options, option
 
@@ -69,10 +69,6 @@ class Algorithm(Options):
     eval_max_steps: int | None = option(None, "Scores episodes after so many steps.", least=1)
     checkpoint_every: int = option(1000, "The steps between checkpoints.", least=1)
     xla: bool = option(True, "Whether XLA compiles the policy and the update.")
-
-    # What returns are scaled to; 0 leaves them in the env's units. At 1, the jitter that Adam gives
-    # a value network can be as large as the differences between actions.
-    return_size: ClassVar[float] = 3
 
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:

@@ -35,8 +35,6 @@ class C51(QLearning):
     min_return: float | None = option(None, "The grid's lowest value.", least=-HUGE, most=HUGE)
     max_return: float | None = option(None, "The grid's highest value.", least=-HUGE, most=HUGE)
 
-    return_size = 0  # the grid is in the env's units, and the loss knows only its places
-
     def __post_init__(self) -> None:
         super().__post_init__()
         low, high = self.ends(0)

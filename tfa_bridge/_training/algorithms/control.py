@@ -24,8 +24,6 @@ class Control(OffPolicy):
     xla: bool = False  # layers this wide run no faster under XLA, and take seconds to compile
     tau: float = option(0.005, "How fast the target networks follow.", least=1e-6, most=1)
 
-    return_size = 10
-
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:
         exploring = min(max(task.steps // 5, 1), _LONGEST_EXPLORATION)

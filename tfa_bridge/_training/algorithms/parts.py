@@ -28,6 +28,10 @@ NetworkMaker: TypeAlias = Network | Callable[[Nest, Nest], Network]
 Networks: TypeAlias = NetworkMaker | Mapping[str, NetworkMaker] | None
 AgentBuilder: TypeAlias = Callable[[TimeStep, Nest], agents.TFAgent]
 
+# The size that returns are scaled to. At 1, the jitter that Adam gives a value network can be as
+# large as the differences between actions, which are smallest where those are continuous.
+_DISCRETE_RETURNS, _CONTINUOUS_RETURNS = 3, 10
+
 
 class Parts:
     """What an algorithm builds its agent from: the specs, the networks and the optimisers.
@@ -79,9 +83,11 @@ class Parts:
         if unused := [role for role in given if role not in self._roles]:
             raise ValueError(f"network: expected the keys {self._roles}, found {unused[0]!r}.")
         _require_trainable(agent, self.settings, bool(self.memory))
+        # C51's grid is in the env's units, and its loss knows only the places on it.
         is_scaled = self._scales_rewards and not isinstance(agent, agents.CategoricalDqnAgent)
         gamma = getattr(agent, "_gamma", getattr(agent, "_discount_factor", self.settings.gamma))
-        self.returns = ReturnScale(float(gamma), is_scaled * self.settings.return_size)
+        size = _CONTINUOUS_RETURNS if is_continuous(self.env) else _DISCRETE_RETURNS
+        self.returns = ReturnScale(float(gamma), is_scaled * size)
         if is_scaled:
             agent._return_scale = self.returns  # for checkpoints
         if agent.train_step_counter is tf.compat.v1.train.get_global_step():
@@ -168,6 +174,11 @@ def _spread_biases(network: Network) -> None:
         if isinstance(layer, tf.keras.layers.Dense) and layer.activation.__name__ == "relu":
             reach = layer.kernel.shape[0] ** -0.5
             layer.bias.assign(tf.random.uniform(layer.bias.shape, -reach, reach))
+
+
+def is_continuous(env: AdaptedEnvironment) -> bool:
+    """Tells whether all of the agent's action is."""
+    return all(spec.dtype.kind == "f" for spec in nest.leaves(env.action_spec()))
 
 
 def takes_minibatches(agent: agents.PPOAgent) -> bool:
