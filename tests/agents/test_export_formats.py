@@ -112,25 +112,42 @@ def test_a_gru_keeps_its_memory_and_the_suffix_may_be_in_capitals(suffix, tmp_pa
 
 
 def counters():
+    def observe(env):
+        return {"count": np.int64([2**45 + env.t, 5]), "cell": env.t % 3, "goal": np.float32([5])}
+
     seen = {"count": Box(0, 2**62, (2,), np.int64), "cell": spaces.Discrete(4, start=-1)}
-    return Scripted(
-        spaces.Dict(seen),
-        spaces.MultiBinary(2),
-        observation=lambda env: {"count": np.int64([2**45 + env.t, 5]), "cell": env.t % 3},
-    )
+    seen["goal"] = Box(0, 9, (1,))
+    return Scripted(spaces.Dict(seen), spaces.MultiBinary(2), observation=observe)
 
 
 @pytest.fixture(scope="module")
 def run():
-    settings = {"memory": 4, "batch_size": 32, "xla": False}
+    settings = {"memory": 4, "memory_steps": 4, "batch_size": 8, "train_every": 4, "xla": False}
     return train(counters, "dqn", steps=24, seed=0, progress=False, settings=settings)
 
 
 @each_format
-def test_a_run_with_memory_and_a_large_counter(run, suffix, tmp_path):
+def test_a_run_with_memory_a_large_counter_and_a_constant(run, suffix, tmp_path):
     run.export(path := tmp_path / f"policy.{suffix}")
     env = run.env.for_evaluation(uneven_batch(counters))
-    assert_plays(path, *recorded(run.policy, env, ["observation_cell", "observation_count"]))
+    names = [f"observation_{name}" for name in ("cell", "count", "goal")]
+    assert_plays(path, *recorded(run.policy, env, names))
+
+
+def test_a_saved_model_keeps_the_last_bits_of_several_large_float64(tmp_path):
+    def observe(env):
+        return {"a": np.array([1e9 + 1e-5 * env.t]), "b": np.array([1.7e12 + env.t])}
+
+    seen = spaces.Dict({key: Box(-np.inf, np.inf, (1,), np.float64) for key in "ab"})
+    plain = Scripted(seen, Box(-10, 10, (2,)), length=99, observation=observe)
+    env = adapt(wrap_env(plain), "sac", normalize=True)
+    for _ in range(7):
+        env.step(np.zeros(2, np.float32))
+    export_policy(Told(env, lambda seen: seen), env, tmp_path)
+    steps = np.arange(0, 7, 0.1)[:, None]
+    values = {"a": 1e9 + 1e-5 * steps, "b": 1.7e12 + steps}
+    found, _ = tf.saved_model.load(tmp_path).act(values, {})
+    np.testing.assert_allclose(found, env.to_agent_observation(values), atol=1e-6)
 
 
 @each_format

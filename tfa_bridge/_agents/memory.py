@@ -72,7 +72,7 @@ class Moments:
 
     def normalize(self, array: Array, ops: Ops = NUMPY) -> Array:
         """Returns the values in standard deviations from the mean, clipped to `LIMIT`."""
-        return ops.clip(ops.subtract(array, self.mean) * self.factor, _LOW, _HIGH)
+        return ops.clip(ops.multiply(ops.subtract(array, self.mean), self.factor), _LOW, _HIGH)
 
 
 class Stack:

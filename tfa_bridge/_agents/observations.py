@@ -76,7 +76,8 @@ class _Feature:
             self.result = Leaf.of(leaf.path, leaf.shape, np.float32, low, high)
         self._dtype = centring_dtype(leaf) if self.is_normalized else self.result.dtype
         is_wide = leaf.kind != "flag" and not np.can_cast(leaf.dtype, np.float32)
-        self._narrows = is_wide and self._dtype == np.float32
+        is_long = leaf.is_discrete and leaf.dtype.itemsize == 8  # float64 could round it too
+        self._narrows = is_wide and (self._dtype == np.float32 or is_long)
 
     def encode(self, value: object, ops: Ops) -> Array:
         leaf = self.leaf
@@ -85,7 +86,8 @@ class _Feature:
         if self._scale is not None:
             return ops.divide(array, self._scale)
         if self._offsets is None:
-            return ops.narrow(leaf, array) if self._narrows else ops.cast(array, self._dtype)
+            dtype = self._dtype
+            return ops.narrow(leaf, array, dtype) if self._narrows else ops.cast(array, dtype)
         fix = "A one-hot needs a value inside the space: widen the space."
         ops.require_inside(leaf, array, fix)
         columns = ops.cast(ops.reshape(array, (-1, leaf.size)), np.int64) + self._offsets

@@ -23,6 +23,13 @@ Shape: TypeAlias = tuple[int, ...]
 NARROW_FIX = "Networks take float32: scale it in the env, or declare float64 and normalize it."
 
 
+def narrow_fix(dtype: np.dtype) -> str:
+    """Says what to do about a number that this float dtype cannot hold."""
+    if dtype == np.float32:
+        return NARROW_FIX
+    return "Count from the episode's start, or declare float64 if its last digits do not matter."
+
+
 class Ops:
     """The operations on NumPy arrays, which may have any outer axes."""
 
@@ -52,13 +59,17 @@ class Ops:
         """Returns a new array of this dtype."""
         return np.asarray(array).astype(dtype)
 
-    def narrow(self, leaf: Leaf, array: Array) -> Array:
-        """Casts to float32, and raises if that overflows a float or rounds an integer."""
-        return exact_cast(array, np.dtype(np.float32), leaf.path, NARROW_FIX)
+    def narrow(self, leaf: Leaf, array: Array, dtype: np.dtype) -> Array:
+        """Casts to a float dtype, and raises if that overflows a float or rounds an integer."""
+        return exact_cast(array, dtype, leaf.path, narrow_fix(dtype))
 
     def subtract(self, array: Array, values: np.ndarray) -> Array:
         """Subtracts in the dtype of both, and rounds only the difference to float32."""
         return np.asarray(array - values, np.float32)
+
+    def multiply(self, array: Array, factors: np.ndarray) -> Array:
+        """Multiplies finite values by constants."""
+        return array * factors
 
     def divide(self, array: Array, divisor: np.float32) -> Array:
         """Divides in float32, whatever the array's dtype."""

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from .._spaces.leaf import Leaf
 from .._spaces.rewards import FLOAT32_MAX
-from .ops import NARROW_FIX, Array, Ops, Shape
+from .ops import Array, Ops, Shape, narrow_fix
 
 
 class TensorOps(Ops):
@@ -58,11 +58,11 @@ class TensorOps(Ops):
     def cast(self, array: Array, dtype: DTypeLike) -> Array:
         return tf.cast(array, tf.as_dtype(np.dtype(dtype)))
 
-    def narrow(self, leaf: Leaf, array: Array) -> Array:
-        result = tf.cast(array, tf.float32)
+    def narrow(self, leaf: Leaf, array: Array, dtype: np.dtype) -> Array:
+        result = self.cast(array, dtype)
         if leaf.is_discrete:  # an export checks its floats as they come in
             back, given = (tf.cast(x, tf.int64) for x in (tf.cast(result, array.dtype), array))
-            message = f"{leaf.path}: expected a number that fits float32. {NARROW_FIX}"
+            message = f"{leaf.path}: expected a number that fits {dtype}. {narrow_fix(dtype)}"
             self.require(tf.equal(back, given), message)
         return result
 
@@ -74,8 +74,15 @@ class TensorOps(Ops):
     def _subtract_wide(self, array: Array, values: np.ndarray) -> Array:
         with tf.init_scope():
             theirs = [piece.numpy() for piece in _pieces(tf.constant(values))]
-        high, middle, low = (a - b for a, b in zip(_pieces(array), theirs, strict=True))
-        return (high + middle) + low
+        # The clipping also keeps graph optimisers from adding up the constants first.
+        high, middle, low = (_finite(a - b) for a, b in zip(_pieces(array), theirs, strict=True))
+        return _finite(high + middle) + low
+
+    def multiply(self, array: Array, factors: np.ndarray) -> Array:
+        if factors.any():
+            return array * factors
+        # TFLite's converter would turn a product with zeros into a constant for a batch of one.
+        return tf.minimum(tf.abs(array), 0)
 
     def divide(self, array: Array, divisor: np.float32) -> Array:
         return tf.cast(array, tf.float32) / divisor
