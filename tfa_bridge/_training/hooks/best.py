@@ -8,6 +8,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from ..._files import settled, write_folder
 from ..._options import Options, option
+from ..._spaces.errors import warn
 from ..folder import WEIGHTS, RunFolder, read_json, reading, write_json
 from ..run import Run
 from .weights import Weights, write_weights
@@ -45,10 +46,10 @@ class BestPolicy:
         """Finishes an export that was cut short, and lets the best play on today's env."""
         if self._score and self._has_weights and (play or not self._is_exported):
             self.load(run)
-            if not self._is_exported:
-                run.export(self._folder.policy)
+            is_exported = self._is_exported or self._export(run)
             self._score = replace(play(run), steps=self._score.steps) if play else self._score
-            _write_score(self._score, self._folder.path)
+            if is_exported:
+                _write_score(self._score, self._folder.path)
             Weights.read(checkpoint).restore(run)
 
     def offer(self, run: Run, score: Score) -> None:
@@ -59,8 +60,20 @@ class BestPolicy:
             with write_folder(self._folder.best_weights, what, (_SCORE, *WEIGHTS)) as draft:
                 write_weights(run, draft)
                 _write_score(score, draft)
+            if self._export(run):
+                _write_score(score, self._folder.path)
+
+    def _export(self, run: Run) -> bool:
+        """Gives whether it could. A policy that no export holds is still worth training."""
+        try:
             run.export(self._folder.policy)
-            _write_score(score, self._folder.path)
+        except ValueError as error:
+            warn(
+                f"train: {self._folder.policy} does not get the best policy, which "
+                f"load_run(folder, best=True) still gives. {error}"
+            )
+            return False
+        return True
 
 
 def read_score(folder: Path, reach: int | None) -> Score:
