@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -12,6 +12,7 @@ from .._episodes.options import BatchOptions, EnvOptions
 from .._install.versions import installed_version
 from .._options import options_of
 from .._sources.layers import envs_inside
+from .._spaces.leaf import Leaf
 from .algorithms import FIXED, Algorithm
 from .envs import Facts
 from .fingerprints import fingerprint, is_readable
@@ -20,6 +21,7 @@ from .folder import NEW_FOLDER, Record, RunFolder, reading
 _MADE, _ARGUMENTS, _MAKER = "env made with", "env arguments", "env, with its arguments"
 # These change no step, but for the time limit, which is compared as it takes effect.
 _LEFT_OUT = {"workers", "parallel", "step_timeout", "render_kwargs", "max_episode_steps"}
+_FLOAT = re.compile(r"\d+(\.\d+)?e[+-]\d+|\d+\.\d+")
 _LIBRARIES = ("tfa-bridge", "tf-agents", "tensorflow", "gymnasium", "gym", "numpy")
 
 
@@ -56,7 +58,7 @@ class Identity:
         """Takes in what only the env could show, and what was chosen for it."""
         self._add({"time limit (max_episode_steps)": facts.time_limit, **facts.made_with})
         self._add({"mask": adapting.mask})
-        spaces = [f"{leaf.path}: {outline(leaf)}" for leaf in facts.observation + facts.action]
+        spaces = outlines(facts.observation + facts.action)
         self._facts = {
             **{"env": facts.name, "spaces": spaces, "agent": agent, "seed": seed},
             **{name: _plain(value) for name, value in vars(adapting).items() if name != "mask"},
@@ -73,7 +75,7 @@ class Identity:
         for name, value in json.loads(json.dumps(facts)).items():
             with reading(file):
                 stored = record.identity[name]
-            if stored != value:
+            if not (are_same_outlines(stored, value) if name == "spaces" else stored == value):
                 raise self._other_run(name, repr(stored), repr(value), ", or")
         with reading(file):
             made = {} if is_first_format else record.identity[_MADE]
@@ -117,6 +119,20 @@ class Identity:
         finally:
             with suppress(OSError):  # it must not hide the block's own error
                 write()
+
+
+def outlines(leaves: Iterable[Leaf]) -> list[str]:
+    """Describes a run's spaces as its record's identity does."""
+    return [f"{leaf.path}: {outline(leaf)}" for leaf in leaves]
+
+
+def are_same_outlines(stored: Iterable[object], found: Iterable[str]) -> bool:
+    """Compares floats by value, since NumPy 1 prints 1000000.0 where NumPy 2 prints 1e+06."""
+    first, second = (
+        [_FLOAT.sub(lambda number: repr(float(number[0])), str(text)) for text in each]
+        for each in (stored, found)
+    )
+    return first == second
 
 
 def _set_on(wrappers: list[Forwarding]) -> dict[str, object]:

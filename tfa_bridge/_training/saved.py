@@ -12,12 +12,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._agents import AdaptOptions, outline
+from .._agents import AdaptOptions
 from .._options import options_of
 from .algorithms import A_FUNCTION, ALGORITHMS, INTERVALS, OF_THE_BUDGET, Algorithm
 from .calls import batched
 from .folder import Record, RunFolder, reading
 from .hooks import Progress, Weights, read_score
+from .identity import are_same_outlines, outlines
 from .options import TrainOptions, read_settings
 from .recipes import Recipe
 from .run import Run
@@ -71,9 +72,10 @@ class SavedRun:
     def _read(self, best: bool) -> None:
         folder = self.folder
         if not folder.record.exists() or (record := folder.read_record()) is None:
+            is_part = folder.path.name in (folder.best_weights.name, folder.policy.name)
             raise ValueError(
                 f"{self._place}: expected a run's folder, and there is no {folder.record}. Pass "
-                "the folder that train was given."
+                f"the folder that train was given{', and ask for the best' * is_part}."
             )
         if (checkpoint := folder.latest_checkpoint()) is None:
             raise ValueError(
@@ -123,9 +125,9 @@ class SavedRun:
         if self.spaces:
             difference = self.spaces.difference(spaces)
         else:
-            stored = self.record.identity["spaces"]
-            found = [f"{leaf.path}: {outline(leaf)}" for leaf in spaces.leaves()]
-            difference = None if stored == found else f"expected {stored}, found {found}"
+            stored, found = self.record.identity["spaces"], outlines(spaces.leaves())
+            is_same = are_same_outlines(stored, found)
+            difference = None if is_same else f"expected {stored}, found {found}"
         if difference:
             raise ValueError(
                 f"{place}: the run in {self.folder.path} was trained on other spaces: "
