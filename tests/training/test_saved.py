@@ -111,6 +111,7 @@ def test_the_player_obeys_the_mask_and_agrees_with_the_export(doors, tmp_path):
     assert {sampler(np.float32([1, 0, 0]), mask=[1, 1, 0]) for _ in range(600)} == {0, 1}
     for call, message in [
         (lambda: player(observation), "needs the action mask"),
+        (lambda: player(env.reset()), "Unpack it"),
         (lambda: player(observation, {"other": 1}), "needs the action mask"),
         (lambda: player(observation, mask=[0, 0, 0]), "an allowed action"),
         (lambda: player([0, np.nan, 0], info), "a finite number"),
@@ -354,6 +355,36 @@ class Shop(Stairs):
     def step(self, action):
         *result, _ = super().step(action)
         return *result, {"profit": 10 * self.stair, "length": np.float32([7]), "name": "shop"}
+
+
+def test_bounds_that_another_numpy_printed_are_the_same_and_others_are_not(tmp_path):
+    go = partial(train, "CartPole-v1", "dqn", steps=20, folder=tmp_path, settings=REPLAY)
+    go()
+
+    def rewrite(old, new):
+        text = (tmp_path / "run.json").read_text()
+        assert old in text
+        (tmp_path / "run.json").write_text(text.replace(old, new))
+
+    rewrite("3.4028235e+38]", "34.028235e+37]")
+    assert go(steps=30).steps == 30
+    rewrite("3.4028235e+38]", "3.4e+38]")
+    with pytest.raises(ValueError, match="holds a run with spaces"):
+        go(steps=40)
+
+
+def test_a_policy_that_no_export_holds_still_trains_and_keeps_its_best(tmp_path):
+    def numbered():
+        env = gymnasium.make("CartPole-v1")
+        space = spaces.Dict({7: env.observation_space})
+        return gymnasium.wrappers.TransformObservation(env, lambda seen: {7: seen}, space)
+
+    with pytest.warns(tfa_bridge.BridgeWarning, match="does not get the best policy.* keys"):
+        train(numbered, "dqn", steps=40, folder=tmp_path, settings={**REPLAY, "eval_every": 20})
+    assert not (tmp_path / "policy").exists() and not (tmp_path / "best.json").exists()
+    assert load_run(tmp_path, numbered, best=True).steps == 40
+    with pytest.raises(ValueError, match="ask for the best"):
+        load_run(tmp_path / "best_weights")
 
 
 def test_log_info_takes_each_episodes_last_value(doors):

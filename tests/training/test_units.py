@@ -45,6 +45,11 @@ class Tank(gymnasium.Env):
         return self._seen(), -abs(self.level) * self.pay, False, self.t == 7, {}
 
 
+def test_a_counter_that_float64_would_round_is_refused():
+    with pytest.raises((ValueError, RuntimeError), match=r"clock: .* fits float64.*Count from"):
+        train(partial(Tank, True, shift=2**60), "dqn", settings=SMALL)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "dqn", "c51", "sac", "td3"])
 def test_other_units_give_the_same_run_and_figures_in_those_units(agent):
@@ -140,6 +145,8 @@ def test_a_function_as_the_rate_is_followed_checked_and_asked_for_again(tmp_path
         go(steps=90)
     with pytest.raises(ValueError, match=r"learning_rate\(0.8\) to give a number.*found str"):
         go(steps=100, settings={"learning_rate": lambda progress: "fast"})
+    with pytest.raises(TypeError, match="learning_rate to be a function of the progress"):
+        go(steps=100, settings={"learning_rate": lambda: 1e-3})
 
 
 @pytest.mark.slow

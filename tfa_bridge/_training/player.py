@@ -68,7 +68,7 @@ class Player:
         self, observation: object, info: Mapping[str, Any] | None = None, *, mask: object = None
     ) -> Any:
         """Gives the action for the episode's next observation. A refused call changes nothing."""
-        seen = self._raw.observation.encode(observation)
+        seen = self._encode(observation)
         if self._keys or mask is not None:
             info = self._with_mask(info, mask)
             for attacher in self._attachers:
@@ -92,6 +92,18 @@ class Player:
         self._kind = MID
         taken: Nest = self._pack_action([array[0, ...] for array in action])
         return self._raw.action.decode(self._plan.actions.to_env(taken))
+
+    def _encode(self, observation: object) -> Nest:
+        try:
+            return self._raw.observation.encode(observation)
+        except SpaceError as error:
+            match observation:
+                case tuple((_, dict())):
+                    raise ValueError(
+                        "player: expected an observation, found a pair that ends in a dict, as "
+                        "reset gives. Unpack it: observation, info = env.reset()."
+                    ) from error
+            raise
 
     def _with_mask(self, info: Mapping[str, Any] | None, mask: object) -> Mapping[str, Any]:
         if mask is not None and MASK_KEY not in self._keys:

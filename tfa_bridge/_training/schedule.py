@@ -26,6 +26,11 @@ class Schedule:
             self(steps)
         except TrainingError as error:
             raise ValueError(str(error)) from None
+        except TypeError as error:
+            raise TypeError(
+                "settings: expected learning_rate to be a function of the progress, such as "
+                f"lambda progress: 1e-3, and a call with a number gave: {error}"
+            ) from error
 
     def __call__(self, steps: int) -> None:
         self._variable.assign(self.rate_at(self._steps), read_value=False)

@@ -38,9 +38,9 @@ class PPO(Remembering):
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:
         # A long run has the time for smaller steps, which are steadier.
-        slower = float(f"{np.clip(_SHORT_RUN / task.steps, 0.09, 1) ** 0.5:.1g}")
+        rate = 1e-3 * np.clip((_SHORT_RUN / task.steps) ** 0.5, 0.3, 1)
         return {
-            "learning_rate": round(cls.learning_rate * slower, 9),
+            "learning_rate": round(float(rate), 4),
             **super().defaults(task),
             **({"epochs": 4} if task.has_images else {}),
             # The bonus would widen the noise for ever, and the greedy action would go untried.
