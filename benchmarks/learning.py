@@ -4,7 +4,7 @@
     PEERS_PYTHON benchmarks/learning.py --peer TASK ...
 
 It needs the `envs` extra, and for some tasks popgym or minatar. With --peer it runs sb3-contrib's
-RecurrentPPO, with its own defaults, on a task of the group "memory".
+RecurrentPPO, with its own defaults and one seed, on a task of the group "memory".
 """
 
 import statistics
@@ -122,7 +122,7 @@ def main(*words):
         if names and not {name, task[0]} & {*names}:
             continue
         results = []
-        for seed in SEEDS:
+        for seed in SEEDS if learn is ours else SEEDS[:1]:
             start = time.process_time()
             results.append((*learn(*task, seed), time.process_time() - start))
             print(f"  seed {seed}:", *(f"{x:.5g}" for x in results[-1]), flush=True)
