@@ -193,7 +193,9 @@ def _bounds_as(
     if dtype.kind in "iu":
         least, most = (dtype.type(limit) for limit in widest_bounds(dtype))
         open_low, open_high = np.isinf(low), np.isinf(high)
-        if not _holds(dtype, np.where(open_low, 0, low), np.where(open_high, 0, high)):
+        # With a plain 0, NumPy 1 would turn a scalar uint64 into a float.
+        finite = (np.where(np.isinf(x), np.zeros_like(x), x) for x in (low, high))
+        if not _holds(dtype, *finite):
             raise _too_narrow(path, dtype, low, high)
         return np.where(open_low, least, new_low), np.where(open_high, most, new_high)
     return new_low, new_high
