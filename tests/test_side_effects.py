@@ -84,6 +84,7 @@ CALLS = {
     "export_policy": lambda: tfa_bridge.export_policy(*policy_and_env(), "policy"),
     "load": lambda: [(env := tfa_bridge.load("CartPole-v1")).reset(), env.render()],
     "load_batch": lambda: tfa_bridge.load_batch(Relay, 2, workers=2).close(),
+    "load_run": lambda: [CALLS["train"](), tfa_bridge.load_run("run", Relay).evaluate(3)],
     "mask_splitter": lambda: tfa_bridge.mask_splitter(game().observation_spec()),
     "patch": lambda: tfa_bridge.patch(suites=True).__exit__(),
     "register_space": lambda: tfa_bridge.register_space(type("Own", (), {}), lambda space: None),
@@ -114,7 +115,7 @@ def test_a_call_leaves_the_process_as_it_was(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with tfa_bridge.patch(suites=True):  # other libraries' imports set filters
         old_env()
-    if name != "train":  # which refuses stock's learners
+    if name not in ("train", "load_run"):  # which refuse stock's learners
         tfa_bridge.unpatch()
     before = snapshot()
     CALLS[name]()
