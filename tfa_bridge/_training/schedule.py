@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 import tensorflow as tf
+from tensorflow.python.ops.gen_resource_variable_ops import assign_variable_op
 
 from .._spaces.errors import show
 from .algorithms.base import HUGE
@@ -33,7 +34,8 @@ class Schedule:
             ) from error
 
     def __call__(self, steps: int) -> None:
-        self._variable.assign(self.rate_at(self._steps), read_value=False)
+        # A variable's own `assign` costs as much as an update of a small network.
+        assign_variable_op(self._variable.handle, np.float32(self.rate_at(self._steps)))
         self._steps = steps
 
     def rate_at(self, steps: int) -> float:
