@@ -1,8 +1,8 @@
 """A call of `run.player()` beside Stable-Baselines3's `predict`, on networks of the same size.
 
-    python benchmarks/player.py SB3_PYTHON [ROUNDS]
+    python benchmarks/player.py PEERS_PYTHON [ROUNDS]
 
-SB3_PYTHON is the Python of a virtualenv with stable-baselines3. Each library has a process of its
+PEERS_PYTHON is the Python of a virtualenv with stable-baselines3. Each library has a process of its
 own, and the two take turns. The player also normalises the observation, and `predict` does not.
 """
 
