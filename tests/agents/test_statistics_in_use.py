@@ -80,7 +80,7 @@ def test_evaluating_adds_nothing_in_a_worker_and_training_then_goes_on():
         evaluate(policy_for(batch), batch, 2)
         assert (probe() == before).all()
         batch.reset()
-        assert (probe() != before).all()
+        assert (probe() != before).any(axis=1).all()  # an element may be clipped both times
 
 
 def ramp(steps):
