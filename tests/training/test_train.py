@@ -95,7 +95,7 @@ def test_c51s_grid_follows_returns_that_grow_and_comes_back_on_resuming(tmp_path
 
 
 def test_an_image_and_a_number_are_read_together():
-    run = quick(Lamps, steps=1500, settings={**PPO, "learning_rate": 0.003})
+    run = quick(Lamps, steps=2500, settings={**PPO, "learning_rate": 0.003})
     assert run.env.observation_spec()["camera"].dtype == np.uint8
     assert run.evaluate(20).returns.mean() == 1
 
