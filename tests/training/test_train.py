@@ -120,6 +120,16 @@ def test_a_game_shares_one_policy_and_counts_no_idle_step():
     assert run.history["episodes"][-1] == pytest.approx(1200 * 3 / 8, abs=6)
 
 
+def test_the_seed_decides_the_first_weights_even_after_keras_has_been_seeded():
+    def first_weights():
+        run = quick("Pendulum-v1", "td3", steps=4, settings={"layers": [4], "eval_every": 0})
+        return weights(run)
+
+    plain = first_weights()
+    tf.keras.utils.set_random_seed(5)
+    np.testing.assert_equal(first_weights(), plain)
+
+
 def test_the_same_seed_gives_the_same_run_whatever_the_process_has_drawn():
     def one(seed=0, **more):
         tf.random.set_seed(None), np.random.seed(), random.seed()

@@ -1,13 +1,18 @@
 """What `train` and `load_run` share: putting an agent and its `Run` together."""
 
+import random
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
 
+import tensorflow as tf
+
 from .._agents import AdaptedEnvironment
 from .._install.quiet import without_false_alarms, without_logs
+from .._patches.changes import replaced
 from .._sources.global_random import borrowed_globals
 from .._sources.targets import private_imports
 from .._spaces.errors import show
@@ -29,6 +34,9 @@ def leaving_no_trace(seed: int, *envs: object) -> Iterator[ExitStack]:
             closer.enter_context(context)
         closer.enter_context(without_logs(lambda text: _OF_OUR_OPTIMIZER in text, "absl"))
         closer.enter_context(borrowed_globals(derived_seed(seed, "globals")))
+        # Keras seeds first weights from `random`, until `set_random_seed` gives it a generator.
+        keras = sys.modules[tf.keras.backend.clear_session.__module__]
+        closer.enter_context(replaced(keras._SEED_GENERATOR, "generator", random))
         yield closer
 
 
