@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from itertools import accumulate
+from functools import cached_property, reduce
+from itertools import accumulate, starmap
 from typing import Any, Literal
 
 import numpy as np
@@ -177,29 +177,52 @@ class Mask:
 
     def obey(self, action: Any, allowed: Allowed, rng: np.random.Generator) -> Any:
         """Replaces each masked value of an action with a random allowed one."""
-        outer, parts = allowed[0].shape[:-1], nest.flatten(self._actions, action, "action")
-        # In int64, the difference wraps round to the right level for every integer dtype.
-        lows = [leaf.low.astype(np.int64) for leaf in self._leaves]
-        pairs = zip(parts, lows, strict=True)
-        columns = [np.subtract(p.astype(np.int64), low).reshape(*outer, -1) for p, low in pairs]
-        levels = list(np.moveaxis(np.concatenate(columns, axis=-1), -1, 0))
-        if is_joint := len(allowed) != len(levels):
-            levels = [np.ravel_multi_index(levels, self.sizes)]
-        changed = False
+        levels, changed = self._levels(action, allowed), False
         for i, mask in enumerate(allowed):
-            is_fine = np.take_along_axis(mask, np.asarray(levels[i])[..., None], -1)[..., 0]
-            if not (is_fine := is_fine | ~mask.any(-1)).all():
-                choice = (rng.random(mask.shape) + mask).argmax(axis=-1)
-                levels[i], changed = np.where(is_fine, levels[i], choice), True
-        if not changed:
-            return action
-        elements = np.stack(np.unravel_index(levels[0], self.sizes) if is_joint else levels, -1)
-        pieces = np.split(elements, np.cumsum([leaf.size for leaf in self._leaves])[:-1], axis=-1)
-        arrays = [
-            np.asarray(np.add(piece.reshape(outer + leaf.shape), low)).astype(leaf.dtype)
-            for leaf, piece, low in zip(self._leaves, pieces, lows, strict=True)
-        ]
+            if not (is_fine := _at(mask, levels[i]) | ~mask.any(-1)).all():
+                levels[i], changed = np.where(is_fine, levels[i], _any_of(mask, rng)), True
+        return self._action(levels) if changed else action
+
+    def allows(self, action: Any, allowed: Allowed) -> np.ndarray:
+        """Tells for each of the outer places whether its action is allowed."""
+        pairs = zip(allowed, self._levels(action, allowed), strict=True)
+        return reduce(np.logical_and, starmap(_at, pairs))
+
+    def draw(self, allowed: Allowed, rng: np.random.Generator) -> Any:
+        """Gives one of the allowed actions, each with the same chance."""
+        return self._action([_any_of(mask, rng) for mask in allowed])
+
+    @cached_property
+    def _lows(self) -> list[np.ndarray]:
+        # In int64, a difference wraps round to the right level for every integer dtype.
+        return [leaf.low.astype(np.int64) for leaf in self._leaves]
+
+    def _levels(self, action: Any, allowed: Allowed) -> list[np.ndarray]:
+        """Gives an action's place in each array of `allowed`."""
+        outer, parts = allowed[0].shape[:-1], nest.flatten(self._actions, action, "action")
+        pairs = zip(parts, self._lows, strict=True)
+        columns = [np.subtract(p.astype(np.int64), low).reshape(*outer, -1) for p, low in pairs]
+        levels = [column[..., i] for column in columns for i in range(column.shape[-1])]
+        is_joint = len(allowed) != len(levels)
+        return [np.asarray(np.ravel_multi_index(levels, self.sizes))] if is_joint else levels
+
+    def _action(self, levels: list[np.ndarray]) -> Any:
+        """Undoes `_levels`."""
+        is_joint, outer, start = len(levels) != len(self.sizes), np.shape(levels[0]), 0
+        elements = np.array(np.unravel_index(levels[0], self.sizes) if is_joint else levels)
+        elements, arrays = elements.transpose(*range(1, elements.ndim), 0), []
+        for leaf, low in zip(self._leaves, self._lows, strict=True):
+            piece = elements[..., start : (start := start + leaf.size)].reshape(outer + leaf.shape)
+            arrays.append(np.asarray(np.add(piece, low)).astype(leaf.dtype))
         return nest.pack(self._actions, arrays)
+
+
+def _at(mask: np.ndarray, level: np.ndarray) -> np.ndarray:
+    return mask[level] if mask.ndim == 1 else np.take_along_axis(mask, level[..., None], -1)[..., 0]
+
+
+def _any_of(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.asarray((rng.random(mask.shape) + mask).argmax(axis=-1))
 
 
 def part_sizes(leaves: list[Leaf]) -> list[int]:
