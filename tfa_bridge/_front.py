@@ -75,8 +75,8 @@ def wrap_env(
     """Makes a PyEnvironment of any Gym or Gymnasium env; a batched one of a vector env.
 
     Args:
-        gym_env: An instance, of any generation of the API. It may also be a dm_env or a
-            PettingZoo parallel env.
+        gym_env: An instance, of any generation of the API. It may also be a dm_env, a PettingZoo
+            parallel env, or with `opponent` a PettingZoo game by turns.
         discount: The discount of every step but a termination, whose discount is 0.
         max_episode_steps: Truncates episodes after this many steps. None or 0 adds no limit.
         gym_env_wrappers: Applied to `gym_env` first, in order.
@@ -85,7 +85,7 @@ def wrap_env(
         auto_reset: Whether the step after LAST resets the env.
 
     Returns:
-        A `GymWrapper`, a `TimeLimit` around one, or for a vector env or a game a
+        A `GymWrapper`, a `TimeLimit` around one, or for a vector env or a parallel game a
         `BatchEnvironment`; inside any `env_wrappers`.
 
     Raises:
@@ -207,8 +207,8 @@ def load_batch(
 
     Args:
         id_or_factory: An id, or a class or function that makes a new env at each call; or a list
-            with one for each env. The envs may also be PyEnvironments, dm_envs or PettingZoo
-            parallel envs, which have a lane for each agent.
+            with one for each env. The envs may also be PyEnvironments, dm_envs, PettingZoo
+            parallel envs, which have a lane for each agent, or with `opponent` games by turns.
         num_envs: How many envs. A list needs none.
         seed: Env i gets `seed + i`, or `seed[i]`.
 
@@ -230,11 +230,14 @@ def load_batch(
     from ._batches.opening import open_lanes
     from ._envs.assembly import apply_wrappers
     from ._envs.batch import BatchEnvironment
+    from ._episodes.opponents import Held, as_opponent
 
+    if opponent := as_opponent(options.get("opponent")):
+        options["opponent"] = Held.BY_BATCH
     chosen = BatchOptions(**options)
     lanes = open_lanes(id_or_factory, num_envs, chosen)
     try:
-        env = BatchEnvironment(lanes, chosen.discount)
+        env = BatchEnvironment(lanes, chosen.discount, opponent=opponent)
         env.seed(seed)
         return cast(BatchEnvironment, apply_wrappers(env, chosen.env_wrappers))
     except BaseException:

@@ -203,7 +203,7 @@ def test_metrics_traced_before_the_first_step_count_rightly_and_a_bandits_still_
     [
         (lambda game: delattr(game, "possible_agents"), "no possible_agents. Set self.possible"),
         (lambda game: setattr(game, "reset", lambda seed: {}), "found one dict. Return observ"),
-        (lambda game: setattr(game, "agent_iter", iter), "no parallel form. Write a Gymnasium"),
+        (lambda game: setattr(game, "agent_iter", iter), "turn-based.*has no opponent"),
     ],
 )
 def test_a_faulty_game_is_told_the_real_cause(change, message):

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from .._episodes.codecs import Codecs
+from .._episodes.opponents import Move, Turn
 from .._episodes.options import EnvOptions
 from .._sources.apis.petting_zoo import agent_masks
 from .._sources.layers import has_mask_method, mask_by_method, set_attribute
@@ -37,6 +38,14 @@ class Lanes(Protocol):
 
     def step(self, decoded: Any) -> Batch:
         """Steps every lane. One that gave LAST ignores its action, and gives FIRST."""
+
+    def begin_turns(self, decoded: Any) -> list[Turn | None]:
+        """In games by turns, starts a `step`, or with None a `reset`. Gives each waiting turn."""
+        return []
+
+    def answer_turns(self, moves: Sequence[Move | None]) -> list[Turn | None]:
+        """Makes the opponent's moves in the games that wait, and gives the turns that follow."""
+        return []
 
     def seed(self, seeds: list[int] | None) -> None:
         """Gives each env the seed for its next reset."""

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from .._episodes.opponents import Move, Turn
 from .._processes import require_descriptors
 from .._sources.registry import Recipe
 from .._sources.rendering import stack_frames
@@ -151,13 +152,16 @@ class ProcessLanes(Lanes):
         if self._own is not None:
             self._own.arrays = self._arrays
 
-    def reset(self) -> Batch:
+    def _start_if_ended(self) -> None:
         if not (self._is_closed or self._end.still_active()):
             self._start()
             self.change_options(self._changes)
             for name, values in self._attributes.items():
                 super().set_attr(name, values)
             self.seed(self._seeds)
+
+    def reset(self) -> Batch:
+        self._start_if_ended()
         batch, self._seeds = self._move("reset", lambda _: ()), None
         return batch
 
@@ -170,6 +174,15 @@ class ProcessLanes(Lanes):
     def step(self, decoded: Any) -> Batch:
         width = self._width
         return self._move("step", lambda envs: (decoded[envs.start * width : envs.stop * width],))
+
+    def begin_turns(self, decoded: Any) -> list[Turn | None]:
+        if decoded is None:
+            self._start_if_ended()
+            return self._gather("begin_turns", lambda _: (None,))
+        return self._gather("begin_turns", lambda envs: (decoded[envs.start : envs.stop],))
+
+    def answer_turns(self, moves: Sequence[Move | None]) -> list[Turn | None]:
+        return self._gather("answer_turns", lambda envs: (moves[envs.start : envs.stop],))
 
     def _move(self, command: str, arguments: Arguments) -> Batch:
         batches = self._ask(command, arguments, self._timeout)

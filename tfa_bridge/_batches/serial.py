@@ -10,6 +10,8 @@ import numpy as np
 
 from .._episodes.game import Game
 from .._episodes.lane import EnvRunner, Lane, TimeStepLane
+from .._episodes.opponents import Move, Turn
+from .._episodes.seat import Seat, seated
 from .._episodes.time_limit import warn_of_inner_limit
 from .._sources.apis import open_lane_source
 from .._sources.layers import innermost
@@ -53,14 +55,14 @@ class SerialLanes(Lanes):
 
     def _add(self, env: object, wrapped: object, plan: EnvPlan) -> None:
         unit: EnvRunner
-        source: Any = open_lane_source(env)
+        source: Any = seated(open_lane_source(env), plan.options)
         if source.abilities.kind == "game":
             unit = game = Game(source, plan.options)
             self._games.append(game)
             lanes: Sequence[Lane] = game.lanes
         else:
             kind = TimeStepLane if source.abilities.restarts_itself else Lane
-            unit = kind(source, plan.options, wrapped)
+            unit = kind(source, plan.options, wrapped if source.env is env else None)
             lanes = [unit]
         self._envs.append(unit)
         if not self._lanes:
@@ -89,6 +91,19 @@ class SerialLanes(Lanes):
             by_game = [(decoded[i : i + width],) for i in range(0, self.size, width)]
             self._each(Game.advance, self._games, by_game)
         return self._gather(type(self._lanes[0]).advance, decoded)
+
+    def begin_turns(self, decoded: Sequence[Any] | None) -> list[Turn | None]:
+        def begin(lane: Lane, action: Any) -> Turn | None:
+            seat: Seat = lane.gym
+            if decoded is None or lane.done:
+                return seat.begin_game(lane.next_seed, lane.reset_options)
+            return seat.begin_move(action)
+
+        actions = [None] * self.size if decoded is None else decoded
+        return self._each(begin, self._lanes, [(action,) for action in actions])
+
+    def answer_turns(self, moves: Sequence[Move | None]) -> list[Turn | None]:
+        return self.visit(lambda seat, move: move and seat.answer(move), [(x,) for x in moves])
 
     def _gather(
         self, method: Callable[[Any, Any], tuple[int, Any, Any]], arguments: Iterable[Any]

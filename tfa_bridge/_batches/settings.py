@@ -25,6 +25,7 @@ _ENV_BASES = {
     "gymnasium": "Env",
     "gym": "Env",
     "pettingzoo": "ParallelEnv",
+    "pettingzoo.utils": "AECEnv",
     "dm_env": "Environment",
     "tf_agents.environments": "PyEnvironment",
 }

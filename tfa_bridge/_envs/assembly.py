@@ -12,7 +12,9 @@ from .._batches.plan import EnvPlan
 from .._batches.serial import SerialLanes
 from .._batches.vector import VectorLanes
 from .._episodes.lane import Lane
+from .._episodes.opponents import as_opponent
 from .._episodes.options import EnvOptions
+from .._episodes.seat import seated
 from .._episodes.time_limit import warn_of_inner_limit
 from .._sources.apis import open_source
 from .._sources.layers import all_layers, find_attribute, is_tf_agents_env
@@ -39,7 +41,10 @@ def assemble(
     wrapped: object = None,
 ) -> Any:
     """Builds the PyEnvironment for an env. `wrapped` is the env under the `gym_env_wrappers`."""
-    source = open_source(gym_env)
+    if opponent := as_opponent(options.opponent):
+        options = replace(options, opponent=opponent)
+    source = seated(open_source(gym_env), options)
+    wrapped = wrapped if source.env is gym_env else None  # a game's wrappers know no time limit
     limit, kind = options.max_episode_steps or 0, source.abilities.kind
     custom_limit = limit and time_limit_wrapper is not wrappers.TimeLimit and time_limit_wrapper
     if kind != "single":

@@ -83,7 +83,8 @@ class BridgeEnvironment(Forwarding, py_environment.PyEnvironment):
         codecs = stepper.lanes.codecs
         self._stepper = stepper
         self._gym_env = stepper.lanes.gym
-        self._holds_adapted = codecs.holds_adapted  # known even of lanes in workers
+        # Both are known even of lanes in workers.
+        self._holds_adapted, self._holds_seat = codecs.holds_adapted, codecs.holds_seat
         self._description = Description(codecs.observation_structure, codecs.mask_form)
         self._observation_spec = specs_of(codecs.observation_structure, simplify=simplify)
         self._action_spec = specs_of(codecs.actions.structure, simplify=simplify)

@@ -9,6 +9,7 @@ import numpy as np
 from tf_agents.trajectories.time_step import TimeStep
 
 from .._batches import Lanes
+from .._episodes.opponents import Opponent
 from .._sources.layers import call_attribute
 from .._sources.rendering import stack_frames
 from .._sources.results import merge_infos
@@ -24,10 +25,16 @@ class BatchEnvironment(BridgeEnvironment):
 
     _stepper: BatchStepper
 
-    def __init__(self, lanes: Lanes, discount: float, gym_env: object = None) -> None:
+    def __init__(
+        self,
+        lanes: Lanes,
+        discount: float,
+        gym_env: object = None,
+        opponent: Opponent | None = None,
+    ) -> None:
         """`gym_env` stands as `gym` in place of the lanes' own list."""
         super().__init__(handle_auto_reset=False)
-        self._open(BatchStepper(lanes, discount))
+        self._open(BatchStepper(lanes, discount, opponent))
         self._gym_env = lanes.gym if gym_env is None else gym_env
         self._has_idle_lanes = lanes.has_idle_lanes
         self._is_built = True

@@ -15,6 +15,8 @@ from tf_agents.trajectories.time_step import StepType, TimeStep
 
 from .._batches import Lanes, lane_seeds
 from .._episodes.lane import Lane
+from .._episodes.opponents import Opponent, play_out
+from .._episodes.seat import Seat
 from .._sources.results import IDLE
 from .._spaces.errors import show
 
@@ -129,9 +131,18 @@ class BatchStepper(Stepper):
     lanes: Lanes
     _seeds: list[int] | None = None
 
+    def __init__(self, lanes: Lanes, discount: Any, opponent: Opponent | None = None) -> None:
+        """`opponent` moves in all the lanes' games at once."""
+        super().__init__(lanes, discount)
+        self._opponent = opponent
+        if opponent:
+            opponent.join(lanes.visit(Seat.sides, [()] * lanes.size)[0], lanes.size)
+
     def _first(self) -> TimeStep:
         if self._seeds is not None:  # anew, since a reset that failed has used some of them
             self.lanes.seed(self._seeds)
+        if self._opponent:
+            play_out(self._opponent, self.lanes.begin_turns(None), self.lanes.answer_turns)
         batch, self._seeds = self.lanes.reset(), None
         return self._time_step(*batch)
 
@@ -140,6 +151,8 @@ class BatchStepper(Stepper):
             return self._restart()
         decoded = self.lanes.decode(action)
         self.is_broken, self._seeds = True, None
+        if self._opponent:
+            play_out(self._opponent, self.lanes.begin_turns(decoded), self.lanes.answer_turns)
         self.time_step = time_step = self._time_step(*self.lanes.step(decoded))
         self.is_broken = False
         return time_step

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._sources import Source
-from .._sources.layers import declared_mask_form, from_metadata, holds_adapted
+from .._sources.layers import declared_mask_form, from_metadata, holds_adapted, holds_seat
 from .._sources.results import HAS_DISCOUNT
 from .._spaces import nest
 from .._spaces.casting import as_numbers
@@ -35,7 +35,7 @@ class Codecs:
             from_metadata(source.env, HAS_DISCOUNT)
         )
         self.restarts_itself = source.abilities.restarts_itself
-        self.holds_adapted = holds_adapted(source.env)
+        self.holds_adapted, self.holds_seat = holds_adapted(source.env), holds_seat(source.env)
         self.info: InfoObserver | None = None
 
     @property
@@ -56,6 +56,7 @@ class Codecs:
         self.gives_discount |= other.gives_discount
         self.restarts_itself |= other.restarts_itself
         self.holds_adapted |= other.holds_adapted
+        self.holds_seat |= other.holds_seat
 
     def decode_lanes(
         self, decode: Callable[[Any, int], Any], actions: Any, ended: np.ndarray

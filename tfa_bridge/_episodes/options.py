@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -49,6 +49,17 @@ class EnvOptions(Options):
         "Accepts a vector env that cannot restart one lane alone. Its episodes after the first "
         "then lack their first step, and may lack their final observation.",
         flag="--late-start",
+    )
+    opponent: Any = option(
+        None,
+        'Plays the other agents of a game by turns: "random" among the legal moves, a function '
+        "from an observation to an action, or a `Run`.",
+        flag="--opponent random",
+    )
+    seat: Hashable | None = option(
+        None,
+        "Our agent in a game by turns. By default it is drawn for each episode.",
+        flag="--seat AGENT",
     )
     match_obs_space_dtype: bool = True  # GymWrapper's own
 

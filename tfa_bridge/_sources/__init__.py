@@ -12,7 +12,23 @@ from . import rendering
 from .layers import has_mask_method, inner_time_limits, innermost
 
 # "gym" is also any single env that only looks like Gym's, and "vector" has five values a step.
-Api = Literal["gymnasium", "gym", "py_environment", "dm_env", "pettingzoo", "vector", "vec_env"]
+Api = Literal[
+    "gymnasium",
+    "gym",
+    "py_environment",
+    "dm_env",
+    "pettingzoo",
+    "pettingzoo_aec",
+    "vector",
+    "vec_env",
+]
+Kind = Literal["single", "game", "turns", "vector"]
+_KINDS: dict[Api, Kind] = {
+    "pettingzoo": "game",
+    "pettingzoo_aec": "turns",
+    "vector": "vector",
+    "vec_env": "vector",
+}
 
 
 class Refusal(Exception):
@@ -66,10 +82,9 @@ class Abilities:
     takes_action_list: bool = False  # one action for each lane, and not nested batches
 
     @property
-    def kind(self) -> Literal["single", "game", "vector"]:
-        """Says whether the source is one env, a game with a lane an agent, or a vector env."""
-        is_vector = self.api in ("vector", "vec_env")
-        return "vector" if is_vector else "game" if self.api == "pettingzoo" else "single"
+    def kind(self) -> Kind:
+        """Says whether it is one env, a parallel game, a game by turns, or a vector env."""
+        return _KINDS.get(self.api, "single")
 
     @property
     def is_gym(self) -> bool:

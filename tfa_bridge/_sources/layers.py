@@ -126,6 +126,13 @@ def holds_adapted(env: object) -> bool:
     )
 
 
+def holds_seat(env: object) -> bool:
+    """Tells whether the env, or any env inside it, plays a game by turns, even in a worker."""
+    return any(
+        inherits(x, "tfa_bridge", "Seat") or _own(x, "_holds_seat") for x in envs_inside(env)
+    )
+
+
 def has_idle_lanes(env: object) -> bool:
     """Tells whether a TF-Agents env is a game's, in which agents who do not play repeat LAST."""
     return any(_own(layer, "_has_idle_lanes") for layer in all_layers(env))

@@ -21,6 +21,13 @@ ERRORS = (TypeError, AttributeError, ValueError, NotImplementedError, pickle.Pic
 _ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
 
 
+class Shared:
+    """Holds no state of an env's, so the env's copies and snapshots refer to the same one."""
+
+    def __deepcopy__(self, memo: object) -> Shared:
+        return self
+
+
 class EnvPickler(cloudpickle.Pickler):
     """Keeps what a plain copy breaks: views of one array, local functions and weak references.
 
@@ -62,7 +69,7 @@ class EnvPickler(cloudpickle.Pickler):
             return None
         if is_local_function(value) and id(value) not in self._shared:
             self._has_def |= value.__name__ != "<lambda>"
-        elif issubclass(kind, (type, FunctionType, ModuleType, CodeType)):
+        elif issubclass(kind, (type, FunctionType, ModuleType, CodeType, Shared)):
             self.kept.append(self._shared.get(id(value), value))
             return len(self.kept) - 1
         elif kind is CellType and id(value) in self.seen:

@@ -15,6 +15,7 @@ from .leaf import Leaf
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FLOAT32 = np.dtype(np.float32)
+SCALAR = Leaf.unbounded("reward", (), _FLOAT32)
 
 
 class Rewards:
@@ -22,7 +23,7 @@ class Rewards:
 
     def __init__(self, reward_space: Any = None) -> None:
         self.is_scalar = reward_space is None
-        self.structure: Any = Leaf.unbounded("reward", (), _FLOAT32)
+        self.structure: Any = SCALAR
         if reward_space is not None:
             # Unbounded, since the zero reward of a FIRST step may lie outside the space.
             self.structure = nest.map_leaves(

@@ -15,6 +15,7 @@ from .petting_zoo import PettingZooSource, game_refusal
 from .single import SingleSource
 from .supersuit import SuperSuitSource
 from .time_steps import DmEnvSource, PyEnvironmentSource
+from .turns import TurnSource
 from .vec_env import VecEnvSource
 
 # The first that accepts an env is its source. Any other env is a single one.
@@ -27,7 +28,7 @@ _VECTOR_APIS: tuple[type[Source], ...] = (
 )
 
 
-_APIS: tuple[type[Source], ...] = (*_VECTOR_APIS, PettingZooSource, DmEnvSource)
+_APIS: tuple[type[Source], ...] = (*_VECTOR_APIS, PettingZooSource, TurnSource, DmEnvSource)
 
 
 def is_vector_env(env: object) -> bool:
@@ -58,8 +59,9 @@ def open_single_source(env: object) -> SingleSource:
     """Gives the source for one env, and refuses an env that has lanes."""
     source = open_source(env)
     if (kind := source.abilities.kind) != "single":
-        found = f"{'multi-agent' if kind == 'game' else kind} env {type(env).__name__}"
-        fix = "Pass it to tfa_bridge.wrap_env, which returns a batch."
+        found = f"{kind if kind == 'vector' else 'multi-agent'} env {type(env).__name__}"
+        how = "with an opponent" if kind == "turns" else "which returns a batch"
+        fix = f"Pass it to tfa_bridge.wrap_env, {how}."
         raise NotAnEnvError(f"Expected a single env, found the {found}", fix)
     return cast(SingleSource, source)
 

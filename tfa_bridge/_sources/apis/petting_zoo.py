@@ -8,11 +8,11 @@ from typing import Any
 
 from ..._spaces.errors import SpaceError, show
 from .. import Abilities, Source, UnfitEnvError, options_keyword, reset_code
-from ..layers import from_metadata, inherits, mask_method, takes
+from ..layers import inherits, mask_method, takes
 from ..results import final_key
 from .single import SingleSource
 
-_LIST_AGENTS = "Set self.possible_agents in __init__ to a list of every agent that can ever play."
+LIST_AGENTS = "Set self.possible_agents in __init__ to a list of every agent that can ever play."
 _RESULTS = {
     "reset": (
         ("observations", "infos"),
@@ -38,15 +38,11 @@ class PettingZooSource(Source):
         self.results: tuple[Any, ...] = ()  # dicts by agent: as `reset` or `step` gave them
         self._has_reset_itself = False
         if not self.agents:
-            raise UnfitEnvError(f"{self.name} has no possible_agents", _LIST_AGENTS)
+            raise UnfitEnvError(f"{self.name} has no possible_agents", LIST_AGENTS)
 
     @staticmethod
     def accepts(env: object) -> bool:
-        methods = ("observation_space", "action_space", "reset", "step")
-        is_zoo = hasattr(env, "possible_agents") and all(
-            callable(getattr(env, m, None)) for m in methods
-        )
-        return is_zoo and not isinstance(env, type) and not hasattr(env, "agent_iter")
+        return is_game(env) and not hasattr(env, "agent_iter")
 
     @property
     def name(self) -> str:
@@ -150,14 +146,28 @@ class AgentSource(SingleSource):
         return self.game.results[index][self.agent]
 
 
-def agent_mask(env: Any, agent: Hashable) -> Any:
-    """Gives an agent's mask from `action_masks`, which takes the agent or gives a dict by agent."""
+def is_game(env: object) -> bool:
+    """Tells whether this has the agents and the methods of a PettingZoo env of either kind."""
+    methods = ("observation_space", "action_space", "reset", "step")
+    has_all = hasattr(env, "possible_agents") and all(
+        callable(getattr(env, name, None)) for name in methods
+    )
+    return has_all and not isinstance(env, type)
+
+
+def agent_mask(env: Any, agent: Hashable, *, is_its_turn: bool = False) -> Any:
+    """Gives an agent's mask from `action_masks`, which takes the agent or gives a dict by agent.
+
+    On the agent's own turn, it may also give just that mask.
+    """
     if (method := mask_method(env)) is None or agent not in getattr(env, "agents", ()):
         return None
     parameters = inspect.signature(method).parameters.values()
     if any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters):
         return method(agent)
     masks = method()
+    if is_its_turn and not (isinstance(masks, Mapping) and agent in masks):
+        return masks
     return masks.get(agent) if isinstance(masks, Mapping) else None
 
 
@@ -167,25 +177,15 @@ def agent_masks(env: Any) -> list[Any]:
 
 
 def game_refusal(env: Any) -> tuple[str, str] | None:
-    """Says why something that looks like a game is no parallel env, and what to do about it."""
+    """Says why something that looks like a game is none, and what to do about it."""
     space = getattr(env, "observation_space", None)
     has_agents = hasattr(env, "possible_agents") or hasattr(env, "agents")
-    is_game = has_agents or inherits(env, "pettingzoo", "ParallelEnv")
-    if not is_game or not (inspect.isroutine(space) or space is None or isinstance(space, dict)):
+    is_zoo = has_agents or any(inherits(env, "pettingzoo", x) for x in ("ParallelEnv", "AECEnv"))
+    if not is_zoo or not (inspect.isroutine(space) or space is None or isinstance(space, dict)):
         return None
-    if hasattr(env, "agent_iter"):
-        if from_metadata(env, "is_parallelizable"):
-            return "a turn-based (AEC) PettingZoo game", (
-                "Make it with parallel_env(), or convert it with "
-                "pettingzoo.utils.aec_to_parallel(env)."
-            )
-        return "a turn-based (AEC) PettingZoo game that has no parallel form", (
-            "Write a Gymnasium env around it, in which one agent takes the action and step plays "
-            "the other agents' turns."
-        )
     if not hasattr(env, "possible_agents"):
-        return "a PettingZoo game with no possible_agents", _LIST_AGENTS
+        return "a PettingZoo game with no possible_agents", LIST_AGENTS
     return "a PettingZoo game that lacks a method", (
         "Give it the methods observation_space(agent), action_space(agent), reset and step. If "
-        "its agents take turns, wrap it so that one agent acts and it plays the others."
+        "its agents take turns, derive it from pettingzoo.AECEnv."
     )
