@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
@@ -16,8 +17,9 @@ from tf_agents.environments import PyEnvironment, TFEnvironment
 from tf_agents.trajectories import StepType, TimeStep
 
 from .._envs.validation import seed_env
+from .._episodes.seat import RESULT_KEY
 from .._sources.global_random import borrowed_globals
-from .._sources.layers import is_tf_env
+from .._sources.layers import holds_seat, is_tf_env
 from .._sources.masks import lane_infos
 from .._sources.results import final_info, merge_infos
 from .._spaces import nest
@@ -59,6 +61,7 @@ def evaluate(
     require_env("evaluate", env)
     required = [info_keys] if isinstance(info_keys, str) else list(info_keys)
     keys = [*dict.fromkeys([*required, *optional_keys])]
+    gathered = keys + [RESULT_KEY] * (is_game := holds_seat(env))
     given, env = env, env_for(policy := loaded(policy), env)
     with ExitStack() as stack:
         if seed is not None:
@@ -88,7 +91,7 @@ def evaluate(
                 time_step = env.step(act(time_step))
             require_numbers(time_step)
             is_recorded = not tally.finished[0]
-            tally.add(time_step, partial(_last_infos, env, keys) if keys else None)
+            tally.add(time_step, partial(_last_infos, env, gathered) if gathered else None)
             if recorder and is_recorded:
                 recorder.add(is_final=bool(tally.finished[0]))
             show_progress(tally)
@@ -99,6 +102,9 @@ def evaluate(
     keys = [key for key in keys if key in required or any(key in info for info in infos)]
     result = Evaluation(returns, lengths, recorder, {key: _info_column(key, infos) for key in keys})
     result._cut = tally.cut
+    if is_game:  # one that a time limit has cut is a draw
+        ends = Counter(info.get(RESULT_KEY, "draw") for info in infos)
+        result.wins, result.draws, result.losses = ends["win"], ends["draw"], ends["loss"]
     return result
 
 

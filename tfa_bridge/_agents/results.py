@@ -68,6 +68,9 @@ class Evaluation:
         lengths: The steps of each episode.
         video: With `video=True`, the frames of the first episode as one array; otherwise None.
         info: For each of `info_keys`, its value at the last step of each episode.
+        wins: In a game by turns, how many of the episodes were won; otherwise None.
+        draws: Likewise, how many were drawn, or cut by a time limit.
+        losses: Likewise, how many were lost.
 
     Example:
         >>> import tfa_bridge
@@ -77,6 +80,10 @@ class Evaluation:
         >>> result.returns.tolist(), result.lengths.tolist()
         ([-5.0, -5.0], [5, 5])
     """
+
+    wins: int | None = None
+    draws: int | None = None
+    losses: int | None = None
 
     def __init__(
         self,
@@ -112,7 +119,9 @@ class Evaluation:
         ]
 
     def _title(self) -> str:
-        return f"{len(self.lengths)} episode{'s' * (len(self.lengths) != 1)}"
+        ends = f" ({self.wins} won, {self.draws} drawn, {self.losses} lost)"
+        count = len(self.lengths)
+        return f"{count} episode{'s' * (count != 1)}{ends * (self.wins is not None)}"
 
     def __repr__(self) -> str:
         lines = ["{}: {} ± {}, from {} to {}".format(*row) for row in self._rows()]
