@@ -8,12 +8,13 @@ from string import Template
 
 from .faults import Fault
 
-GYMNASIUM, GYM, PY_ENV, DM_ENV, GAME, VECTOR, VEC_ENV = (
+GYMNASIUM, GYM, PY_ENV, DM_ENV, GAME, TURNS, VECTOR, VEC_ENV = (
     "gymnasium",
     "gym",  # up to 0.25: step gives four values
     "py_environment",
     "dm_env",
     "pettingzoo",
+    "pettingzoo_aec",  # where it has no cell, that of GAME serves
     "vector",  # Gymnasium's VectorEnv
     "vec_env",  # Stable-Baselines3's VecEnv
 )
@@ -61,6 +62,7 @@ _TERMS = {
         PY_ENV: "write `return ts.truncation(observation, reward)`",
         DM_ENV: "write `return dm_env.truncation(reward, observation)`",
         GAME: "set `terminations[agent], truncations[agent] = False, True` for every agent",
+        TURNS: "set `self.truncations[agent] = True` for every agent",
         VECTOR: "set `terminated[i], truncated[i] = False, True` for that env",
         VEC_ENV: "set `dones[i] = infos[i]['TimeLimit.truncated'] = True` for that env",
     },
@@ -190,6 +192,8 @@ HINTS: dict[str, dict[str, str]] = {
             "Give a number for the reward, of the shape in `reward_spec()`, or mend that spec.",
         ),
     },
+    **{f"reward-invalid/{case}": {ANY: "$fix"} for case in ("lost", "twice")},
+    **{f"turn-invalid/{case}": {ANY: "$fix"} for case in ("stuck", "unended")},
     "reward-invalid/not-finite": {
         ANY: "Look for a division by zero or an overflow, and keep penalties moderate.",
     },
@@ -208,6 +212,7 @@ HINTS: dict[str, dict[str, str]] = {
         ANY: "Return `bool(...)` of it, and check the order of the values that `step` returns.",
         GAME: "Give each agent True or False, in the order `observations, rewards, terminations, "
         "truncations, infos`.",
+        TURNS: "Give each agent True or False in `self.terminations` and `self.truncations`.",
         **dict.fromkeys(
             (VECTOR, VEC_ENV),
             "Return an array with True or False for each env, and check the order of the values "
@@ -217,6 +222,7 @@ HINTS: dict[str, dict[str, str]] = {
     "info-invalid": {
         ANY: "Set `info = {}` when there is nothing to say; Gym's wrappers write into it.",
         GAME: "Set `infos = {agent: {} for agent in observations}` when there is nothing to say.",
+        TURNS: "Set `self.infos = {agent: {} for agent in self.agents}` in `reset`.",
         VECTOR: "Set `infos = {}` when there is nothing to say.",
         VEC_ENV: "Set `infos = [{} for _ in range(self.num_envs)]` when there is nothing to say.",
     },
@@ -291,7 +297,11 @@ HINTS: dict[str, dict[str, str]] = {
     "mask-invalid": {ANY: "$fix"},
     "mask-invalid/values": {ANY: "Give 1 for each action that is allowed and 0 for the others."},
     "mask-invalid/nested": {ANY: "Move the key 'action_mask' to the outermost dict."},
-    "mask-invalid/empty": {ANY: "Always allow one action, such as 'pass', or end the episode."},
+    "mask-invalid/empty": {
+        ANY: "Always allow one action, such as 'pass', or end the episode.",
+        TURNS: "Never give `self.agent_selection` to a live agent that has no move. Pass the turn "
+        "on, allow a 'pass', or set `self.terminations[agent] = True` for every agent.",
+    },
     "mask-invalid/reset": {
         ANY: "Give the mask at reset too, in the info or the observation.",
         **dict.fromkeys(
@@ -356,6 +366,9 @@ HINTS: dict[str, dict[str, str]] = {
 
 def hint_for(fault: Fault, api: str) -> str:
     """What the author of an env of this API should do about the fault."""
-    terms = {name: cells.get(api) or cells[ANY] for name, cells in _TERMS.items()}
-    cells = HINTS[fault.kind]
-    return Template(cells.get(api) or cells[ANY]).substitute({**terms, **fault.values})
+    terms = {name: _cell(cells, api) for name, cells in _TERMS.items()}
+    return Template(_cell(HINTS[fault.kind], api)).substitute({**terms, **fault.values})
+
+
+def _cell(cells: dict[str, str], api: str) -> str:
+    return cells.get(api) or cells.get(GAME if api == TURNS else ANY) or cells[ANY]

@@ -65,7 +65,7 @@ RULES = (
     Rule(("never-ends", "time-limit"), check_endings, Stage.REVIEW),
     Rule(("crash", "hang")),
     Rule(("memory-growth",), Exploration.check_memory, Stage.PROBE),
-    Rule(("mask-invalid",)),
+    Rule(("mask-invalid", "turn-invalid")),
     Rule(("render-invalid",), check_rendering, Stage.PROBE),
     Rule(("tf-failure",), _check_with_tf, Stage.LAST),
     Rule(("obs-constant",), check_constants, Stage.ADVICE),

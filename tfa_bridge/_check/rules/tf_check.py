@@ -36,7 +36,7 @@ def check_with_tf(context: Context) -> None:
                 options = replace(
                     context.target.options, max_size=context.settings.max_size, late_start=True
                 )
-                env = assemble(env, options)
+                env = assemble(env, context.subject.for_wrapping(options))
             with suppress(NotImplementedError, AttributeError):
                 env.seed(seed)
             actions, tf_env = _allowed_actions(env, seed), env

@@ -23,7 +23,8 @@ from ..running.exploration import Exploration
 
 _FEWEST_CALLS = 200
 _EPISODES = 3
-_OBSTACLES = {"space-invalid", "api-invalid", "memory-growth"}  # errors that must be mended first
+# Errors that must be mended first.
+_OBSTACLES = {"space-invalid", "api-invalid", "turn-invalid", "memory-growth"}
 
 
 def check_wrapping(explored: Exploration) -> None:
@@ -56,6 +57,7 @@ def _require_mask_at_top(context: Context) -> None:
 
 def _play(context: Context, env: Any, calls: int) -> None:
     options = replace(context.target.options, max_size=context.settings.max_size)
+    options = context.subject.for_wrapping(options)
     if context.main.has_seen_mask and not find_mask(context.subject.observation_leaves, None):
         options = replace(options, info_keys=MASK_KEY)
     source, seed = open_source(env), context.settings.seed

@@ -21,6 +21,7 @@ from ..subjects import Subject
 from ..subjects.game import GameSubject
 from ..subjects.native import NativeSubject
 from ..subjects.single import SingleSubject
+from ..subjects.turns import TurnSubject
 from ..subjects.vector import VectorSubject
 from ..targets import Target
 from ..watchdog import Hang, Watchdog
@@ -32,6 +33,7 @@ _MOST_OF_A_CODE = 12
 _SUBJECTS: dict[str, Callable[..., Subject]] = {
     "single": SingleSubject,
     "game": GameSubject,
+    "turns": TurnSubject,
     "vector": VectorSubject,
 }
 

@@ -86,6 +86,10 @@ class Subject(ABC):
     def conclude(self) -> None:  # noqa: B027
         """Flags what only shows over many episodes."""
 
+    def for_wrapping(self, options: EnvOptions) -> EnvOptions:
+        """Adds to the options whatever else `wrap_env` needs for this env."""
+        return options
+
     def as_given(self, outcome: Outcome) -> tuple[Any, ...]:
         """The parts of the env's latest result by which a replay is seen to end the same way."""
         return outcome.observation, outcome.reward
@@ -205,4 +209,6 @@ def _authors_api(env: Any) -> Api:
     with suppress(Refusal):
         if library not in _GYMNASIUM_LIBRARIES:
             return "py_environment" if is_tf_agents_env(own) else open_source(own).abilities.api
-    return "pettingzoo" if hasattr(env, "possible_agents") else "gymnasium"
+    if hasattr(env, "possible_agents"):
+        return "pettingzoo_aec" if hasattr(env, "agent_iter") else "pettingzoo"
+    return "gymnasium"
