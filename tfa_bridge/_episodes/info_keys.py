@@ -28,33 +28,11 @@ _MASK_FIX = (
 )
 
 
-class InfoObserver:
-    """Builds the observation {"observation": ..., key: ...} that `info_keys` asks for."""
+class InfoAttacher:
+    """Builds the observation {"observation": ..., key: ...}, with a codec for each key."""
 
-    def __init__(
-        self,
-        options: EnvOptions,
-        observations: Codec,
-        mask: Mask | None,
-        first_info: Callable[[], Any],
-    ) -> None:
-        if OBSERVATION_KEY in options.info_spaces:
-            raise ValueError(f"info_keys: {OBSERVATION_KEY!r} names the env's own observation.")
-        self._mask = mask
-        self.mask_form: Form | None = None  # known where a mask came as a dict or a tuple
-        sample = None
-        self._codecs: dict[str, Codec] = {}
-        for key, space in options.info_spaces.items():
-            path = f"observation/{key}"
-            if space is not None:
-                self._codecs[key] = describe(space, path, options.spaces)
-            elif key == MASK_KEY and mask is not None and len(mask.sizes) == 1:
-                self._codecs[key] = array_codec(Leaf.of(path, mask.sizes, np.int32, 0, 1, "flag"))
-            else:
-                sample = (first_info() or {}) if sample is None else sample
-                self._codecs[key] = array_codec(self._infer_leaf(key, path, sample))
-        self.structure = OrderedDict({OBSERVATION_KEY: observations.structure})
-        self.structure.update((key, codec.structure) for key, codec in self._codecs.items())
+    def __init__(self, codecs: dict[str, Codec], mask: Mask | None) -> None:
+        self._codecs, self._mask = codecs, mask
 
     def attach(self, observation: Any, info: Any, outcome: int) -> Any:
         entries = ((key, self._read(key, info, outcome)) for key in self._codecs)
@@ -67,7 +45,8 @@ class InfoObserver:
         except SpaceError as error:
             raise error.in_lane(len(rows)) from None
         columns = (
-            (k, nest.stack(self.structure[k], [row[k] for row in rows])) for k in self._codecs
+            (key, nest.stack(codec.structure, [row[key] for row in rows]))
+            for key, codec in self._codecs.items()
         )
         return OrderedDict([(OBSERVATION_KEY, observations), *columns])
 
@@ -100,6 +79,34 @@ class InfoObserver:
 
     def _flat_mask(self, mask: object, path: str) -> np.ndarray:
         return join_masks(mask, path) if self._mask is None else self._mask.flatten(mask, path)
+
+
+class InfoObserver(InfoAttacher):
+    """Finds the codecs of the entries that `info_keys` asks for."""
+
+    def __init__(
+        self,
+        options: EnvOptions,
+        observations: Codec,
+        mask: Mask | None,
+        first_info: Callable[[], Any],
+    ) -> None:
+        if OBSERVATION_KEY in options.info_spaces:
+            raise ValueError(f"info_keys: {OBSERVATION_KEY!r} names the env's own observation.")
+        super().__init__({}, mask)
+        self.mask_form: Form | None = None  # known where a mask came as a dict or a tuple
+        sample = None
+        for key, space in options.info_spaces.items():
+            path = f"observation/{key}"
+            if space is not None:
+                self._codecs[key] = describe(space, path, options.spaces)
+            elif key == MASK_KEY and mask is not None and len(mask.sizes) == 1:
+                self._codecs[key] = array_codec(Leaf.of(path, mask.sizes, np.int32, 0, 1, "flag"))
+            else:
+                sample = (first_info() or {}) if sample is None else sample
+                self._codecs[key] = array_codec(self._infer_leaf(key, path, sample))
+        self.structure = OrderedDict({OBSERVATION_KEY: observations.structure})
+        self.structure.update((key, codec.structure) for key, codec in self._codecs.items())
 
     def _infer_leaf(self, key: str, path: str, info: Any) -> Leaf:
         if key not in info:

@@ -13,6 +13,7 @@ from .._agents import AdaptedEnvironment, AdaptOptions, Nest, outline
 from .._agents.adapted import _describe, _with_mask
 from .._agents.masking import MaskedEnvironment, mask_form
 from .._envs.base import BridgeEnvironment, specs_of
+from .._episodes.info_keys import InfoAttacher
 from .._sources.layers import envs_inside
 from .._spaces import nest
 from .._spaces.codec import Codec
@@ -20,6 +21,7 @@ from .._spaces.containers import NestCodec
 from .._spaces.describe import Description, signature
 from .._spaces.errors import first_index
 from .._spaces.leaf import Leaf
+from .._spaces.masks import Mask
 from .._spaces.stored import (
     Data,
     NotData,
@@ -51,15 +53,16 @@ class Spaces(NamedTuple):
     def of(cls, adapted: AdaptedEnvironment) -> Spaces:
         """Reads them from a run's env, which may be closed."""
         env = adapted.wrapped_env()
-        return env.spaces if isinstance(env, StandIn) else cls._read_from(env)
+        return env.spaces if isinstance(env, StandIn) else cls.shown_by(env)
 
     @classmethod
     def seen(cls, batch: PyEnvironment, adapting: AdaptOptions) -> Spaces:
         """Reads those that a batch would have inside `adapt`, whether or not an agent fits."""
-        return cls._read_from(_with_mask(batch, adapting))
+        return cls.shown_by(_with_mask(batch, adapting))
 
     @classmethod
-    def _read_from(cls, shown: PyEnvironment) -> Spaces:
+    def shown_by(cls, shown: PyEnvironment) -> Spaces:
+        """Reads those of an env that is not adapted."""
         env = shown
         observers = []
         if isinstance(shown, MaskedEnvironment):
@@ -104,6 +107,11 @@ class Spaces(NamedTuple):
             raw = RawForms(read_codec(observation), read_codec(action), added)
         leaves = read_leaves(data["observation"]), read_leaves(data["action"])
         return cls(*leaves, data["mask_form"], raw)
+
+    def attachers(self) -> list[InfoAttacher]:
+        """Makes what moves the info or a mask beside a raw observation, innermost first."""
+        mask = Mask.of(self.action, self.mask_form)
+        return [InfoAttacher(codecs, mask) for codecs in (self.raw.added if self.raw else ())]
 
     def leaves(self) -> list[Leaf]:
         """Lists the observation's leaves, and then the action's."""
