@@ -39,6 +39,7 @@ if _typing.TYPE_CHECKING:
     from ._spaces.custom import register_space
     from ._spaces.errors import BridgeWarning, SpaceError
     from ._training.api import train
+    from ._training.datasets import load_episodes
     from ._training.opening import load_run
     from ._training.run import Run
 
@@ -64,6 +65,7 @@ __all__ = [
     "export_policy",
     "load",
     "load_batch",
+    "load_episodes",
     "load_run",
     "mask_splitter",
     "patch",
@@ -100,6 +102,7 @@ _HOMES = {
     "SpaceError": "_spaces.errors",
     "TimeLimit": "_envs.single",
     "check_env": "_check.api",
+    "load_episodes": "_training.datasets",
     "load_run": "_training.opening",
     "mask_splitter": "_agents.observations",
     "register_space": "_spaces.custom",

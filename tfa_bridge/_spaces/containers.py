@@ -120,6 +120,22 @@ def codec_of_leaves(structure: Any, path: str) -> Codec:
     return TupleCodec(path, list(map(codec_of_leaves, structure, paths)))
 
 
+def split_column(codec: Codec, column: Any) -> Iterator[tuple[Codec, Any]]:
+    """Parts a dict or a tuple of columns in `tf.nest`'s order. Any other has a value a step."""
+    if isinstance(codec, NestCodec):
+        codec = codec_of_leaves(codec.structure, codec.path)
+    parts: list[tuple[Codec, Any]]
+    if isinstance(codec, DictCodec) and isinstance(column, Mapping):
+        parts = [x[1:] for x in sorted(codec._match(column), key=lambda x: x[0])]
+    elif isinstance(codec, TupleCodec) and isinstance(column, tuple):
+        parts = [*codec._match(column)]
+    else:
+        yield codec, column
+        return
+    for part in parts:
+        yield from split_column(*part)
+
+
 class SpecLeaves(NamedTuple):
     """The leaves of an env that has specs, passed where a space would be."""
 

@@ -29,6 +29,19 @@ class ReturnScale(tf.train.experimental.PythonState):
         self._count += int(np.count_nonzero(step.valid))
         self._sums = sums * (step.next_step_type != LAST) * self._gamma
 
+    def fit(self, rewards: np.ndarray, starts: np.ndarray) -> None:
+        """Takes in logged episodes, each with its boundary row, unless it has seen steps before."""
+        if self._count or not self._size:
+            return
+        lengths = np.diff(starts, append=len(rewards)) - 1
+        order = np.argsort(-lengths)
+        starts, lengths, sums = starts[order], lengths[order], np.zeros(len(starts))
+        # They are played side by side, longest first, so those that still run are the first few.
+        for step, running in enumerate((-lengths).searchsorted(-np.arange(lengths[0])).tolist()):
+            sums = sums[:running] * self._gamma + rewards[starts[:running] + step]
+            self._squares += float(sums.dot(sums))
+        self._count = int(lengths.sum())
+
     @property
     def factor(self) -> float:
         """What rewards are multiplied by."""
