@@ -1,7 +1,7 @@
 """A run's policies, as functions of arrays."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from tf_agents.trajectories import PolicyStep, TimeStep
 from .._spaces import nest
 from .calls import Call, batched
 from .steps import Arrays, Decision
+
+StandIns: TypeAlias = Mapping[int, tf.Variable]  # by the id of a policy's own variable
 
 
 class ArrayPolicy(Protocol):
@@ -30,14 +32,29 @@ class CompiledPolicy:
     """Any TF policy, traced once."""
 
     def __init__(
-        self, policy: TFPolicy, lanes: int, random: np.random.Generator, xla: bool
+        self,
+        policy: TFPolicy,
+        lanes: int,
+        random: np.random.Generator,
+        xla: bool,
+        weights: StandIns | None = None,
     ) -> None:
+        """With `weights`, it acts on those in place of the policy's own."""
         specs = policy.time_step_spec, policy.policy_state_spec
         self.initial_state = [x.numpy() for x in tf.nest.flatten(policy.get_initial_state(lanes))]
         self._action_end = len(tf.nest.flatten(policy.action_spec))
 
         def act(seed: tf.Tensor, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-            return list(tf.nest.flatten(policy.action(*tf.nest.pack_sequence_as(specs, tensors))))
+            # Both swaps are inside one call, so nothing else can see the other weights.
+            swapped = (
+                [(x, x.read_value(), weights[id(x)]) for x in policy.variables()] if weights else []
+            )
+            for variable, _, other in swapped:
+                variable.assign(other)
+            decided = policy.action(*tf.nest.pack_sequence_as(specs, tensors))
+            for variable, own, _ in swapped:
+                variable.assign(own)
+            return list(tf.nest.flatten(decided))
 
         self._call = Call(act, batched(specs, lanes), random, xla)
 
