@@ -6,12 +6,15 @@ from .base import (
     INTERVALS,
     OF_THE_BUDGET,
     Algorithm,
+    Offline,
     OffPolicy,
     Remembering,
     Task,
     Watcher,
 )
+from .bc import BC
 from .c51 import C51
+from .cql import CQL
 from .dqn import DQN
 from .ppo import PPO
 from .q_learning import QLearning
@@ -24,6 +27,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "c51": C51,
     "sac": SAC,
     "td3": TD3,
+    "bc": BC,
+    "cql": CQL,
 }
 
 __all__ = [
@@ -37,6 +42,7 @@ __all__ = [
     "PPO",
     "Algorithm",
     "OffPolicy",
+    "Offline",
     "QLearning",
     "Remembering",
     "Task",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from ..._options import Options, option
 
@@ -50,11 +50,21 @@ class Task(NamedTuple):
     numbers: int = 1  # in one observation and one action
     has_memory: bool = False
     is_continuous: bool = False  # the whole action
+    has_turns: bool = False
+
+    @property
+    def is_small(self) -> bool:
+        """Whether an observation and an action are so few numbers that a narrow network does."""
+        return self.numbers <= 16
 
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm(Options):
     """The settings of one run. A subclass adds an algorithm's own, and builds its agent."""
+
+    # The size that returns are scaled to, for a discrete and a continuous action. At 1, the jitter
+    # that Adam gives a value network can be as large as the differences between actions.
+    RETURNS: ClassVar[tuple[float, float]] = 3, 10
 
     layers: tuple[int, ...] = option((64, 64), "The hidden layers' sizes.", least=1, most=65_536)
     learning_rate: float | Callable[[float], float] = option(
@@ -80,6 +90,7 @@ class Algorithm(Options):
             "eval_every": max(task.steps // 20, cls.eval_every),
             "checkpoint_every": max(task.steps // 10, cls.checkpoint_every),
             **with_images,
+            **({"eval_episodes": 100} if task.has_turns else {}),  # a game is short, and chancy
         }
 
     def as_dict(self) -> dict[str, Any]:
@@ -120,6 +131,13 @@ class Remembering(Algorithm):
 
     memory: int = option(0, "The size of the recurrent state; 0 is none.", least=0, most=4096)
     memory_steps: int = option(32, "The steps that a gradient reaches back.", least=2, most=4096)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offline(Algorithm):
+    """An algorithm that learns from logged episodes, with a discrete or a continuous action."""
+
+    layers: tuple[int, ...] = (256, 256)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from .parts import Parts
 
 _LONGEST_EXPLORATION = 10_000  # steps
-_FEW_NUMBERS = 16
 _SMALL = {"layers": (128, 128), "batch_size": 128, "learning_rate": 2e-3, "tau": 0.02, "xla": True}
 
 
@@ -27,10 +26,8 @@ class Control(OffPolicy):
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:
         exploring = min(max(task.steps // 5, 1), _LONGEST_EXPLORATION)
-        is_small = task.numbers <= _FEW_NUMBERS
-        return (
-            super().defaults(task) | {"exploration_steps": exploring} | (_SMALL if is_small else {})
-        )
+        small = _SMALL if task.is_small else {}
+        return super().defaults(task) | {"exploration_steps": exploring} | small
 
     def arguments(self, parts: Parts) -> dict[str, object]:
         """Gives the keywords that both stock agents take, but for the actor."""

@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
+
 import tensorflow as tf
 from tf_agents import agents
 from tf_agents.agents.ddpg.critic_network import CriticNetwork
 from tf_agents.networks.network import Network
+from tf_agents.policies import TFPolicy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
@@ -18,19 +21,16 @@ from ..._spaces.errors import show
 from ..._spaces.masks import MASK_KEY
 from ..dense import MOST_WEIGHTS, DensePolicy, Range
 from ..exploration import Noise
+from ..policies import ArrayPolicy, CompiledPolicy, StandIns
 from ..recurrent import MemoryEncoder, Start
 from ..returns import ReturnScale
-from .base import OF_THE_LOOP, Algorithm, OffPolicy, Remembering
+from .base import MOST_COUNTED, OF_THE_LOOP, Algorithm, Offline, OffPolicy, Remembering
 from .dqn import DQN
 
 # A network, or a function of the observation's and the action's specs that builds one.
 NetworkMaker: TypeAlias = Network | Callable[[Nest, Nest], Network]
 Networks: TypeAlias = NetworkMaker | Mapping[str, NetworkMaker] | None
 AgentBuilder: TypeAlias = Callable[[TimeStep, Nest], agents.TFAgent]
-
-# The size that returns are scaled to. At 1, the jitter that Adam gives a value network can be as
-# large as the differences between actions, which are smallest where those are continuous.
-_DISCRETE_RETURNS, _CONTINUOUS_RETURNS = 3, 10
 
 
 class Parts:
@@ -40,6 +40,7 @@ class Parts:
         defaults: The default networks that it has built, by their role.
         starts: One for each of them that has memory.
         rate: The learning rate, which no checkpoint holds.
+        updates: How many this process has made, by which a copy of the weights knows its age.
         is_first_format: The run was begun in a folder of format 1, and goes on as it began: at a
             constant rate, with rewards as they are, and with new noise at each step.
     """
@@ -71,6 +72,7 @@ class Parts:
         self.rate = tf.Variable(0.0, trainable=False, name="learning_rate")
         self.defaults: dict[str, Network] = {}
         self.starts: list[Start] = []
+        self.updates = 0
         # By default every agent of the process would share the global step.
         self.counter = tf.Variable(0, trainable=False, dtype=tf.int64, name="train_step")
         self._networks, self._roles = networks, list[str]()
@@ -86,7 +88,7 @@ class Parts:
         # C51's grid is in the env's units, and its loss knows only the places on it.
         is_scaled = self._scales_rewards and not isinstance(agent, agents.CategoricalDqnAgent)
         gamma = getattr(agent, "_gamma", getattr(agent, "_discount_factor", self.settings.gamma))
-        size = _CONTINUOUS_RETURNS if is_continuous(self.env) else _DISCRETE_RETURNS
+        size = self.settings.RETURNS[is_continuous(self.env)]
         self.returns = ReturnScale(float(gamma), is_scaled * size)
         if is_scaled:
             agent._return_scale = self.returns  # for checkpoints
@@ -107,7 +109,28 @@ class Parts:
             {"batch_size", "epochs"} if is_whole else set()
         )
 
-    def dense_policy(self, noise: Noise | None) -> DensePolicy | None:
+    def random_share(self, steps: int) -> float:
+        """Gives the share of the actions that are random after so many steps."""
+        # A trained policy fills the replay table itself, and explores as at a long run's end.
+        return self.settings.random_share(
+            self.is_own, MOST_COUNTED if self.is_pretrained else steps
+        )
+
+    def on_arrays(
+        self,
+        policy: TFPolicy,
+        lanes: int,
+        random: np.random.Generator,
+        noise: Noise | None,
+        weights: StandIns | None = None,
+    ) -> ArrayPolicy:
+        """Gives the fastest stand-in for a policy, which without `noise` is the greedy one."""
+        dense = self.dense_policy(noise, weights)
+        return dense or CompiledPolicy(policy, lanes, random, self.settings.xla, weights)
+
+    def dense_policy(
+        self, noise: Noise | None, weights: StandIns | None = None
+    ) -> DensePolicy | None:
         """Gives the agent's policy in NumPy, if its networks are ours, dense and small."""
         plan = self.env._plan.observations
         if self.is_own or self._networks or self.memory or plan.channels:
@@ -116,6 +139,7 @@ class Parts:
         if sum(x.shape.num_elements() for x in variables) > MOST_WEIGHTS:
             return None
         mask_place = nest.leaves(plan.outer).index(plan.outer[MASK_KEY]) if plan.has_mask else None
+        variables = [weights[id(x)] for x in variables] if weights else variables
         return DensePolicy((variables, head), mask_place, noise)
 
     def network(self, role: str, default: Callable[..., Network], **shared: object) -> Network:
@@ -197,7 +221,10 @@ def _require_trainable(agent: object, settings: Algorithm, has_memory: bool) -> 
             "that came before each batch. Pass settings={'memory': 64}, say, or stack=4."
         )
     is_ppo, found = isinstance(agent, agents.PPOAgent), type(agent).__name__
-    if not (agent.train_sequence_length if isinstance(settings, OffPolicy) else is_ppo):
+    fits = agent.train_sequence_length if isinstance(settings, (OffPolicy, Offline)) else is_ppo
+    if not fits and not (
+        isinstance(settings, Offline) and isinstance(agent, agents.BehavioralCloningAgent)
+    ):
         fix = "Name its kind as agent=, such as 'ppo', 'dqn' or 'sac'."
         if not is_ppo and not agent.train_sequence_length:
             fix = "It learns from whole episodes, so train it in a loop of your own."

@@ -26,6 +26,12 @@ class SAC(Control):
     """SAC's settings."""
 
     def build(self, parts: Parts) -> TFAgent:
+        from tf_agents.agents import SacAgent
+
+        return SacAgent(*parts.specs, **self.arguments(parts))
+
+    def arguments(self, parts: Parts) -> dict[str, object]:
+        """Gives the keywords that SAC and CQL's form of it take."""
         from tf_agents.agents.sac import sac_agent, tanh_normal_projection_network
         from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
 
@@ -33,17 +39,16 @@ class SAC(Control):
             tanh_normal_projection_network.TanhNormalProjectionNetwork,
             std_transform=sac_agent.std_clip_transform,
         )
-        return sac_agent.SacAgent(
-            *parts.specs,
-            actor_network=parts.actor(
+        return {
+            "actor_network": parts.actor(
                 ActorDistributionNetwork, continuous_projection_net=projection
             ),
-            initial_log_alpha=np.log(FIRST_TEMPERATURE),
-            alpha_optimizer=parts.optimizer(),
+            "initial_log_alpha": np.log(FIRST_TEMPERATURE),
+            "alpha_optimizer": parts.optimizer(),
             # The usual target is for actions from -1 to 1, and stock's entropy is in env units.
-            target_entropy=float(np.sum(np.log(dense.Range(parts.action).half) - 1)),
-            **self.arguments(parts),
-        )
+            "target_entropy": float(np.sum(np.log(dense.Range(parts.action).half) - 1)),
+            **super().arguments(parts),
+        }
 
     def twin(self, parts: Parts) -> dense.Twin:
         bounds = dense.Range(parts.action)
