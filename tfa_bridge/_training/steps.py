@@ -64,7 +64,7 @@ class BatchShape(NamedTuple):
 
     updates: int  # the most that are worth taking in one call
     size: int
-    time: int
+    time: int  # 0 where there is no such axis
     has_weights: bool = False
 
 

@@ -46,7 +46,7 @@ class Updater:
     def _specs(self, *outer: int) -> list[tf.TensorSpec]:
         agent, (_, size, time, _) = self._agent, self._shape
         states = batched(agent.collect_policy.policy_state_spec, *outer, size)
-        return batched(agent.training_data_spec, *outer, size, time) + states
+        return batched(agent.training_data_spec, *outer, size, *[time] * bool(time)) + states
 
     def update(self, batch: Batch) -> Updates:
         """Makes an update for each of at most `shape.updates` batches, in their order."""

@@ -1,7 +1,8 @@
-"""Where steps are kept until the updater takes them: in a rollout, or in a replay table."""
+"""Where steps are kept until the updater takes them: a rollout, a replay table or a log."""
 
-from .base import Experience
+from .base import Collected, Experience
+from .logged import Logged
 from .replay import Replay
 from .rollout import Rollout
 
-__all__ = ["Experience", "Replay", "Rollout"]
+__all__ = ["Collected", "Experience", "Logged", "Replay", "Rollout"]

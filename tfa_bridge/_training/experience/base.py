@@ -10,11 +10,11 @@ import tensorflow as tf
 from ..calls import byte_size
 from ..steps import Batch, BatchShape, Step
 
-_MOST_UPDATES, _MOST_BYTES = 16, 2**22  # in one call; beyond these, its own cost is negligible
+MOST_UPDATES, _MOST_BYTES = 16, 2**22  # in one call; beyond these, its own cost is negligible
 
 
 class Experience(Protocol):
-    """Takes steps, says when updates are due, and gives their batches."""
+    """Gives the batches for updates."""
 
     shape: BatchShape
 
@@ -22,15 +22,8 @@ class Experience(Protocol):
         """Raises ValueError if no update could be due between `steps` and the run's end."""
         return
 
-    def add(self, step: Step, steps: int) -> int:
-        """Takes the step that brought the run to `steps`. Gives how many updates are now due."""
-
     def sample(self, k: int) -> Batch:
         """Gives the batches for k of the updates that are due."""
-
-    def finish(self, last: Step) -> int:
-        """Takes the run's last observation, and gives how many updates are due on what is left."""
-        return 0
 
     def report(self, errors: np.ndarray) -> None:
         """Takes the temporal-difference errors, [k, size], of a sample that had weights."""
@@ -45,6 +38,16 @@ class Experience(Protocol):
         return
 
 
+class Collected(Experience, Protocol):
+    """Takes an actor's steps, and says when updates are due."""
+
+    def add(self, step: Step, steps: int) -> int:
+        """Takes the step that brought the run to `steps`. Gives how many updates are now due."""
+
+    def finish(self, last: Step) -> int:
+        """Takes the run's last observation, and gives how many updates are due on what is left."""
+
+
 def updates_in_a_call(due: int, batch: list[tf.TensorSpec]) -> int:
     """Gives how many updates to take in one call, where so many are due at a time."""
-    return max(min(due, _MOST_UPDATES, _MOST_BYTES // sum(map(byte_size, batch))), 1)
+    return max(min(due, MOST_UPDATES, _MOST_BYTES // sum(map(byte_size, batch))), 1)

@@ -16,7 +16,7 @@ from ..algorithms import DQN, OffPolicy
 from ..calls import batched
 from ..returns import ReturnScale
 from ..steps import Arrays, Batch, BatchShape, Step
-from .base import Experience, updates_in_a_call
+from .base import Collected, updates_in_a_call
 from .windows import Rows, Windows, read_rows
 
 _FIRST_BETA, _LEAST_PRIORITY = 0.4, 1e-6
@@ -24,7 +24,7 @@ _LONGEST_WAIT = 32  # the steps for which an update waits for others to share it
 _ROWS_A_STEP = 8  # at most, unless a game's agents are nearly always idle
 
 
-class Replay(Experience):
+class Replay(Collected):
     """Has an update due every `train_every` steps, from `learning_starts` to `total`."""
 
     def __init__(

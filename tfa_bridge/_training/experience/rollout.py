@@ -15,10 +15,10 @@ from ..algorithms.parts import takes_minibatches
 from ..calls import Call, batched
 from ..returns import ReturnScale
 from ..steps import Arrays, Batch, BatchShape, Step
-from .base import Experience, updates_in_a_call
+from .base import Collected, updates_in_a_call
 
 
-class Rollout(Experience):
+class Rollout(Collected):
     """Keeps steps until each lane has `rollout` of them, and the observation after those."""
 
     def __init__(
