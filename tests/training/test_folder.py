@@ -156,13 +156,9 @@ def test_a_kill_at_any_moment_leaves_a_folder_that_resumes(tmp_path, monkeypatch
     monkeypatch.setattr(
         run, "export", partial(shutil.copytree, folder / "policy", dirs_exist_ok=True)
     )
-    checkpoints = Checkpoints(
-        (),
-        Replay(
-            run.agent, 1, run._settings, np.random.default_rng(), 20, None, RawObservations(run.env)
-        ),
-        None,
-    )
+    random, raw = np.random.default_rng(), RawObservations(run.env)
+    replay = Replay(run.agent, 1, run._settings, random, 20, None, raw)
+    checkpoints = Checkpoints((), {"replay.zip": replay}, None)
     reached, seen = [], set()
     for killed in map(RunFolder, copies):
         record = killed.read_record()

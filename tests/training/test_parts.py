@@ -11,6 +11,7 @@ from tfa_bridge._training.actor import Actor
 from tfa_bridge._training.algorithms import C51, DQN, PPO
 from tfa_bridge._training.algorithms.c51 import GridFitter
 from tfa_bridge._training.algorithms.parts import Parts
+from tfa_bridge._training.collector import Collector
 from tfa_bridge._training.experience import Replay, Rollout
 from tfa_bridge._training.history import History
 from tfa_bridge._training.hooks import Callback
@@ -259,7 +260,7 @@ def test_each_hook_is_called_on_its_own_intervals_and_once_at_the_end(stop_at, e
         )
 
     replay, actor = replay_for(stairs(99, 99), learning_starts=99)
-    Loop(run, actor, replay, updater=None).train(
+    Loop(run, Collector(actor, replay), replay, updater=None).train(
         13, [hook("a", 4), hook("b", 4, 9), hook("c", 6, 0)]
     )
     assert calls == expected.split()

@@ -24,6 +24,7 @@ from .envs import EnvSource, Facts, resolved, seed_if_possible
 from .folder import Record, RunFolder
 from .identity import Identity
 from .options import OPTIONS, TrainOptions, agents_with, read_settings
+from .pool import Pool
 from .recipes import Recipe
 from .run import Run, RunCallback, derived_seed
 from .saved import SavedRun, names_of, origin_of
@@ -31,7 +32,7 @@ from .session import Session
 from .spaces import Spaces
 
 _Arguments = ParamSpec("_Arguments")
-_PPO_LANES = 8
+_PPO_LANES, _GAME_LANES = 8, 32
 
 
 def _refusing_settings(function: Callable[_Arguments, Run]) -> Callable[_Arguments, Run]:
@@ -112,7 +113,9 @@ def train(
         name, reason = _choose_agent(call, facts, adapting)
         if adapting.flatten is None:
             adapting = replace(adapting, flatten=not facts.has_images)
-        batch = sources[-1].for_training(lanes, _default_lanes(name, making.get("workers")), closer)
+        pool = Pool() if sources[-1].lacks_opponent else None
+        default_lanes = _default_lanes(name, facts, making.get("workers"))
+        batch = sources[-1].for_training(lanes, default_lanes, closer, pool)
         if origin:
             origin.folder.require_own(origin.record, own)
             origin.require_spaces(Spaces.seen(batch, adapting), "start_from")
@@ -139,7 +142,7 @@ def train(
             run._unused.add("exploration_steps")
         span = range(_start(call, record, folder), call.steps)
         with device_for(settings, adapted):
-            session = Session(run, run._parts, folder, record, span)
+            session = Session(run, folder, record, span, pool)
         if call.seed is None:
             seed_if_possible(adapted, derived_seed(seed, "envs", run.steps))
         else:
@@ -211,8 +214,9 @@ def _choose_agent(call: TrainOptions, facts: Facts, adapting: AdaptOptions) -> t
     return name, f" It is {name} because {reason}."
 
 
-def _default_lanes(agent: str, workers: object) -> int:
-    return max(_PPO_LANES if agent == "ppo" else 1, workers if isinstance(workers, int) else 1)
+def _default_lanes(agent: str, facts: Facts, workers: object) -> int:
+    usual = _GAME_LANES if facts.has_turns else _PPO_LANES if agent == "ppo" else 1
+    return max(usual, workers if isinstance(workers, int) else 1)
 
 
 def _settings_for(
@@ -236,5 +240,6 @@ def _settings_for(
         )
     numbers = sum(math.prod(spec.shape) for spec in specs + nest.leaves(env.action_spec()))
     has_memory = bool(given.get("memory"))
-    task = Task(call.steps, facts.has_images, step_bytes, numbers, has_memory, is_continuous(env))
+    kinds = has_memory, is_continuous(env), facts.has_turns
+    task = Task(call.steps, facts.has_images, step_bytes, numbers, *kinds)
     return ALGORITHMS[agent].of(ALGORITHMS[agent].defaults(task) | given)

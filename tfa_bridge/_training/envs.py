@@ -9,7 +9,9 @@ from tf_agents.environments import PyEnvironment
 
 from .._agents import has_joint_mask, offered_mask, refuse_foreign_statistics
 from .._envs.validation import seed_env
+from .._episodes.opponents import RANDOM, Opponent
 from .._episodes.options import EnvOptions
+from .._episodes.seat import NoOpponentError
 from .._front import load_batch, wrap_env
 from .._sources import UnfitEnvError
 from .._sources.apis import is_vector_env
@@ -18,7 +20,9 @@ from .._sources.copies import exact_copy
 from .._sources.layers import (
     all_layers,
     envs_inside,
+    from_metadata,
     holds_adapted,
+    holds_seat,
     inner_time_limits,
     is_tf_agents_env,
     is_tf_env,
@@ -42,6 +46,7 @@ class Facts(NamedTuple):
     observation: list[Leaf]
     action: list[Leaf]
     has_joint_mask: bool
+    has_turns: bool
     time_limit: int | None
     made_with: dict[str, object]  # its wrappers, and the plain arguments that its layers keep
 
@@ -87,6 +92,7 @@ class EnvSource:
             self._given = env if _has_lanes(env) else None
             self._what = partial(_copy_of, env, place)
         self._is_list = isinstance(env, (list, tuple))
+        self.lacks_opponent = False  # a game by turns, whose evaluations then get a random one
         self.facts = self._look(uses_mask)
 
     def _look(self, uses_mask: bool) -> Facts:
@@ -104,7 +110,12 @@ class EnvSource:
             return load_batch(first if made is None else lambda: made, 1, **options)
 
         with ExitStack() as closer:
-            env = wrap()
+            try:
+                env = wrap()
+            except NoOpponentError:
+                self.lacks_opponent = True
+                self.options["opponent"] = options["opponent"] = RANDOM
+                env = wrap()
             if self._given is None:
                 closer.callback(env.close)
             self._require_trainable(env)
@@ -153,12 +164,13 @@ class EnvSource:
         return env
 
     def for_training(
-        self, lanes: int | None, default_lanes: int, closer: ExitStack
+        self, lanes: int | None, default_lanes: int, closer: ExitStack, pool: Opponent | None
     ) -> PyEnvironment:
         """Makes the batch to train on. `closer` gets what must be closed afterwards."""
         if not self._is_batch:
             count = lanes if self._is_list else lanes or default_lanes
-            return closer.enter_context(closing(load_batch(self._what, count, **self.options)))
+            options: dict[str, Any] = self.options | ({"opponent": pool} if pool else {})
+            return closer.enter_context(closing(load_batch(self._what, count, **options)))
         env = self._as_batch(self._make() if self._given is None else self._given, self.options)
         if self._given is None:
             closer.callback(env.close)
@@ -169,9 +181,11 @@ class EnvSource:
             )
         return env
 
-    def for_evaluation(self, count: int, closer: ExitStack) -> PyEnvironment:
-        """Makes envs of their own, whose episodes are whole games."""
-        options = {**self.options, "terminal_on_life_loss": False}
+    def for_evaluation(
+        self, count: int, closer: ExitStack, changes: Mapping[str, object] = {}
+    ) -> PyEnvironment:
+        """Makes envs of their own, whose episodes are whole games. `changes` are to the options."""
+        options = {**self.options, "terminal_on_life_loss": False, **changes}
         if self._is_batch:
             return closer.enter_context(closing(self._as_batch(self._make(), options)))
         if not options.get("parallel"):
@@ -217,11 +231,14 @@ def _facts_of(
     if is_by_id and limit is None:
         limit = specs[0].max_episode_steps
     limits = [limit, *(each for layer in inside for each in inner_time_limits(layer))]
+    # The class of each of PettingZoo's own games is raw_env.
+    game = (has_turns := holds_seat(env)) and from_metadata(inside[-1], "name")
     return Facts(
-        specs[0].id if specs else type(inside[-1]).__name__,
+        specs[0].id if specs else str(game or type(inside[-1]).__name__),
         nest.leaves(describe_observation(env).observation),
         nest.leaves(nest.describe_specs(env.action_spec(), "action")),
         has_mask and has_joint_mask(env),
+        has_turns,
         min(filter(None, limits), default=None),
         made_with,
     )

@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from .._episodes.opponents import Opponent
 from .._sources.layers import envs_inside
 
 _DIGEST, _LONGEST = "sha256:", 120  # a longer text ends in a digest
@@ -96,6 +97,8 @@ class _Walk:
             return f"[{self._joined(value)}]"
         if isinstance(value, CodeType):
             return self._joined([_digest(value.co_code), value.co_consts, value.co_names])
+        if (is_run := hasattr(type(value), "_as_opponent")) or isinstance(value, Opponent):
+            return str(value._name if is_run else value.name)
         if _is_env(value):
             return ", ".join(dict.fromkeys(map(self._layer, foreign_layers(value))))
         return self._reduced(value)

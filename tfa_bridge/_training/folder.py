@@ -18,9 +18,9 @@ from .algorithms import A_FUNCTION, ALGORITHMS
 from .options import TrainOptions
 
 FORMAT_VERSION = 2
-PROGRESS, REPLAY = "progress.json", "replay.zip"
+PROGRESS, REPLAY, POOL = "progress.json", "replay.zip", "pool.zip"
 WEIGHTS = "weights.index", "weights.data-00000-of-00001"
-CHECKPOINT = PROGRESS, REPLAY, *WEIGHTS
+CHECKPOINT = PROGRESS, REPLAY, POOL, *WEIGHTS
 NEW_FOLDER = "give this run a folder of its own"
 RESTORE = "Restore it from a copy, or train in a new folder."
 _RECORD = "run.json"

@@ -8,6 +8,7 @@ from .._sources.results import LAST
 from .steps import Step
 
 COLUMNS = ("steps", "episodes", "return", "length", "loss", "eval_return")
+OF_GAMES = ("eval_wins", "eval_draws", "eval_losses")
 
 
 class History:

@@ -11,7 +11,7 @@ from .._sources.masks import lane_infos
 from .._sources.results import LAST, final_info
 from .._spaces.errors import show, show_some
 from .figures import ALL
-from .history import COLUMNS, History
+from .history import COLUMNS, OF_GAMES, History
 from .steps import Step
 
 _PATIENCE = 20  # the episodes after which a key that none has had is taken for a mistake
@@ -19,7 +19,8 @@ _EVALUATED = "eval_"
 
 
 def _column(key: str) -> str:
-    return f"info_{key}" if key in (*COLUMNS, *ALL) or key.startswith(_EVALUATED) else key
+    is_taken = key in (*COLUMNS, *ALL) or _EVALUATED + key in OF_GAMES
+    return f"info_{key}" if is_taken or key.startswith(_EVALUATED) else key
 
 
 def mean_of(key: str, values: Iterable[object]) -> float:

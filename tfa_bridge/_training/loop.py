@@ -3,44 +3,52 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
-from .actor import Actor
-from .algorithms import Watcher
 from .experience import Experience
 from .hooks import Hook
 from .run import Run
 from .updater import Updater
 
 
+class Feed(Protocol):
+    """What a run's steps are: an env's, or the updates on logged episodes."""
+
+    def start(self) -> None:
+        """Gets ready, once any checkpoint has been read."""
+
+    def advance(self, run: Run, until: float) -> int:
+        """Adds to the run's steps, towards `until`. Gives how many updates are now due."""
+
+    def finish(self) -> int:
+        """Gives how many updates are due on what is left at the run's end."""
+
+    def refresh(self) -> None:
+        """Takes in the agent's weights, which have changed."""
+
+
 @dataclass(frozen=True)
 class Loop:
-    """Acts, keeps the step, makes the updates that are due, and calls the hooks that are."""
+    """Takes steps, makes the updates that are due, and calls the hooks that are."""
 
     run: Run
-    actor: Actor
+    feed: Feed
     experience: Experience
     updater: Updater
-    watchers: Sequence[Watcher] = ()
-    random_share: Callable[[int], float] = lambda steps: 0  # of the actions, after so many steps
     before_updates: Callable[[int], object] = lambda steps: None
 
     def train(self, total: int, hooks: Sequence[Hook]) -> None:
         """Trains up to `total` steps, or until a hook stops it. Each hook sees the end."""
-        run, history = self.run, self.run._history
+        run = self.run
         called_at = dict.fromkeys(hooks, run.steps)
-        self.actor.policy.refresh()
-        self.actor.reset()
+        self.feed.start()
         while True:
             due = {hook: _next_call(hook, run.steps) for hook in hooks}
             pause = min([total, *due.values()])
             while run.steps < pause:
-                step = self.actor.step(self.random_share(run.steps))
-                run.steps += history.count(step)
-                for watch in self.watchers:
-                    watch(step, run.steps)
-                self._update(self.experience.add(step, run.steps))
+                self._update(self.feed.advance(run, pause))
             if run.steps >= total:
-                self._update(self.experience.finish(self.actor.peek()))
+                self._update(self.feed.finish())
                 break
             if not all(self._call(hook, called_at) for hook in hooks if due[hook] <= run.steps):
                 break
@@ -63,7 +71,8 @@ class Loop:
             self.run._history.losses += losses
             if errors is not None:
                 self.experience.report(errors)
-        self.actor.policy.refresh()
+        self.run._parts.updates += due
+        self.feed.refresh()
 
 
 def _next_call(hook: Hook, steps: int) -> float:

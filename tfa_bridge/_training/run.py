@@ -2,8 +2,9 @@
 
 import html
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,19 @@ import numpy as np
 from tf_agents.agents import TFAgent
 from tf_agents.agents.ppo.ppo_policy import PPOPolicy
 from tf_agents.policies import TFPolicy
+from tf_agents.policies.epsilon_greedy_policy import EpsilonGreedyPolicy
 from tf_agents.policies.greedy_policy import GreedyPolicy
 
 from .._agents import AdaptedEnvironment, Evaluation, evaluate, export_policy
 from .._spaces.errors import require_whole
-from .algorithms import QLearning
 from .algorithms.parts import Parts
 from .curve import learning_curve
 from .envs import EnvSource, seed_if_possible
 from .exploration import Noise
 from .history import History
-from .player import Player, on_arrays
+from .player import Player
 from .policies import ArrayPolicy, CompiledPolicy
+from .rival import Rival
 
 _MOST_EVALUATION_LANES, _LONGEST_PLAYED = 10, 100_000
 
@@ -78,7 +80,8 @@ class Run:
 
         A row has the `steps` and `episodes` so far; the mean `return` and `length` of the training
         episodes, and the mean `loss`, since the row before; and the `eval_return` of an evaluation
-        at that step. The other columns show how the agent learns, or are those of the setting
+        at that step, in a game by turns with its `eval_wins`, `eval_draws` and `eval_losses`. The
+        other columns show how the agent learns, or are those of the setting
         `log_info`. A figure with nothing behind it is NaN.
         """
         return self._history.columns()
@@ -90,6 +93,8 @@ class Run:
         seed: int | None = None,
         video: bool = False,
         info_keys: Sequence[str] = (),
+        opponent: object = None,
+        seat: Hashable = None,
     ) -> Evaluation:
         """Plays whole episodes with `policy`, on new envs. Only `eval_max_steps` cuts one.
 
@@ -100,6 +105,9 @@ class Run:
             video: Records the first episode, which a notebook then shows.
             info_keys: Entries of the info to gather at each episode's end, such as "is_success".
                 Those of the setting `log_info` are gathered too.
+            opponent: In a game by turns, as for `wrap_env`. By default it is the run's, and after
+                self-play "random".
+            seat: In a game by turns, as for `wrap_env`. By default it is the run's.
 
         Returns:
             What `tfa_bridge.evaluate` does.
@@ -109,7 +117,8 @@ class Run:
             RuntimeError: An episode does not end, or a value is not finite.
         """
         with ExitStack() as closer:
-            env = self._new_env(episodes, closer)
+            given = {"opponent": opponent, "seat": seat}
+            env = self._new_env(episodes, closer, {k: v for k, v in given.items() if v is not None})
             if seed is None:
                 seed = seed_if_possible(env, derived_seed(self.seed, "final evaluation"))
             limit = self._episode_limit(_LONGEST_PLAYED)
@@ -149,20 +158,32 @@ class Run:
             True
         """
         seed = None if seed is None else require_whole("seed", seed, 0)
-        random, parts, policy = np.random.default_rng(seed), self._parts, self.policy
-        arrays: ArrayPolicy
-        if sample and isinstance(self._settings, QLearning):  # its NumPy twin is always greedy
-            arrays = CompiledPolicy(self.agent.collect_policy, 1, random, xla=False)
-        else:
-            policy = self.agent.collect_policy if sample else policy
-            arrays = on_arrays(
-                policy, parts, 1, random, Noise(random, 1, lasts=False) if sample else None
-            )
-        return Player(parts, arrays, lambda: self.steps)
+        policies = partial(self._on_arrays, sample, np.random.default_rng(seed))
+        return Player(self._parts, policies, f"{'a sampling player of ' * sample}{self._name}")
 
-    def _new_env(self, episodes: int, closer: ExitStack) -> AdaptedEnvironment:
+    def _on_arrays(self, sample: bool, random: np.random.Generator, lanes: int) -> ArrayPolicy:
+        if not sample:
+            return self._parts.on_arrays(self.policy, lanes, random, None)
+        policy = self.agent.collect_policy
+        if isinstance(policy, EpsilonGreedyPolicy):  # its NumPy twin is always greedy
+            return CompiledPolicy(policy, lanes, random, xla=False)
+        return self._parts.on_arrays(policy, lanes, random, Noise(random, lanes, lasts=False))
+
+    def _as_opponent(self) -> Rival:
+        policies = partial(self._on_arrays, False, np.random.default_rng(self.seed))
+        return Rival(self._parts, policies, self._name)
+
+    @property
+    def _name(self) -> str:
+        """Tells the run from others, in a message and in the record of a run that it opposes."""
+        steps = self._policy_steps or self.steps
+        return f"the run of {self._title} (seed {self.seed}, step {steps:,})"
+
+    def _new_env(
+        self, episodes: int, closer: ExitStack, changes: Mapping[str, object] = {}
+    ) -> AdaptedEnvironment:
         count = min(require_whole("episodes", episodes), _MOST_EVALUATION_LANES)
-        return self.env.for_evaluation(self._judges().for_evaluation(count, closer))
+        return self.env.for_evaluation(self._judges().for_evaluation(count, closer, changes))
 
     def _episode_limit(self, least: int) -> int:
         """Gives the user's limit, or else the steps after which an episode counts as endless."""

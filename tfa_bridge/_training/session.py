@@ -1,23 +1,29 @@
 """One call's work on a run: joining the parts, resuming, and ending well on a fault or Ctrl-C."""
 
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 
 import numpy as np
 
-from .._agents import RawObservations
 from . import figures
-from .actor import Actor
-from .algorithms import PPO, OffPolicy, QLearning, Watcher
-from .algorithms.base import MOST_COUNTED
-from .algorithms.parts import Parts
-from .experience import Experience, Replay, Rollout
-from .exploration import LONGEST, Noise
-from .folder import NEW_FOLDER, Record, RunFolder
-from .hooks import BestPolicy, Callback, Checkpoints, Evaluations, Hook, Logging, Logs, ProgressBar
+from .algorithms import QLearning, Watcher
+from .collector import collector_for
+from .experience import Experience
+from .folder import NEW_FOLDER, POOL, REPLAY, Record, RunFolder
+from .history import OF_GAMES
+from .hooks import (
+    BestPolicy,
+    Callback,
+    Checkpoints,
+    Evaluations,
+    Hook,
+    Logging,
+    Logs,
+    ProgressBar,
+    Store,
+)
 from .infos import InfoWatcher
-from .loop import Loop
-from .player import on_arrays
+from .loop import Feed, Loop
+from .pool import Pool
 from .run import Run, RunCallback, derived_seed
 from .schedule import Schedule
 from .spaces import Spaces
@@ -32,10 +38,16 @@ class Session:
     """
 
     def __init__(
-        self, run: Run, parts: Parts, folder: RunFolder | None, record: Record | None, span: range
+        self,
+        run: Run,
+        folder: RunFolder | None,
+        record: Record | None,
+        span: range,
+        pool: Pool | None = None,
     ) -> None:
         """The learning rate falls over `span`, which ends at the total."""
-        self._parts, total = parts, span.stop
+        parts, total = run._parts, span.stop
+        self._parts = parts
         self._run, self._settings, self._folder, self._total = run, parts.settings, folder, total
         self._start = folder.latest_checkpoint() if folder else None
         self._record, self._span = record, span
@@ -49,14 +61,15 @@ class Session:
             )
         has_epsilon = isinstance(parts.settings, QLearning) and not parts.is_own
         run._history.names += [*figures.names(run.agent), *["epsilon"] * has_epsilon]
+        run._history.names += OF_GAMES * run._judges().facts.has_turns
         run.steps = int(self._start.name) if self._start else 0
         self._random = np.random.default_rng(derived_seed(run.seed, "training", run.steps))
-        self._loop = _loop(run, parts, self._random, span)
         self._infos = InfoWatcher(run.env, parts.settings.log_info, run._history)
-        if parts.settings.log_info:
-            self._loop = replace(self._loop, watchers=[*self._loop.watchers, self._infos])
-        every = (parts.settings.checkpoint_every,)
-        self._checkpoints = Checkpoints(every, self._loop.experience, folder)
+        watchers: list[Watcher] = [self._infos] if parts.settings.log_info else []
+        feed = collector_for(run, self._random, total, watchers, pool)
+        self._loop = _loop(run, feed, feed.experience, self._random, span)
+        stores: dict[str, Store] = {REPLAY: feed.experience, **({POOL: pool} if pool else {})}
+        self._checkpoints = Checkpoints((parts.settings.checkpoint_every,), stores, folder)
         if self._start and self._best:
             self._best.load(run)  # only to find any damage
             self._checkpoints.restore(run, self._start)
@@ -77,7 +90,7 @@ class Session:
         found, factor = self._loop.updater.figures(), self._parts.returns.factor
         found = {k: x / factor if k in figures.IN_REWARD_UNITS else x for k, x in found.items()}
         found |= self._infos.figures()
-        return {**found, "epsilon": self._loop.random_share(self._run.steps)}
+        return {**found, "epsilon": self._parts.random_share(self._run.steps)}
 
     def train(self, callback: RunCallback | None, progress: bool) -> None:
         """Trains, and saves at the end and at Ctrl-C. A fault leaves the last checkpoint alone."""
@@ -97,7 +110,7 @@ class Session:
         run, settings, evaluations = self._run, self._settings, None
         if settings.eval_every and run.steps < self._total:
             env = run._new_env(settings.eval_episodes, closer)
-            policy = on_arrays(run.policy, self._parts, env.batch_size, self._random, None)
+            policy = self._parts.on_arrays(run.policy, env.batch_size, self._random, None)
             evaluations = Evaluations((settings.eval_every,), env, policy, self._logs, self._best)
         if self._best and self._start:
             self._best.resume(run, self._start, evaluations.play if evaluations else None)
@@ -126,35 +139,11 @@ class Session:
         self._infos.require_seen()
 
 
-def _loop(run: Run, parts: Parts, random: np.random.Generator, span: range) -> Loop:
-    agent, lanes, settings, total = run.agent, run.env.batch_size, parts.settings, span.stop
-    is_plain = parts.is_first_format
-    noise = Noise(random, lanes, lasts=not is_plain)
-    stock = agent.collect_policy if parts.is_own else settings.collect_policy(agent)
-    # Replay outlives the statistics of the moment, so it keeps observations raw.
-    is_raw = isinstance(settings, OffPolicy) and run.env._stream.moments
-    raw = RawObservations(run.env) if is_raw else None
-    actor = Actor(
-        run.env,
-        on_arrays(stock, parts, lanes, random, noise),
-        random,
-        longest_repeat=1 if is_plain else LONGEST,
-        checks_mask=parts.is_own,
-        raw=raw,
-    )
-    experience: Experience
-    if isinstance(settings, OffPolicy):
-        experience = Replay(agent, lanes, settings, random, total, parts.returns, raw)
-    else:
-        assert isinstance(settings, PPO)
-        experience = Rollout(agent, lanes, settings, random, total - run.steps, parts.returns)
-    span = range(total, total) if is_plain else span
+def _loop(
+    run: Run, feed: Feed, experience: Experience, random: np.random.Generator, span: range
+) -> Loop:
+    parts, settings = run._parts, run._settings
+    span = range(span.stop, span.stop) if parts.is_first_format else span
     schedule = Schedule(parts.rate, settings.learning_rate, run.steps, span)
-    updater = Updater(agent, experience.shape, random, settings.xla, parts.starts)
-    watchers: list[Watcher] = [parts.returns, *settings.watchers(agent, parts, noise)]
-
-    def share(steps: int) -> float:
-        # A trained policy fills the replay table itself, and explores as at a long run's end.
-        return settings.random_share(parts.is_own, MOST_COUNTED if parts.is_pretrained else steps)
-
-    return Loop(run, actor, experience, updater, watchers, share, schedule)
+    updater = Updater(run.agent, experience.shape, random, settings.xla, parts.starts)
+    return Loop(run, feed, experience, updater, schedule)

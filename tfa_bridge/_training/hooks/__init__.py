@@ -2,7 +2,7 @@
 
 from .base import Callback, Hook
 from .best import BestPolicy, read_score
-from .checkpoints import Checkpoints, Progress
+from .checkpoints import Checkpoints, Progress, Store
 from .evaluations import Evaluations
 from .logs import Logging, Logs, ProgressBar
 from .weights import Weights
@@ -17,6 +17,7 @@ __all__ = [
     "Logs",
     "Progress",
     "ProgressBar",
+    "Store",
     "Weights",
     "read_score",
 ]

@@ -5,17 +5,17 @@ from __future__ import annotations
 import json
 import math
 import zlib
+from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from pathlib import Path
+from typing import Protocol
 
 from ..._files import remove_folder, write_folder
 from ..._options import option
-from ..experience import Experience
 from ..folder import (
     CHECKPOINT,
     FORMAT_VERSION,
     PROGRESS,
-    REPLAY,
     RESTORE,
     RunFolder,
     Stored,
@@ -80,12 +80,22 @@ class Progress(Stored):
         history.rows = [{x: row.get(x, math.nan) for x in history.names} for row in self.rows()]
 
 
+class Store(Protocol):
+    """A part of a run with a file of its own in a checkpoint."""
+
+    def save(self, file: Path) -> None:
+        """Writes what a resumed run needs."""
+
+    def restore(self, file: Path, format_version: int) -> None:
+        """Reads what `save` wrote, once the weights and the env's statistics are back."""
+
+
 @dataclass(frozen=True, eq=False)
 class Checkpoints:
-    """Saves the weights, the experience and the history."""
+    """Saves the weights, the history, and each store in the file of its name."""
 
     every: tuple[int, ...]
-    experience: Experience
+    stores: Mapping[str, Store]
     folder: RunFolder | None
 
     def call(self, run: Run) -> None:
@@ -107,7 +117,8 @@ class Checkpoints:
         )
         with write_folder(path, "the checkpoint") as draft:
             write_weights(run, draft)
-            self.experience.save(draft / REPLAY)
+            for name, store in self.stores.items():
+                store.save(draft / name)
             write_json(draft / PROGRESS, {**vars(progress), "checksum": progress.checksum}, "its")
         if earlier:
             remove_folder(earlier, CHECKPOINT)
@@ -124,5 +135,6 @@ class Checkpoints:
                 f"this call's from {found}, as with another n_step_update. {OTHER_AGENT}"
             )
         fix = RESTORE if length else f"{RESTORE} Or it is of another agent. {OTHER_AGENT}"
-        with reading(path / REPLAY, fix):
-            self.experience.restore(path / REPLAY, progress.format_version)
+        for name, store in self.stores.items():
+            with reading(path / name, fix):
+                store.restore(path / name, progress.format_version)

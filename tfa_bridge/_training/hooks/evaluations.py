@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..._agents import AdaptedEnvironment, Evaluation, evaluate
 from ..._spaces.errors import warn
 from ..envs import seed_if_possible
+from ..history import OF_GAMES
 from ..infos import evaluated
 from ..policies import ArrayPolicy, AsPyPolicy
 from ..run import Run, derived_seed
@@ -31,6 +32,9 @@ class Evaluations:
         score, result = self._played(run)
         if not score.is_cut:
             figures = {"eval_return": score.value, **evaluated(result.info)}
+            if result.wins is not None:
+                ends = result.wins, result.draws, result.losses
+                figures |= {name: float(x or 0) for name, x in zip(OF_GAMES, ends, strict=True)}
             run._history.rows[-1] |= figures
             self.logs.write({"steps": run.steps, **figures})
         if self.best:
