@@ -9,20 +9,21 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 from . import loading  # noqa: F401  # isort: skip  # it comes before any import of TensorFlow
-from .._agents import AdaptedEnvironment, AdaptOptions, adapt_env
+from .._agents import AdaptedEnvironment, AdaptOptions
 from .._envs.validation import seed_env
 from .._episodes.options import BatchOptions
 from .._options import options_of, takes
 from .._patches.repairs import require_repairs
 from .._spaces import nest
 from .._spaces.errors import warn
-from .algorithms import A_FUNCTION, ALGORITHMS, INTERVALS, OF_THE_BUDGET, Algorithm, Task
+from .algorithms import A_FUNCTION, ALGORITHMS, INTERVALS, OF_THE_BUDGET, Algorithm, Offline, Task
 from .algorithms.parts import AgentBuilder, Networks, is_continuous
-from .building import leaving_no_trace, new_run, own_parts, require_function
+from .building import adapted_for, leaving_no_trace, new_run, own_parts, require_function
 from .devices import device_for
 from .envs import EnvSource, Facts, resolved, seed_if_possible
 from .folder import Record, RunFolder
 from .identity import Identity
+from .logged import Episodes
 from .options import OPTIONS, TrainOptions, agents_with, read_settings
 from .pool import Pool
 from .recipes import Recipe
@@ -67,7 +68,8 @@ def train(
 
     Args:
         env: An id, "file.py:Name", a class, a function, a list of those, or an env that can be
-            copied. It may follow any API that `load_batch` or `wrap_env` takes.
+            copied. It may follow any API that `load_batch` or `wrap_env` takes. In a game by turns
+            with no `opponent`, the agent plays against itself and its earlier policies.
         network: The Q network or the actor, or a dict with an "actor" and a "critic". Each may
             also be a function of the observation's and the action's specs that builds it.
         build_agent: Is called with the time step's and the action's specs, and builds the agent in
@@ -113,21 +115,26 @@ def train(
         name, reason = _choose_agent(call, facts, adapting)
         if adapting.flatten is None:
             adapting = replace(adapting, flatten=not facts.has_images)
-        pool = Pool() if sources[-1].lacks_opponent else None
+        pool = Pool() if sources[-1].lacks_opponent and call.data is None else None
         default_lanes = _default_lanes(name, facts, making.get("workers"))
         batch = sources[-1].for_training(lanes, default_lanes, closer, pool)
         if origin:
             origin.folder.require_own(origin.record, own)
             origin.require_spaces(Spaces.seen(batch, adapting), "start_from")
-        adapted = adapt_env(batch, name, adapting)
+        adapted = adapted_for(name, batch, adapting)
+        closer.callback(setattr, adapted._stream, "learns", False)  # they now belong to a policy
+        episodes = None if call.data is None else Episodes(call.data, adapted)
         settings = _settings_for(name, call, adapted, facts, record)
         if identity:
-            identity.complete(facts, name, seed, adapting, settings)
+            identity.complete(
+                facts, name, seed, adapting, settings, str(episodes) if episodes else None
+            )
             identity.require_same(record)
         if folder and record:
             folder.require_own(record, own)
         place, judges = folder.path if folder else None, lambda: sources[0]
-        run = new_run(facts.name, adapted, judges, settings, seed, place, network, build_agent)
+        title = f"{name} on {facts.name}"
+        run = new_run(title, adapted, judges, settings, seed, place, network, build_agent)
         if unused := ", ".join(sorted(run._unused & asked)):
             warn(f"settings: the agent from build_agent has its own {unused}. Set them there.")
         if origin:
@@ -142,8 +149,8 @@ def train(
             run._unused.add("exploration_steps")
         span = range(_start(call, record, folder), call.steps)
         with device_for(settings, adapted):
-            session = Session(run, folder, record, span, pool)
-        if call.seed is None:
+            session = Session(run, folder, record, span, pool, episodes)
+        if call.seed is None or episodes:
             seed_if_possible(adapted, derived_seed(seed, "envs", run.steps))
         else:
             seed_env(adapted, derived_seed(seed, "envs", run.steps), is_promised=True)
@@ -199,9 +206,17 @@ def _start(call: TrainOptions, record: Record | None, folder: RunFolder | None) 
 def _choose_agent(call: TrainOptions, facts: Facts, adapting: AdaptOptions) -> tuple[str, str]:
     """Gives the agent, and for "auto" a sentence with the reason."""
     if call.agent != "auto":
+        if issubclass(ALGORITHMS[call.agent], Offline) != (call.data is not None):
+            raise ValueError(
+                f"data: {call.agent} learns from logged episodes, and none were given. Pass data=."
+                if call.data is None
+                else f"data: {call.agent} learns by acting. For logged episodes, pass bc or cql."
+            )
         return call.agent, ""
     discrete = [leaf.is_discrete for leaf in facts.action]
-    if adapting.bins is not None:
+    if call.data is not None:
+        name, reason = "bc", "there are logged episodes to clone"
+    elif adapting.bins is not None:
         name, reason = "dqn", "the action is cut into bins"
     elif not any(discrete) and (call.settings or {}).get("memory"):
         name, reason = "ppo", "the action is continuous and the agent has memory"

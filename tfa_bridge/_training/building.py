@@ -9,14 +9,16 @@ from pathlib import Path
 import numpy as np
 
 import tensorflow as tf
+from tf_agents.environments import PyEnvironment
 
-from .._agents import AdaptedEnvironment
+from .._agents import AdaptedEnvironment, AdaptOptions, adapt_env
 from .._install.quiet import without_false_alarms, without_logs
 from .._patches.changes import replaced
 from .._sources.global_random import borrowed_globals
 from .._sources.targets import private_imports
+from .._spaces import nest
 from .._spaces.errors import show
-from .algorithms import Algorithm
+from .algorithms import ALGORITHMS, Algorithm, Offline
 from .algorithms.parts import AgentBuilder, Networks, Parts
 from .calls import seeded_ops
 from .devices import device_for
@@ -54,8 +56,16 @@ def own_parts(network: Networks, build_agent: AgentBuilder | None) -> tuple[str,
     return ("network",) * (network is not None) + ("build_agent",) * (build_agent is not None)
 
 
+def adapted_for(agent: str, env: PyEnvironment, options: AdaptOptions) -> AdaptedEnvironment:
+    """Adapts an env. An agent for logged episodes takes it as DQN or as SAC would."""
+    if issubclass(ALGORITHMS[agent], Offline):
+        is_discrete = any(spec.dtype.kind != "f" for spec in nest.leaves(env.action_spec()))
+        agent = "dqn" if is_discrete or options.bins else "sac"
+    return adapt_env(env, agent, options)
+
+
 def new_run(
-    env_name: str,
+    title: str,
     env: AdaptedEnvironment,
     judges: Callable[[], EnvSource],
     settings: Algorithm,
@@ -71,4 +81,4 @@ def new_run(
     ):
         parts = Parts(env, settings, network, build_agent)
         agent = parts.agent()
-    return Run(f"{env._agent} on {env_name}", agent, parts, judges, seed, folder)
+    return Run(title, agent, parts, judges, seed, folder)

@@ -53,11 +53,17 @@ class Identity:
             self._texts[name] = [*dict.fromkeys([*self._texts.get(name, ()), fingerprint(value)])]
 
     def complete(
-        self, facts: Facts, agent: str, seed: int, adapting: AdaptOptions, settings: Algorithm
+        self,
+        facts: Facts,
+        agent: str,
+        seed: int,
+        adapting: AdaptOptions,
+        settings: Algorithm,
+        data: str | None,
     ) -> None:
         """Takes in what only the env could show, and what was chosen for it."""
         self._add({"time limit (max_episode_steps)": facts.time_limit, **facts.made_with})
-        self._add({"mask": adapting.mask})
+        self._add({"mask": adapting.mask, "data": data})
         spaces = outlines(facts.observation + facts.action)
         self._facts = {
             **{"env": facts.name, "spaces": spaces, "agent": agent, "seed": seed},

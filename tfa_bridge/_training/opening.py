@@ -7,12 +7,11 @@ from functools import cache
 from typing import Any
 
 from . import loading  # noqa: F401  # isort: skip  # it comes before any import of TensorFlow
-from .._agents import adapt_env
 from .._episodes.options import BatchOptions
 from .._options import options_of, takes
 from .._patches.repairs import require_repairs
 from .algorithms.parts import AgentBuilder, Networks
-from .building import leaving_no_trace, new_run, own_parts
+from .building import adapted_for, leaving_no_trace, new_run, own_parts
 from .envs import EnvSource, resolved
 from .folder import reading
 from .options import TrainOptions
@@ -83,10 +82,11 @@ def load_run(
     spaces = saved.spaces if env is None and saved.spaces else judges()[1]
     with leaving_no_trace(seed):
         with reading(saved.folder.record):
-            adapted = adapt_env(StandIn(spaces), identity["agent"], record.adapting())
+            adapted = adapted_for(identity["agent"], StandIn(spaces), record.adapting())
+        adapted._stream.learns = False
         place, settings = saved.folder.path, saved.settings()
         run = new_run(
-            identity["env"],
+            f"{identity['agent']} on {identity['env']}",
             adapted,
             lambda: judges()[0],
             settings,

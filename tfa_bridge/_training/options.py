@@ -15,18 +15,26 @@ from .algorithms import ALGORITHMS
 class TrainOptions(Options):
     """What to train, for how long and where."""
 
-    agent: Literal["auto", "ppo", "dqn", "c51", "sac", "td3"] = option(
+    agent: Literal["auto", "ppo", "dqn", "c51", "sac", "td3", "bc", "cql"] = option(
         "auto",
-        'One of ppo, dqn, c51, sac and td3. "auto" picks one by the action space.',
+        'One of ppo, dqn, c51, sac and td3, or with `data` bc or cql. "auto" picks one by the '
+        "action space.",
         flag="--agent NAME",
         fix="A function that builds an agent goes in build_agent.",
     )
     steps: int = option(
         MISSING,
-        "The env steps to train for, over all lanes. On resuming, it is the total.",
+        "The env steps to train for, over all lanes, or with `data` the updates. On resuming, it "
+        "is the total.",
         least=1,
         most=10**15,
         flag="--steps N",
+    )
+    data: object = option(
+        None,
+        "Logged episodes to learn from, as `load_episodes` takes them, such as the id of a local "
+        "Minari dataset. The env then gives only the spaces and the evaluations.",
+        flag="--data ID",
     )
     folder: Path | None = option(
         None,
@@ -48,7 +56,8 @@ class TrainOptions(Options):
     )
     lanes: int | None = option(
         None,
-        "How many envs step together: by default 8 for PPO and 1 for the others.",
+        "How many envs step together: by default 32 for a game by turns, else 8 for PPO and 1 for "
+        "the others.",
         least=1,
         most=10**6,
         flag="--lanes N",

@@ -22,12 +22,14 @@ from .hooks import (
     Store,
 )
 from .infos import InfoWatcher
+from .logged import Episodes
 from .loop import Feed, Loop
 from .pool import Pool
 from .run import Run, RunCallback, derived_seed
 from .schedule import Schedule
 from .spaces import Spaces
 from .steps import TrainingError
+from .study import study_of
 from .updater import Updater
 
 
@@ -44,6 +46,7 @@ class Session:
         record: Record | None,
         span: range,
         pool: Pool | None = None,
+        episodes: Episodes | None = None,
     ) -> None:
         """The learning rate falls over `span`, which ends at the total."""
         parts, total = run._parts, span.stop
@@ -66,7 +69,11 @@ class Session:
         self._random = np.random.default_rng(derived_seed(run.seed, "training", run.steps))
         self._infos = InfoWatcher(run.env, parts.settings.log_info, run._history)
         watchers: list[Watcher] = [self._infos] if parts.settings.log_info else []
-        feed = collector_for(run, self._random, total, watchers, pool)
+        feed = (
+            study_of(run, episodes, self._random)
+            if episodes
+            else collector_for(run, self._random, total, watchers, pool)
+        )
         self._loop = _loop(run, feed, feed.experience, self._random, span)
         stores: dict[str, Store] = {REPLAY: feed.experience, **({POOL: pool} if pool else {})}
         self._checkpoints = Checkpoints((parts.settings.checkpoint_every,), stores, folder)
