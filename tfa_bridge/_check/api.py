@@ -188,7 +188,9 @@ def _report(context: Context, explored: Exploration | None) -> Report:
     skipped.update(dict.fromkeys(sorted(settings.ignore.intersection(CODES)), "ignored"))
     if context.ran_out_of_time:
         skipped["full-budget"] = f"the env is too slow for it in {settings.max_seconds:g} s"
-    checks = tuple(code for code in CODES if code not in skipped and code not in ADVICE)
+    others = {code for rule in RULES if rule.api not in (None, context.api) for code in rule.codes}
+    skipped = {code: why for code, why in skipped.items() if code not in others}
+    checks = tuple(code for code in CODES if code not in {*skipped, *ADVICE, *others})
     advice = tuple(code for code in ADVICE if code not in skipped)
     report = partial(
         Report,

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ..._install.loading import require_tf_agents
+from ..._sources import Api
 from ..running.driver import StepRule
 from ..running.exploration import Exploration
 from ..settings import IMPORT_SECONDS
@@ -36,6 +37,7 @@ class Rule(NamedTuple):
     check: Callable[[Exploration], None] | None = None
     stage: Stage = Stage.EXPLORE
     each_step: type[StepRule] | None = None
+    api: Api | None = None  # the only one that it is for
 
 
 def _check_with_tf(explored: Exploration) -> None:
@@ -65,7 +67,8 @@ RULES = (
     Rule(("never-ends", "time-limit"), check_endings, Stage.REVIEW),
     Rule(("crash", "hang")),
     Rule(("memory-growth",), Exploration.check_memory, Stage.PROBE),
-    Rule(("mask-invalid", "turn-invalid")),
+    Rule(("mask-invalid",)),
+    Rule(("turn-invalid",), api="pettingzoo_aec"),
     Rule(("render-invalid",), check_rendering, Stage.PROBE),
     Rule(("tf-failure",), _check_with_tf, Stage.LAST),
     Rule(("obs-constant",), check_constants, Stage.ADVICE),
