@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,10 @@ from .._spaces.errors import WARNING_SINK, BridgeWarning, give_warning, warn
 from . import Batch, Lanes, Visitor
 from .inheritance import ScriptSetup, dumps, move_globals_on, pack_share
 from .plan import EnvPlan, require_same_spaces
-from .pool import Worker, end_workers
+from .pool import ProcessWorker, Worker, end_processes
 from .serial import SerialLanes, unequal_agents
 from .shared import StepArrays, allocate
-from .worker import Failure, Layout, Share
+from .worker import Failure, Layout, Reply, Share
 
 _BUILD_SECONDS = 120.0
 _CLOSE_SECONDS = 5.0  # at least
@@ -44,6 +45,7 @@ class ProcessLanes(Lanes):
     """Shares envs out among workers. Unless `isolated`, the caller steps the first share."""
 
     gym = None
+    _end_workers: Callable[[Any, float | None], list[Reply | None]] = staticmethod(end_processes)
 
     def __init__(
         self,
@@ -56,6 +58,7 @@ class ProcessLanes(Lanes):
     ) -> None:
         self.env_count, self.options = len(plans), plans[0].options
         self._plans, self._shares, self._spins, self._timeout = plans, shares, spins, timeout
+        self._build_seconds = timeout and max(timeout, _BUILD_SECONDS)
         self._own = None if isolated else Share()
         self._setup = ScriptSetup()
         self._packed = {envs: pack_share(plans, envs) for envs in shares[not isolated :]}
@@ -74,9 +77,7 @@ class ProcessLanes(Lanes):
             raise
 
     def _start(self) -> None:
-        timeout = self._timeout and max(self._timeout, _BUILD_SECONDS)
-        fix = "Pass a smaller workers=N, each of which steps several envs"
-        require_descriptors(len(self._packed), fix)
+        timeout = self._build_seconds
         self._close_own()
         try:
             layouts, errors = self._build(timeout)
@@ -97,9 +98,9 @@ class ProcessLanes(Lanes):
         seconds = self._timeout and max(self._timeout, _CLOSE_SECONDS)
         self._workers = []
         self._end = multiprocessing.util.Finalize(
-            self, end_workers, (self._workers, seconds), exitpriority=10
+            self, self._end_workers, (self._workers, seconds), exitpriority=10
         )
-        self._workers.extend(Worker(envs, spins=self._spins) for envs in self._packed)
+        self._start_workers()
         may_share = not isinstance(self._plans[0].factory, (type, Recipe))
         is_one_each = self.env_count == len(self._shares)
 
@@ -113,11 +114,16 @@ class ProcessLanes(Lanes):
 
         return self._ask_workers("build", arguments, timeout, build_own)
 
+    def _start_workers(self) -> None:
+        fix = "Pass a smaller workers=N, each of which steps several envs"
+        require_descriptors(len(self._packed), fix)
+        self._workers.extend(ProcessWorker(envs, spins=self._spins) for envs in self._packed)
+
     def _abort(self) -> None:
         """Ends the workers without waiting long, since one may be stuck."""
         if self._end.still_active():
             self._end.cancel()
-            end_workers(self._workers, _ABORT_SECONDS)
+            self._end_workers(self._workers, _ABORT_SECONDS)
 
     def _lay_out(self, layouts: list[Layout]) -> None:
         self.codecs, self._width, self.has_idle_lanes = layouts[0]
@@ -134,18 +140,21 @@ class ProcessLanes(Lanes):
         self._stacks_actions = isinstance(actions, ArrayCodec) and bool(actions.leaf.shape)
         self._has_plain_actions = self._stacks_actions or isinstance(actions, DiscreteCodec)
 
+    def _allocate(self) -> int | None:
+        return allocate(self.codecs, self.size)
+
     def _share_memory(self, timeout: float | None) -> None:
-        descriptor = allocate(self.codecs, self.size)
+        descriptor = self._allocate()
         try:
             self._arrays = StepArrays(self.codecs, self.size, descriptor)
             order = "attach", (self.size, self.codecs.gives_discount, descriptor is not None)
             for worker in self._workers:
                 worker.send(pickle.dumps(order), timeout)
-                if descriptor is not None:
+                if descriptor is not None and isinstance(worker, ProcessWorker):
                     socket.send_fds(worker.channel.socket, [b"."], [descriptor])
             for worker in self._workers:
                 if failure := worker.receive().failure:
-                    raise _exception(failure, worker)
+                    raise exception_of(failure, worker)
         finally:
             if descriptor is not None:
                 os.close(descriptor)
@@ -236,7 +245,7 @@ class ProcessLanes(Lanes):
                     "env's output may be cut short. If it is only slow, pass a larger step_timeout."
                 )
             elif reply.failure is not None:
-                raise _exception(reply.failure, worker)
+                raise exception_of(reply.failure, worker)
 
     def _close_own(self) -> None:
         if (lanes := getattr(self._own, "lanes", None)) is not None:
@@ -279,21 +288,29 @@ class ProcessLanes(Lanes):
         values: list[Any] = []
         errors: list[BaseException] = []
         try:
-            for worker, message in zip(self._workers, messages, strict=True):
-                worker.send(message, timeout)
+            for worker, message in (pairs := [*zip(self._workers, messages, strict=True)]):
+                self._send(worker, command, message, timeout)
             if self._own is not None and meanwhile is not None:
                 self._run_own(meanwhile, self._own, values, errors)
-            replies = [worker.receive() for worker in self._workers]
+            replies = [self._receive(worker, command, x, timeout) for worker, x in pairs]
         except Exception:  # a worker has died or hangs. After Ctrl-C they all go on.
             self._abort()
             raise
         for worker, (value, failure, warnings) in zip(self._workers, replies, strict=True):
             values.append(value)
             if failure is not None:
-                errors.append(_exception(failure, worker))
+                errors.append(exception_of(failure, worker))
             for warning in warnings:
                 self._warn_once(warning)
         return values, errors
+
+    def _send(self, worker: Worker, command: str, message: bytes, timeout: float | None) -> None:
+        worker.send(message, timeout)
+
+    def _receive(
+        self, worker: Worker, command: str, message: bytes, timeout: float | None
+    ) -> Reply:
+        return worker.receive()
 
     def _run_own(
         self,
@@ -316,7 +333,14 @@ class ProcessLanes(Lanes):
             give_warning(warning)
 
 
-def _exception(failure: Failure, worker: Worker) -> BaseException:
+def cut_into_shares(envs: int, most: int) -> list[range]:
+    """Gives each process its envs. The first has the fewest, since a caller has more to do."""
+    count = min(most, envs)
+    return [range(*pair) for pair in pairwise(envs * i // count for i in range(count + 1))]
+
+
+def exception_of(failure: Failure, worker: Worker) -> BaseException:
+    """Gives a worker's exception, with the traceback from there as its cause."""
     error = None
     with suppress(Exception):
         error = failure.error and pickle.loads(failure.error)

@@ -7,7 +7,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -80,7 +80,7 @@ class _Pickled(bytes):
 
 
 class _WorkerShare(Share):
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel | None) -> None:
         self._channel = channel
 
     def build(self, setup: ScriptSetup, packed: bytes, first: int, tests_factory: bool) -> Layout:
@@ -101,7 +101,8 @@ class _WorkerShare(Share):
     def attach(self, size: int, gives_discount: bool, is_shared: bool) -> None:
         """Maps the batch's shared memory, whose descriptor comes over the socket."""
         self.lanes.codecs.gives_discount = gives_discount
-        descriptor = socket.recv_fds(self._channel.socket, 1, 1)[1][0] if is_shared else None
+        channel = self._channel if is_shared else None
+        descriptor = socket.recv_fds(channel.socket, 1, 1)[1][0] if channel else None
         self.arrays = StepArrays(self.lanes.codecs, size, descriptor)
 
     def lane_infos(self) -> _Pickled:
@@ -131,23 +132,33 @@ class _WorkerShare(Share):
                 stream.flush()
 
 
-def serve(channel: Channel) -> None:
-    """Runs a worker: answers each command until it is told to close."""
-    share, command = _WorkerShare(channel), ""
-    warnings: list[BridgeWarning] = []
-    WARNING_SINK.set(warnings.append)
-    with suppress(EOFError, OSError), without_gym_notice():
-        while command != "close":
-            message = channel.receive()
-            try:
-                command, arguments = pickle.loads(message)
-                value = share.run(command, arguments)
-                reply = (
-                    dumps(Reply(value, None, warnings)) if value is not None or warnings else b""
-                )
-            except BaseException as error:
-                reply = dumps(
-                    Reply(None, Failure(try_dumps(error), traceback.format_exc()), warnings)
-                )
+class Server:
+    """Answers a worker's commands, whatever brings them. Shared memory needs a `channel`."""
+
+    def __init__(self, channel: Channel | None) -> None:
+        self._share, self._warnings = _WorkerShare(channel), list[BridgeWarning]()
+        self.is_closed = False
+        self._for_life = ExitStack()
+        self._for_life.enter_context(without_gym_notice())
+
+    def answer(self, message: bytes) -> bytes:
+        """Runs one pickled command, and gives its pickled `Reply`."""
+        warnings = self._warnings
+        WARNING_SINK.set(warnings.append)
+        try:
+            command, arguments = pickle.loads(message)
+            self.is_closed = command == "close"
+            value = self._share.run(command, arguments)
+            return dumps(Reply(value, None, warnings)) if value is not None or warnings else b""
+        except BaseException as error:
+            return dumps(Reply(None, Failure(try_dumps(error), traceback.format_exc()), warnings))
+        finally:
             warnings.clear()
-            channel.send(reply)
+
+
+def serve(channel: Channel) -> None:
+    """Runs a worker's process: answers each command until it is told to close."""
+    server = Server(channel)
+    with suppress(EOFError, OSError):
+        while not server.is_closed:
+            channel.send(server.answer(channel.receive()))
