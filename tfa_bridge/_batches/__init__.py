@@ -26,6 +26,7 @@ class Lanes(Protocol):
     size: int
     env_count: int  # less than `size` where an env has a lane for each agent
     has_idle_lanes: bool = False
+    replaces_workers: bool = False  # where it can; whoever sets this must call `take_lost`
     codecs: Codecs
     gym: Any  # the vector env, the list of envs, or None if they are in workers
     options: EnvOptions  # the first env's
@@ -46,6 +47,10 @@ class Lanes(Protocol):
     def answer_turns(self, moves: Sequence[Move | None]) -> list[Turn | None]:
         """Makes the opponent's moves in the games that wait, and gives the turns that follow."""
         return []
+
+    def take_lost(self) -> np.ndarray | None:
+        """Marks the lanes whose last step started a new episode in place of one that was lost."""
+        return None
 
     def seed(self, seeds: list[int] | None) -> None:
         """Gives each env the seed for its next reset."""

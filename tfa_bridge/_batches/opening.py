@@ -6,7 +6,6 @@ import math
 import os
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 from .._episodes.options import BatchOptions, EnvOptions
@@ -47,18 +46,20 @@ def _plan_envs(what: object, num_envs: object, options: BatchOptions) -> list[En
 def open_lanes(what: object, num_envs: object, options: BatchOptions) -> Lanes:
     """Makes the envs of an id, a factory or a list, in this process or among workers."""
     plans, parallel = _plan_envs(what, num_envs, options), options.parallel
+    timeout = None if options.step_timeout == math.inf else options.step_timeout
+    if options.cluster:
+        from .cluster import ClusterLanes
+
+        workers = None if options.workers == "auto" else options.workers
+        return ClusterLanes(plans, workers, usable_cores(), timeout)
     wanted = usable_cores() if options.workers == "auto" else options.workers
     count = min(wanted or (len(plans) if parallel else 1), len(plans))
     if count == 1 and not parallel:
         return SerialLanes(plans)
-    from .processes import ProcessLanes
+    from .processes import ProcessLanes, cut_into_shares
 
-    # The first share is the smallest, since the caller has the most to do besides.
-    cuts = [len(plans) * i // count for i in range(count + 1)]
-    shares = [range(*pair) for pair in pairwise(cuts)]
     # With more processes than cores, one that spins would hold up one that works.
-    spins = count + parallel <= usable_cores()
-    timeout = None if options.step_timeout == math.inf else options.step_timeout
+    shares, spins = cut_into_shares(len(plans), count), count + parallel <= usable_cores()
     return ProcessLanes(plans, shares, isolated=parallel, spins=spins, timeout=timeout)
 
 

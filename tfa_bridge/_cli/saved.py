@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
-from .._episodes.options import BatchOptions
+from .._episodes.options import OF_THE_MACHINE, BatchOptions
 from .._install.native_logs import detach_python_stderr, filtered_native_logs
 from .._sources.tracebacks import is_library, users_frame
 from .flags import add_flags, flagged, read_flags
@@ -17,7 +17,7 @@ from .flags import add_flags, flagged, read_flags
 if TYPE_CHECKING:
     from .._training.run import Run
 
-_FLAGS = {key: each for key, each in flagged(BatchOptions).items() if key != "workers"}
+_FLAGS = {key: each for key, each in flagged(BatchOptions).items() if key not in OF_THE_MACHINE}
 
 
 def parser_for(command: str, description: str, epilog: str) -> argparse.ArgumentParser:

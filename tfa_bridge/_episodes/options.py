@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from .._spaces.describe import SpaceOptions
 
 Wrappers = Sequence[Callable[[Any], Any]]
+OF_THE_MACHINE = frozenset(
+    {"workers", "parallel", "cluster", "step_timeout"}
+)  # they change no step
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,12 @@ class BatchOptions(EnvOptions):
     )
     parallel: bool = option(
         False, "Keeps every env out of this process: in `workers` processes, or else one each."
+    )
+    cluster: Literal["ray"] | None = option(
+        None,
+        "Keeps every env in `workers` actors of Ray, by default one for each CPU. It uses the "
+        "program's Ray session or the cluster at RAY_ADDRESS, or else starts a local one.",
+        flag="--cluster ray",
     )
     step_timeout: float | None = option(
         60.0, "The seconds after which a silent worker counts as hung.", above=0, most=math.inf

@@ -8,7 +8,7 @@ from functools import partial
 
 from .._agents import AdaptOptions, outline
 from .._envs.base import BridgeEnvironment, Forwarding
-from .._episodes.options import BatchOptions, EnvOptions
+from .._episodes.options import OF_THE_MACHINE, BatchOptions, EnvOptions
 from .._install.versions import installed_version
 from .._options import options_of
 from .._sources.layers import envs_inside
@@ -20,7 +20,7 @@ from .folder import NEW_FOLDER, Record, RunFolder, reading
 
 _MADE, _ARGUMENTS, _MAKER = "env made with", "env arguments", "env, with its arguments"
 # These change no step, but for the time limit, which is compared as it takes effect.
-_LEFT_OUT = {"workers", "parallel", "step_timeout", "render_kwargs", "max_episode_steps"}
+_LEFT_OUT = {*OF_THE_MACHINE, "render_kwargs", "max_episode_steps"}
 _FLOAT = re.compile(r"\d+(\.\d+)?e[+-]\d+|\d+\.\d+")
 _LIBRARIES = ("tfa-bridge", "tf-agents", "tensorflow", "gymnasium", "gym", "numpy")
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, replace
 from typing import Any
 
-from .._episodes.options import BatchOptions
+from .._episodes.options import OF_THE_MACHINE, BatchOptions
 from .._options import option, options_of
 from .._sources.layers import is_tf_agents_env
 from .._sources.registry import find_recipe
@@ -17,7 +17,6 @@ from .envs import EnvSource, Facts
 from .fingerprints import fingerprint
 from .folder import Stored
 
-_OF_THE_MACHINE = {"workers", "parallel", "step_timeout"}
 _WRAPPERS, _ARGUMENTS = "gym_env_wrappers", "gym_kwargs"
 _NAMES_CODE = re.compile(r"\w:[^\W\d]")  # as "module:Name" does, which an env might import
 _PASS = "Pass the env to load_run, or to the command as --env."
@@ -38,7 +37,7 @@ class Recipe(Stored):
         """Notes the arguments, before any env has been made of them."""
         known, options, lost = options_of(BatchOptions), {}, []
         for name, value in vars(BatchOptions.of(making)).items():
-            if name in known.keys() - _OF_THE_MACHINE and name in making and value is not None:
+            if name in known.keys() - OF_THE_MACHINE and name in making and value is not None:
                 try:
                     options[name] = literal(value)
                 except NotData:
@@ -78,7 +77,7 @@ def rebuilt(recipe: Recipe, given: Mapping[str, Any], uses_mask: bool) -> EnvSou
             f"env: the run was evaluated on {what}, and a folder holds no code. {_PASS}"
         )
     source = passed([recipe], recipe.name, given, uses_mask)
-    now = {} if given.keys() - _OF_THE_MACHINE else recipe.having_made(source.facts).shows
+    now = {} if given.keys() - OF_THE_MACHINE else recipe.having_made(source.facts).shows
     for name, text in now.items():
         if recipe.shows.get(name, text) != text:
             raise ValueError(
