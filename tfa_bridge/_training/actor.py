@@ -7,9 +7,11 @@ import numpy as np
 from tf_agents.trajectories import TimeStep
 
 from .._agents import AdaptedEnvironment, Nest, RawObservations
+from .._sources.results import FIRST, LAST
 from .._spaces import nest
 from .._spaces.errors import at_index, first_index
 from .._spaces.masks import MASK_KEY, Mask
+from .envs import lanes_of
 from .exploration import RandomActions
 from .policies import ArrayPolicy
 from .steps import Arrays, Step, TrainingError
@@ -28,10 +30,15 @@ class Actor:
         random: np.random.Generator,
         *,
         longest_repeat: int = 1,
+        opening_share: float = 0,
         checks_mask: bool = False,
         raw: RawObservations | None = None,
     ) -> None:
-        """With `raw`, its steps have the observations from before they were normalised."""
+        """With `raw`, its steps have the observations from before they were normalised.
+
+        While any actions are random, at least `opening_share` of the episodes' first ones are.
+        """
+        self._opening_share, self._lanes = opening_share, lanes_of(env)
         self._env, self.policy, self._random, self._raw = env, policy, random, raw
         self._actions = nest.describe_specs(env.action_spec(), "action")
         self._random_actions = RandomActions(self._actions, env.batch_size, random, longest_repeat)
@@ -50,7 +57,10 @@ class Actor:
         before, observation, state = self._now, self._stored, self._state
         taken, self._state, info = self.policy.decide(before[:3], self._shown, state)
         if random_share:
-            taken = self._random_actions.mix(taken, random_share, self._allowed)
+            share: float | np.ndarray = random_share
+            if self._opening_share > random_share:
+                share = np.where(before[0] == FIRST, self._opening_share, random_share)
+            taken = self._random_actions.mix(taken, share, self._allowed)
         if self._checks_mask and self._allowed(taken) is not taken:
             raise TrainingError(
                 "the agent from build_agent chose an action that the mask forbids. Give it "
@@ -59,6 +69,9 @@ class Actor:
         self._see(self._env.step, nest.pack(self._actions, taken))
         kind, reward, discount, _ = self._now
         step = Step(before[0], observation, taken, info, kind, reward, discount, state)
+        if self._lanes and (lost := self._lanes.take_lost()) is not None:
+            # There the step has no result, and becomes the boundary between two episodes.
+            step = step._replace(step_type=np.where(lost, np.int32(LAST), before[0]), lost=lost)
         self._idle_calls = 0 if np.count_nonzero(step.valid) else self._idle_calls + 1
         if self._idle_calls > _MOST_IDLE_CALLS:
             raise TrainingError(

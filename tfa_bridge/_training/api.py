@@ -20,7 +20,7 @@ from .algorithms import A_FUNCTION, ALGORITHMS, INTERVALS, OF_THE_BUDGET, Algori
 from .algorithms.parts import AgentBuilder, Networks, is_continuous
 from .building import adapted_for, leaving_no_trace, new_run, own_parts, require_function
 from .devices import device_for
-from .envs import EnvSource, Facts, resolved, seed_if_possible
+from .envs import EnvSource, Facts, outliving_workers, resolved, seed_if_possible
 from .folder import Record, RunFolder
 from .identity import Identity
 from .logged import Episodes
@@ -162,6 +162,7 @@ def train(
             start = f" from step {run.steps:,}" if run.steps else ""
             verb = "Training" if run.steps < call.steps else "No steps are left for"
             print(f"{verb} {run._title}{start}, with seed {seed}.{reason}", file=sys.stderr)
+        outliving_workers(adapted, closer)
         session.train(callback, call.progress)
     return run
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._agents import RawObservations
+from .._sources.layers import holds_seat
 from .actor import Actor
 from .algorithms import PPO, OffPolicy, Watcher
 from .experience import Collected, Replay, Rollout
 from .exploration import LONGEST, Noise
-from .pool import Pool
+from .pool import RANDOM_OPENINGS, Pool
 from .run import Run
 
 
@@ -29,6 +30,9 @@ class Collector:
 
     def advance(self, run: Run, until: float) -> int:
         step = self.actor.step(self.random_share(run.steps))
+        if step.lost is not None:
+            self.experience.time_out(step.lost)
+            run._history.lose(step.lost)
         run.steps += run._history.count(step)
         for watch in self.watchers:
             watch(step, run.steps)
@@ -50,7 +54,8 @@ def collector_for(
 ) -> Collector:
     """Puts together the actor and the experience of a run that ends at `total` steps."""
     agent, parts, lanes, settings = run.agent, run._parts, run.env.batch_size, run._settings
-    is_plain = parts.is_first_format
+    # In a game, the same move again and again leads nowhere.
+    is_plain = parts.is_first_format or holds_seat(run.env)
     noise = Noise(random, lanes, lasts=not is_plain)
     stock = agent.collect_policy if parts.is_own else settings.collect_policy(agent)
     # Replay outlives the statistics of the moment, so it keeps observations raw.
@@ -61,6 +66,7 @@ def collector_for(
         parts.on_arrays(stock, lanes, random, noise),
         random,
         longest_repeat=1 if is_plain else LONGEST,
+        opening_share=RANDOM_OPENINGS if pool else 0,
         checks_mask=parts.is_own,
         raw=raw,
     )

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from tf_agents.environments import PyEnvironment
 
 from .._agents import has_joint_mask, offered_mask, refuse_foreign_statistics
+from .._batches import Lanes
+from .._envs.batch import BatchEnvironment
 from .._envs.validation import seed_env
 from .._episodes.opponents import RANDOM, Opponent
-from .._episodes.options import EnvOptions
+from .._episodes.options import OF_THE_MACHINE, EnvOptions
 from .._episodes.seat import NoOpponentError
 from .._front import load_batch, wrap_env
 from .._sources import UnfitEnvError
@@ -26,6 +28,7 @@ from .._sources.layers import (
     inner_time_limits,
     is_tf_agents_env,
     is_tf_env,
+    tf_agents_layers,
 )
 from .._sources.targets import find_target, require_arguments
 from .._spaces import nest
@@ -36,7 +39,7 @@ from .._spaces.masks import MASK_KEY
 from .fingerprints import arguments_of, foreign_layers
 
 _CHECKS = {"OrderEnforcing", "PassiveEnvChecker", "TimeLimit"}  # wrappers that change no value
-_FOR_MAKING = ("workers", "parallel", "step_timeout", "gym_kwargs")
+_FOR_MAKING = (*OF_THE_MACHINE, "gym_kwargs")
 
 
 class Facts(NamedTuple):
@@ -99,6 +102,7 @@ class EnvSource:
         """Makes one env and resets it, since a mask in the info shows in no other way."""
         first = self._what[0] if self._is_list and self._what else self._what
         options: dict[str, Any] = {**self.options, "workers": None, "parallel": False}
+        options["cluster"] = None
         made = self._given
         if made is None and callable(first):
             made = first(**options.pop("gym_kwargs", None) or {})
@@ -174,10 +178,12 @@ class EnvSource:
         env = self._as_batch(self._make() if self._given is None else self._given, self.options)
         if self._given is None:
             closer.callback(env.close)
-        if lanes not in (None, env.batch_size) or self.options.get("workers"):
+        if lanes not in (None, env.batch_size) or any(
+            map(self.options.get, ("workers", "cluster"))
+        ):
             raise ValueError(
-                f"lanes, workers: this env is a batch of {env.batch_size} already. Leave both out, "
-                "or pass train the id or the class of a single env."
+                f"lanes, workers, cluster: this env is a batch of {env.batch_size} already. Leave "
+                "them out, or pass train the id or the class of a single env."
             )
         return env
 
@@ -185,7 +191,8 @@ class EnvSource:
         self, count: int, closer: ExitStack, changes: Mapping[str, object] = {}
     ) -> PyEnvironment:
         """Makes envs of their own, whose episodes are whole games. `changes` are to the options."""
-        options = {**self.options, "terminal_on_life_loss": False, **changes}
+        options: dict[str, Any] = {**self.options, **changes}
+        options |= {"terminal_on_life_loss": False, "cluster": None}
         if self._is_batch:
             return closer.enter_context(closing(self._as_batch(self._make(), options)))
         if not options.get("parallel"):
@@ -196,6 +203,19 @@ class EnvSource:
 
     def _make(self) -> Any:
         return self._what(**self.options.get("gym_kwargs") or {})
+
+
+def outliving_workers(env: PyEnvironment, closer: ExitStack) -> None:
+    """Has a batch on a cluster replace the workers that die, until `closer` ends."""
+    if lanes := lanes_of(env):
+        lanes.replaces_workers = True
+        closer.callback(setattr, lanes, "replaces_workers", False)
+
+
+def lanes_of(env: PyEnvironment) -> Lanes | None:
+    """Finds the lanes of the bridge's batch inside an env."""
+    batches = (x for x in tf_agents_layers(env) if isinstance(x, BatchEnvironment))
+    return next((batch._stepper.lanes for batch in batches), None)
 
 
 def _normalizes_rewards(layer: object) -> bool:

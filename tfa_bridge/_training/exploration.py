@@ -92,7 +92,9 @@ class RandomActions:
         self._stream = random_stream(actions, random, (lanes,))
         self._left, self._kept = np.zeros(lanes, np.int64), nest.leaves(next(self._stream))
 
-    def mix(self, action: Arrays, share: float, allow: Callable[[Arrays], Arrays]) -> Arrays:
+    def mix(
+        self, action: Arrays, share: float | np.ndarray, allow: Callable[[Arrays], Arrays]
+    ) -> Arrays:
         """Replaces that share of all actions, in the long run. `allow` mends a forbidden one."""
         left, lanes = self._left, len(self._left)
         chance = share / (share + (1 - share) * self._durations.mean)

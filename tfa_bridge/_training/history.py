@@ -9,6 +9,7 @@ from .steps import Step
 
 COLUMNS = ("steps", "episodes", "return", "length", "loss", "eval_return")
 OF_GAMES = ("eval_wins", "eval_draws", "eval_losses")
+_LOST = "lost_episodes"
 
 
 class History:
@@ -27,6 +28,7 @@ class History:
         self.losses: list[float] = []
         self._returns, self._lengths = np.zeros(lanes), np.zeros(lanes, np.int64)
         self._ended: list[tuple[float, int]] = []
+        self._lost = 0
 
     def count(self, step: Step) -> int:
         """Adds a step to each lane's episode, and gives how many lanes took one."""
@@ -39,6 +41,14 @@ class History:
             self.episodes += 1
         return int(np.count_nonzero(valid))
 
+    def lose(self, lanes: np.ndarray) -> None:
+        """Drops the episodes that these lanes were in. The first such loss adds a column."""
+        self._lost += int(np.count_nonzero(lanes))
+        self._returns[lanes] = self._lengths[lanes] = 0
+        if _LOST not in self.names:
+            self.names.append(_LOST)
+            self.rows = [{**row, _LOST: math.nan} for row in self.rows]
+
     def add_row(self, steps: int, **others: float) -> dict[str, float]:
         """Sums up what has happened since the last row."""
         mean_return, length = np.mean(self._ended, axis=0) if self._ended else [math.nan] * 2
@@ -46,8 +56,9 @@ class History:
         figures = dict(
             zip(COLUMNS, (steps, self.episodes, mean_return, length, loss), strict=False)
         )
+        others[_LOST] = self._lost
         self.rows.append({x: float((figures | others).get(x, math.nan)) for x in self.names})
-        self._ended, self.losses = [], []
+        self._ended, self.losses, self._lost = [], [], 0
         return self.rows[-1]
 
     def columns(self) -> dict[str, np.ndarray]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,22 +12,15 @@ from tf_agents.policies import TFPolicy
 from .._episodes.opponents import Move, Opponent, Sides, Turn
 from .algorithms.parts import Parts
 from .exploration import Noise
-from .rival import Memory, Rival
+from .rival import Rival
 from .steps import Arrays, Step
 
 _MOST_KEPT, _KEPT_A_RUN = 20, 50  # policies
-_EARLIER_SHARE = 0.5  # of the games
-# Random moves show the agent positions that no policy leads to: so many first ones, and this share.
-_MEAN_OPENING, _RANDOM_SHARE = 1.5, 0.03
+_EARLIER_SHARE = 0.1  # of the games
+# This share of first moves is random, to show the agent positions that no policy leads to. No later
+# one is, since an opponent that blunders would reward a play that a good one punishes.
+RANDOM_OPENINGS = 0.7
 _CALLS_A_DRAW = 32  # the batch's steps for which one earlier policy plays
-
-
-class _Dealt(NamedTuple):
-    """Who plays one agent for one game."""
-
-    rival: int
-    opening: int  # the random moves that it has yet to make
-    memory: Memory | None = None
 
 
 class Pool(Opponent):
@@ -75,20 +67,18 @@ class Pool(Opponent):
         moves = [Move(None)] * len(turns)
         if not self._rivals:
             return moves
-        seats = [turn.memory or self._deal() for turn in turns]
-        slips = (self._random.random(len(turns)) < _RANDOM_SHARE).tolist()
+        deals, openings = self._random.random((2, len(turns))).tolist()
+        # Each agent's memory of a game has the number of its rival, and then that rival's own.
+        dealt = [
+            x.memory or (int(y < _EARLIER_SHARE), None) for x, y in zip(turns, deals, strict=True)
+        ]
         for which, rival in enumerate(self._rivals):
-            if places := [i for i, seat in enumerate(seats) if seat.rival == which]:
-                answers = rival.moves([Turn(*turns[i][:2], seats[i].memory) for i in places])
+            if places := [i for i, (each, _) in enumerate(dealt) if each == which]:
+                answers = rival.moves([Turn(*turns[i][:2], dealt[i][1]) for i in places])
                 for i, (action, memory) in zip(places, answers, strict=True):
-                    left = seats[i].opening
-                    dealt = _Dealt(which, left - 1, memory)
-                    moves[i] = Move(None if left > 0 or slips[i] else action, dealt)
+                    is_random = turns[i].memory is None and openings[i] < RANDOM_OPENINGS
+                    moves[i] = Move(None if is_random else action, (which, memory))
         return moves
-
-    def _deal(self) -> _Dealt:
-        opening = self._random.geometric(1 / (1 + _MEAN_OPENING)) - 1
-        return _Dealt(int(self._random.random() < _EARLIER_SHARE), int(opening))
 
     def save(self, file: Path) -> None:
         """Writes an array for each variable, with a row for each policy."""

@@ -24,7 +24,7 @@ class ReturnScale(tf.train.experimental.PythonState):
 
     def __call__(self, step: Step, steps: int) -> None:
         """Takes in a step of every lane."""
-        sums = self._sums + step.reward
+        sums = (self._sums if step.lost is None else self._sums * ~step.lost) + step.reward
         self._squares += float(sums.dot(sums))
         self._count += int(np.count_nonzero(step.valid))
         self._sums = sums * (step.next_step_type != LAST) * self._gamma

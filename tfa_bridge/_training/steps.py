@@ -39,6 +39,7 @@ class Step(NamedTuple):
     reward: np.ndarray
     discount: np.ndarray
     policy_state: Sequence[np.ndarray] = ()  # from before the action; no field of a Trajectory
+    lost: np.ndarray | None = None  # marks the lanes whose worker died before this step
 
     @property
     def valid(self) -> np.ndarray:

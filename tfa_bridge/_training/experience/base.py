@@ -44,6 +44,9 @@ class Collected(Experience, Protocol):
     def add(self, step: Step, steps: int) -> int:
         """Takes the step that brought the run to `steps`. Gives how many updates are now due."""
 
+    def time_out(self, lanes: np.ndarray) -> None:
+        """Makes the latest step of each marked lane its episode's last, with its discount kept."""
+
     def finish(self, last: Step) -> int:
         """Takes the run's last observation, and gives how many updates are due on what is left."""
 

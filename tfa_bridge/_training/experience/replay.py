@@ -58,6 +58,7 @@ class Replay(Collected):
         self._stored, self._windows = stored, Windows(stored, rows, length, is_prioritized)
         self._lanes, self._random, self._waiting = lanes, random, list[Arrays]()
         self._due, self._next_update = 0, 0.0
+        self._like: Step | None = None  # the latest
 
     def require_updates(self, steps: int) -> None:
         first, name = self._settings.learning_starts, "learning_starts"
@@ -86,6 +87,11 @@ class Replay(Collected):
         due, self._due = self._due, self._due % self.shape.updates
         return due - self._due
 
+    def time_out(self, lanes: np.ndarray) -> None:
+        if self._like is not None:
+            self._store()
+            self._windows.end(lanes, column=len(self._like.flat()) - 3)  # the next step's type
+
     def finish(self, last: Step) -> int:
         return self._due * self._is_ready()
 
@@ -100,6 +106,7 @@ class Replay(Collected):
         return self._windows.has_any()
 
     def sample(self, k: int) -> Batch:
+        assert self._like is not None
         outer, states = (k, self.shape.size), len(self._like.policy_state)
         self._drawn, chances = self._windows.draw(k * self.shape.size, self._random)
         columns = self._windows.read(self._drawn.reshape(outer), at_start=states)

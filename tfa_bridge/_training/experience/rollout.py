@@ -66,6 +66,11 @@ class Rollout(Collected):
         self._steps.append(step)
         return due
 
+    def time_out(self, lanes: np.ndarray) -> None:
+        for step in self._steps[-1:]:
+            ends = np.where(lanes & step.valid, np.int32(LAST), step.next_step_type)
+            self._steps[-1] = step._replace(next_step_type=ends)
+
     def finish(self, last: Step) -> int:
         # A few steps that are left over would only upset a policy that has had whole rollouts.
         valid = sum(np.count_nonzero(step.valid) for step in self._steps)

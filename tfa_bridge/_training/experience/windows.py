@@ -45,6 +45,11 @@ class Windows:
         places = np.arange(first, self._judged) % self._size
         self.prioritize(places[self._rows.columns[0][places] != LAST], self._top_priority)
 
+    def end(self, lanes: np.ndarray, column: int) -> None:
+        """Writes LAST into a column of the marked lanes' newest steps, where those are no ends."""
+        places = (self._count - len(lanes) + np.flatnonzero(lanes)) % self._size
+        self._rows.columns[column][places[self._rows.columns[0][places] != LAST]] = LAST
+
     def _write(self, rows: Rows) -> None:
         count = len(rows.gaps)
         places = np.arange(self._count, self._count + count)[-self._size :] % self._size
