@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .._agents import Evaluation
 
 _CONFIDENCE = 0.95
+_ENDS = ("wins", "draws", "losses")  # of a game by turns
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def _figures(result: Evaluation, least: float | None) -> dict[str, Any]:
     return {
         **{"episodes": count, "mean_return": mean, "confidence": _CONFIDENCE, "interval": interval},
         "mean_length": float(result.lengths.mean()),
+        **{name: getattr(result, name) for name in _ENDS if result.wins is not None},
         "info": {key: x if math.isfinite(x) else None for key, x in means.items()},
         **{"min_return": least, "passed": least is None or mean >= least},
         "returns": returns.tolist(),
@@ -92,6 +94,7 @@ def _text(report: dict[str, Any]) -> str:
         f"The policy of step {report['steps']:,}, over {count} episode{'s' * (count != 1)}:",
         f"mean return: {report['mean_return']:.5g}{around}",
         f"mean length: {report['mean_length']:.5g}",
+        *(f"{name}: {report[name]}" for name in _ENDS if name in report),
         *(f"mean {key}: {x:.5g}" for key, x in report["info"].items() if x is not None),
     ]
     if not report["passed"]:
