@@ -77,6 +77,8 @@ def policy_and_env():
 
 
 SPEC, RNG = tfa_bridge.spec_from_gym_space(gym.spaces.Discrete(2)), np.random.default_rng(0)
+EPISODE = {"observations": [0, 1], "actions": [2], "rewards": [0]}
+EPISODE |= {"terminations": [False], "truncations": [False]}
 CALLS = {
     "adapt": lambda: [tfa_bridge.adapt(game(), x, flatten=False, stack=2) for x in ("dqn", "ppo")],
     "check_env": lambda: [tfa_bridge.check_env(x, steps=50) for x in (Relay, game(), old_env())],
@@ -84,6 +86,9 @@ CALLS = {
     "export_policy": lambda: tfa_bridge.export_policy(*policy_and_env(), "policy"),
     "load": lambda: [(env := tfa_bridge.load("CartPole-v1")).reset(), env.render()],
     "load_batch": lambda: tfa_bridge.load_batch(Relay, 2, workers=2).close(),
+    "load_episodes": lambda: [
+        *tfa_bridge.load_episodes([EPISODE], tfa_bridge.load("FrozenLake-v1"))
+    ],
     "load_run": lambda: [CALLS["train"](), tfa_bridge.load_run("run", Relay).evaluate(3)],
     "mask_splitter": lambda: tfa_bridge.mask_splitter(game().observation_spec()),
     "patch": lambda: tfa_bridge.patch(suites=True).__exit__(),
