@@ -65,6 +65,8 @@ nav:
       - images.md
       - batches.md
       - games.md
+      - turns.md
+      - logged.md
       - replay.md
       - distributed.md
       - serving.md
