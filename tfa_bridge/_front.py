@@ -233,7 +233,7 @@ def load_batch(
     from ._episodes.opponents import Held, as_opponent
 
     if opponent := as_opponent(options.get("opponent")):
-        options["opponent"] = Held.BY_BATCH
+        options["opponent"] = Held(opponent.name)
     chosen = BatchOptions(**options)
     lanes = open_lanes(id_or_factory, num_envs, chosen)
     try:

@@ -199,6 +199,34 @@ def test_a_game_that_breaks_the_rules_of_turns_gives_no_wrong_value(monkeypatch)
         wrap_env(Stuck(), opponent=take_one, seat="south").reset()
 
 
+@pytest.mark.parametrize("limit", [0, 3])
+def test_a_wrapper_that_keeps_unread_rewards_past_a_reset_pays_none_twice(limit):
+    class Paying(Nim):
+        def move(self, agent, action):
+            self.rewards = dict.fromkeys(self.agents, 0.5)
+            super().move(agent, action)
+
+    doubled = partial(
+        pytest.importorskip("supersuit").reward_lambda_v0, change_reward_fn=lambda x: 2 * x
+    )
+    plain, wrapped = (
+        wrap_env(Paying(), opponent="random", max_episode_steps=limit, gym_env_wrappers=wrappers)
+        for wrappers in ([], [doubled])
+    )
+    first, second = (evaluate("random", env, 50, seed=0).returns for env in (plain, wrapped))
+    assert (2 * first == second).all() and (limit or not plain.agents)
+
+
+def test_a_nan_for_the_opponent_is_no_draw():
+    class Broken(Nim):
+        def end(self, winner, loser):
+            super().end(winner, loser)
+            self.rewards[loser] = np.nan
+
+    with pytest.raises(SpaceError, match="found nan for 'south'"):
+        episode(wrap_env(Broken(1), opponent="random", seat="north"), take_one)
+
+
 @pytest.mark.parametrize("name", ["tictactoe_v3", "connect_four_v3", "rps_v2"])
 def test_pettingzoos_own_games_fit_their_specs_and_are_drawn(name):
     env = wrap_env(pytest.importorskip(f"pettingzoo.classic.{name}").env(), opponent="random")

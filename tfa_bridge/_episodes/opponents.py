@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from enum import Enum
 from typing import Any, NamedTuple
 
 from .._sources.pickling import Shared
@@ -14,10 +13,10 @@ RANDOM = "random"
 Sides = Mapping[Hashable, tuple[Any, Any]]  # each agent's leaves: of its observation, its action
 
 
-class Held(Enum):
-    """Stands in a lane's options for an `Opponent`, which must not go to a worker."""
+class Held(NamedTuple):
+    """Stands in a lane's options for an `Opponent`, which stays with the batch."""
 
-    BY_BATCH = "by the batch"
+    name: str
 
 
 class Turn(NamedTuple):
@@ -57,8 +56,7 @@ def as_opponent(given: object) -> Opponent | None:
         opponent: Opponent = make(given)
         return opponent
     is_function = callable(given) and not isinstance(given, type)
-    is_word = isinstance(given, (str, Held)) and given in (RANDOM, Held.BY_BATCH)
-    if not (given is None or is_function or is_word):
+    if not (given is None or is_function or (isinstance(given, str) and given == RANDOM)):
         raise TypeError(
             f'opponent: expected "{RANDOM}", a function from an observation to an action, or a '
             f"Run, found {show(given)}. load_run gives the Run in a folder."

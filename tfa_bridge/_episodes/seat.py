@@ -11,7 +11,7 @@ from .._options import suggest
 from .._sources import NotAnEnvError, Source, UnfitEnvError
 from .._sources.apis.single import SingleSource
 from .._sources.apis.turns import TurnSource, turn_error
-from .._sources.layers import from_metadata, mask_method, unwrapped
+from .._sources.layers import from_metadata, holds_seat, mask_method, unwrapped
 from .._sources.results import Step
 from .._sources.snapshots import try_deepcopy
 from .._spaces import nest
@@ -29,6 +29,10 @@ class NoOpponentError(NotAnEnvError):
     """A game by turns was given without an opponent."""
 
 
+class HasOpponentError(UnfitEnvError):
+    """An opponent was given for a game that has one."""
+
+
 class Seat:
     """Plays the other agents' turns inside `reset` and `step`.
 
@@ -41,7 +45,7 @@ class Seat:
 
     def __init__(self, game: TurnSource, options: EnvOptions) -> None:
         self.env, self._game, self._fixed = game.env, game, options.seat
-        self._opponent, self._is_outside = options.opponent, options.opponent is Held.BY_BATCH
+        self._opponent, self._is_outside = options.opponent, isinstance(options.opponent, Held)
         self._sides = {x: Side(game, x, options.spaces) for x in game.agents}
         self._require_seat()
         self._agent = game.agents[0] if self._fixed is None else self._fixed
@@ -146,7 +150,10 @@ class Seat:
                 info = {**info, SEAT_KEY: self._agent}
                 self._result = observation, reward, terminated, truncated, info
                 self._has_ended = has_ended
-                if not (has_ended and game.live_agents()):
+                if not has_ended:
+                    break
+                if not game.live_agents():
+                    game.retire()
                     break
                 self._result = try_deepcopy(self._result)
             self._count_move()
@@ -215,6 +222,11 @@ def seated(source: Source, options: EnvOptions) -> Any:
     """Gives the source of a seat for a game by turns, and any other source as it is."""
     if not isinstance(source, TurnSource):
         if options.opponent is not None or options.seat is not None:
+            if holds_seat(source.env):
+                raise HasOpponentError(
+                    "opponent, seat: this env is wrapped already, with an opponent of its own",
+                    "Pass the game itself, or leave both out.",
+                )
             raise ValueError(
                 f"opponent, seat: expected a game by turns (a PettingZoo AEC env), found "
                 f"{source.name}. Leave both out."

@@ -15,7 +15,7 @@ from .._spaces.describe import SpaceOptions
 from .._spaces.errors import SpaceError, show, show_some
 from .._spaces.masks import Allowed, FoundMask
 from .codecs import Codecs
-from .opponents import Opponent
+from .opponents import Held, Opponent
 
 
 class Side(SingleSource):
@@ -58,7 +58,9 @@ class Side(SingleSource):
             places = np.flatnonzero(np.concatenate(allowed)).tolist()
             why = f"the mask forbids (its 1s are at {show_some(places)})"
         name = (
-            opponent.name if isinstance(opponent, Opponent) else getattr(opponent, "__name__", "it")
+            opponent.name
+            if isinstance(opponent, (Opponent, Held))
+            else getattr(opponent, "__name__", "it")
         )
         raise ValueError(
             f"opponent: {name}, as {self.agent!r}, chose {show(action)}, which {why}. Have it "

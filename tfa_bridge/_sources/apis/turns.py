@@ -93,41 +93,47 @@ class TurnSource(Source):
         self._owed = dict(self.totals)  # since each agent's last move
         self._present = list(env.agents)
         reported = getattr(env, "_cumulative_rewards", {})
-        self._pay({a: x for a, x in env.rewards.items() if reported.get(a) is x})  # such as an ante
+        self._pay({a: x for a, x in env.rewards.items() if reported.get(a) == x})  # such as an ante
+        # What a game that was cut short has left unread, as SuperSuit's wrappers do.
+        self._stale = {a: _number(x) - self._owed.get(a, 0) for a, x in reported.items()}
 
-    def read(self) -> Step:
+    def read(self, observes: bool = True) -> Step:
         """Gives what `last()` does for the agent whose turn it is, with the reward as a float."""
         self.agent = agent = self.env.agent_selection
         if agent not in self._present or agent not in self._owed:
             known = show_some(x for x in self._present if x in self._owed)
             raise turn_error("stuck", "agent_selection", f"one of {known}", repr(agent))
         observation, reward, terminated, truncated, info = cast(
-            Step, read_step(self.env.last(), self.sink)
+            Step, read_step(self.env.last(observes), self.sink)
         )
-        reward, owed = _number(reward), self._owed[agent]
-        # A NaN is left for the check of the reward itself.
-        if abs(reward - owed) > 1e-4 * max(abs(reward), abs(owed), self._largest()):
-            self.sink.fault(
-                turn_error(
-                    "lost" if abs(reward) < abs(owed) else "twice",
-                    "reward",
-                    f"last() to give {agent!r} the {owed:g} that `rewards` has paid it since its "
-                    "last move",
-                    f"{reward:g}",
-                )
-            )
+        reward = _number(reward)
+        if reward != (owed := self._owed[agent]):
+            reward = self._settle(reward, owed)
         self._has_ended = terminated or truncated
         return observation, reward, terminated, truncated, info
 
-    def _largest(self) -> float:
-        """Allows for rounding, where float32 payments have nearly cancelled out."""
-        return 1e-2 * max(map(abs, self.totals.values()))
+    def _settle(self, reward: float, owed: float) -> float:
+        """Gives the right reward where `last()` and `rewards` differ, or reports the fault."""
+        # It allows for float32 payments that have nearly cancelled out.
+        size = max(abs(reward), abs(owed), *(abs(x) / 100 for x in self.totals.values()))
+        if not abs(reward - owed) > 1e-4 * size:  # a NaN is for the check of the reward itself
+            return reward
+        error = turn_error(
+            "lost" if abs(reward) < abs(owed) else "twice",
+            "reward",
+            f"last() to give {self.agent!r} the {owed:g} that `rewards` has paid it since its last "
+            "move",
+            f"{reward:g}",
+        )
+        is_stale = abs(reward - self._stale.get(self.agent, 0) - owed) <= 1e-4 * size
+        (self.sink.warning if is_stale else self.sink.fault)(error)
+        return owed
 
     def step(self, action: Any) -> None:
         """Makes the move of the agent that `read` has seen. One that has ended takes None."""
         env, agent = self.env, self.agent
         env.step(action)
-        self._owed[agent] = 0.0
+        self._owed[agent] = self._stale[agent] = 0.0
         if not self._has_ended:
             self._pay(env.rewards)
         elif agent in env.agents:
@@ -149,6 +155,12 @@ class TurnSource(Source):
                 self._owed[agent] += amount
                 self.totals[agent] += amount
 
+    def retire(self) -> None:
+        """Gives each agent its last turn, once all have ended."""
+        while not self.is_over:
+            self.read(observes=False)
+            self.step(None)
+
     @property
     def is_over(self) -> bool:
         """Whether every agent has left."""
@@ -166,6 +178,9 @@ class TurnSource(Source):
     def result(self, agent: Hashable) -> str:
         """Says how the game has gone for an agent. Those who share the best total all win."""
         own, totals = self.totals[agent], self.totals.values()
+        for other in (x for x, total in self.totals.items() if not math.isfinite(total)):
+            found, fix = f"{self.totals[other]} for {other!r}", "Look for a division by 0."
+            raise SpaceError("bounds", "reward", "a finite number", found, fix)
         is_best, is_worst = (math.isclose(own, pick(totals)) for pick in (max, min))
         return "loss" if not is_best else "draw" if is_worst else "win"
 
