@@ -43,14 +43,14 @@ class TurnSubject(SourceSubject):
         self._others = {x.agent: x for x in sides if differing_path(self.codecs, x.codecs)}
         self._moves = Counter[Hashable]()  # by agent, over all games
         self._has_seen_end = False  # of a whole game
-        self._alone: dict[Hashable, int] = {}  # the longest streak after all others had ended
+        self._suspected: TurnError | None = None  # a fault, unless some game comes to its end
         self._waited = Counter[Hashable]()  # the moves of others while it could have played
 
     def fault(self, error: SpaceError, severity: Severity = "error") -> None:
         if not isinstance(error, TurnError):
             return super().fault(error, severity)
         code = "reward-invalid" if error.path == "reward" else "turn-invalid"
-        self.flag(from_error(f"{code}/{error.case}", error))
+        self.flag(from_error(f"{code}/{error.case}", error, severity))
 
     def for_wrapping(self, options: EnvOptions) -> EnvOptions:
         seat = self._source.agents[0] if self._others else None
@@ -131,12 +131,11 @@ class TurnSubject(SourceSubject):
         self._mover, live = agent, game.live_agents()
         self._moves[agent] += 1
         self._waited.update(x for x in live if x != agent)
-        if is_alone := self._is_alone():
-            self._alone[agent] = max(self._alone.get(agent, 0), self._streak)
-        if self._streak >= _LONGEST_STREAK and len(game.agents) > 1:
-            how = f"for {self._streak:,} moves"
-            waiting = [x for x in live if x != agent]
-            raise self._unended(how) if is_alone else self._stuck(waiting, f"none {how}")
+        if self._streak in (_ENOUGH, _LONGEST_STREAK) and len(game.agents) > 1:
+            how, waiting = f"for {self._streak:,} moves", [x for x in live if x != agent]
+            self._suspected = self._stuck(waiting, f"none {how}") if waiting else self._unended(how)
+            if self._streak == _LONGEST_STREAK:
+                raise self._suspected
         game.step(action)
 
     def _is_alone(self) -> bool:
@@ -150,9 +149,8 @@ class TurnSubject(SourceSubject):
             error.fix += f" Or, if the game is over by then, end {live[0]!r} too."
         return error
 
-    def _unended(self, how: str, agent: Hashable = None) -> TurnError:
-        agent = self._source.agent if agent is None else agent
-        expected = f"{agent!r} to end, as all the others have"
+    def _unended(self, how: str) -> TurnError:
+        expected = f"{self._source.agent!r} to end, as all the others have"
         return turn_error("unended", "terminations", expected, f"it playing on {how}")
 
     def _stuck(self, waiting: list[Hashable], found: str) -> TurnError:
@@ -162,9 +160,8 @@ class TurnSubject(SourceSubject):
         moves = self._moves.total()
         if idle := [x for x, n in self._waited.items() if n >= _ENOUGH and not self._moves[x]]:
             self.fault(self._stuck(idle, f"none in {moves:,} moves"))
-        for agent, streak in self._alone.items():
-            if streak >= _ENOUGH and not self._has_seen_end:
-                self.fault(self._unended(f"for {streak:,} moves", agent))
+        elif self._suspected and not self._has_seen_end:
+            self.fault(self._suspected)
 
     def as_given(self, outcome: Outcome) -> tuple[Any, ...]:
         return self._latest[:2]
