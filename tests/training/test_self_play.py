@@ -111,6 +111,17 @@ def test_a_run_of_another_game_is_refused_as_an_opponent(remembering):
             build(opponent=remembering)
 
 
+def test_an_eval_env_keeps_its_own_opponent_until_another_is_asked_for():
+    def yardstick():
+        return wrap_env(Nim(), opponent=perfect, seat="south")
+
+    settings = SMALL | {"rollout": 4, "epochs": 1, "eval_every": 50, "eval_episodes": 4}
+    run = quick(Nim, "ppo", steps=50, settings=settings, seat="north", eval_env=yardstick)
+    assert run.history["eval_losses"][-1] == 4 and run.evaluate(30, opponent="random").wins
+    with pytest.raises(ValueError, match="mask: in self-play"):
+        quick(Nim, "ppo", steps=50, mask=False)
+
+
 def test_a_given_opponent_is_trained_and_evaluated_against():
     settings = SMALL | {"rollout": 4, "epochs": 1, "eval_every": 100, "eval_episodes": 4}
     run = quick(

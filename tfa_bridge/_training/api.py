@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 from . import loading  # noqa: F401  # isort: skip  # it comes before any import of TensorFlow
-from .._agents import AdaptedEnvironment, AdaptOptions
+from .._agents import AdaptedEnvironment, AdaptOptions, offered_mask
 from .._envs.validation import seed_env
 from .._episodes.options import BatchOptions
 from .._options import options_of, takes
@@ -118,6 +118,11 @@ def train(
         pool = Pool() if sources[-1].lacks_opponent and call.data is None else None
         default_lanes = _default_lanes(name, facts, making.get("workers"))
         batch = sources[-1].for_training(lanes, default_lanes, closer, pool)
+        if pool and not adapting.mask and offered_mask(batch):
+            raise ValueError(
+                "mask: in self-play the agent is the opponent too, whose moves must be legal. "
+                "Leave mask=False out, or pass an opponent."
+            )
         if origin:
             origin.folder.require_own(origin.record, own)
             origin.require_spaces(Spaces.seen(batch, adapting), "start_from")
@@ -177,6 +182,8 @@ def _sources(
         envs["eval_env"] = resolved(eval_env, making), making
     noted = [Recipe.of_call(*each) for each in envs.values()]
     sources = [EnvSource(*each, uses_mask, place) for place, each in envs.items()]
+    for other in sources[1:]:
+        other.plain_game = sources[0]
     recipes = [x.having_made(source.facts) for x, source in zip(noted, sources, strict=True)]
     return sources[::-1], recipes[::-1]
 

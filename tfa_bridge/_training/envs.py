@@ -13,7 +13,7 @@ from .._envs.batch import BatchEnvironment
 from .._envs.validation import seed_env
 from .._episodes.opponents import RANDOM, Opponent
 from .._episodes.options import OF_THE_MACHINE, EnvOptions
-from .._episodes.seat import NoOpponentError
+from .._episodes.seat import HasOpponentError, NoOpponentError
 from .._front import load_batch, wrap_env
 from .._sources import UnfitEnvError
 from .._sources.apis import is_vector_env
@@ -96,6 +96,7 @@ class EnvSource:
             self._what = partial(_copy_of, env, place)
         self._is_list = isinstance(env, (list, tuple))
         self.lacks_opponent = False  # a game by turns, whose evaluations then get a random one
+        self.plain_game: EnvSource | None = None  # takes an opponent, where this env has its own
         self.facts = self._look(uses_mask)
 
     def _look(self, uses_mask: bool) -> Facts:
@@ -119,6 +120,12 @@ class EnvSource:
             except NoOpponentError:
                 self.lacks_opponent = True
                 self.options["opponent"] = options["opponent"] = RANDOM
+                env = wrap()
+            except HasOpponentError:
+                if self._place == "env":
+                    raise
+                for each in self.options, options:  # they were meant for the env to train on
+                    each |= {"opponent": None, "seat": None}
                 env = wrap()
             if self._given is None:
                 closer.callback(env.close)
@@ -191,6 +198,8 @@ class EnvSource:
         self, count: int, closer: ExitStack, changes: Mapping[str, object] = {}
     ) -> PyEnvironment:
         """Makes envs of their own, whose episodes are whole games. `changes` are to the options."""
+        if changes and self.plain_game and self.options.get("opponent") is None:
+            return self.plain_game.for_evaluation(count, closer, changes)
         options: dict[str, Any] = {**self.options, **changes}
         options |= {"terminal_on_life_loss": False, "cluster": None}
         if self._is_batch:

@@ -48,7 +48,13 @@ class Pool(Opponent):
             noise = Noise(random, self._games, lasts=False)
             policies = partial(parts.on_arrays, policy, random=random, noise=noise, weights=weights)
             self._rivals.append(rival := Rival(parts, policies, self.name))
-            rival.join(self._sides, self._games)
+            try:
+                rival.join(self._sides, self._games)
+            except ValueError:
+                raise ValueError(
+                    "opponent: in self-play one policy plays every agent, and this game's differ "
+                    'in their spaces. Pass an opponent, such as "random", or pad the spaces.'
+                ) from None
 
     def __call__(self, step: Step, steps: int) -> None:
         """Keeps the present policy now and then, and changes the earlier one that plays."""
