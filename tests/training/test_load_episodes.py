@@ -146,6 +146,25 @@ def test_a_generator_may_write_over_its_arrays_and_a_list_has_a_value_a_step():
     assert [x.tolist() for x in seen] == [[5, 9, 20], [1, 1, 1], [0, 0, 1]]
 
 
+def test_a_tuple_of_steps_is_never_taken_for_one_of_columns():
+    env, hands = tfa_bridge.load("Blackjack-v1"), ((1, 1, 0), (1, 0, 0), (0, 1, 1), (5, 1, 1))
+    seen = stacked(load_episodes([climb(3, observations=hands)], env)).observation
+    assert seen[0].tolist() == [1, 1, 0, 5]
+    with pytest.raises(ValueError, match="observations: expected a column with one reading"):
+        load_episodes([climb(2, observations=hands[:3])], env)
+
+
+def test_pandas_columns_count_by_place():
+    pandas = pytest.importorskip("pandas")
+    [episode] = logged(raw := Doors("observation"), at_random(raw), 1)
+    frame = pandas.DataFrame({k: [*v] for k, v in episode["observations"].items()}, range(9, 4, -1))
+    both = episode, episode | {"observations": frame, "rewards": pandas.Series(episode["rewards"])}
+    np.testing.assert_equal(*(tuple(stacked(load_episodes([x], wrap_env(raw)))) for x in both))
+    episode |= {"observations": frame["door"], "infos": frame}
+    rows = stacked(load_episodes([episode], adapt(wrap_env(Doors()), "dqn")))
+    np.testing.assert_equal(rows.observation["action_mask"], [*frame["action_mask"]])
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

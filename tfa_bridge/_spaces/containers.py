@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from . import nest
 from .arrays import ArrayCodec, array_codec
 from .codec import Codec, Visitor
+from .errors import SpaceError
 from .leaf import Leaf, child_path
 
 
@@ -127,8 +128,18 @@ def split_column(codec: Codec, column: Any) -> Iterator[tuple[Codec, Any]]:
     parts: list[tuple[Codec, Any]]
     if isinstance(codec, DictCodec) and isinstance(column, Mapping):
         parts = [x[1:] for x in sorted(codec._match(column), key=lambda x: x[0])]
-    elif isinstance(codec, TupleCodec) and isinstance(column, tuple):
+    elif (
+        isinstance(codec, TupleCodec) and type(column) is tuple and len(column) == len(codec._parts)
+    ):
         parts = [*codec._match(column)]
+        if any(
+            type(x) is tuple and len(x) == len(column)
+            for y, x in parts
+            if type(y) is not TupleCodec
+        ):
+            found = "tuples that may be the steps, or the parts of the space"
+            fix = "Give a list of the steps, or a tuple of arrays."
+            raise SpaceError("structure", codec.path, "a column with one reading", found, fix)
     else:
         yield codec, column
         return

@@ -1,5 +1,6 @@
 """The forms in which episodes are given: Minari's datasets, and dicts with their columns."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -13,6 +14,11 @@ INFOS = "infos"
 
 def episodes_in(data: object) -> Iterator[Mapping[str, Any]]:
     """Yields each episode as a dict with all of `COLUMNS`, and `INFOS` or None."""
+    if isinstance(data, (str, PurePath)) and os.path.isfile(data):
+        raise TypeError(
+            f"data: expected episodes, found the path of the file {data}. Read it yourself, and "
+            "pass a list with a dict for each episode."
+        )
     if isinstance(data, str):
         data = _local_dataset(data)
     if isinstance(data, (Mapping, PurePath)) or not isinstance(data, Iterable):
@@ -31,7 +37,17 @@ def episodes_in(data: object) -> Iterator[Mapping[str, Any]]:
                 f"data: episode {number}: expected the column {name!r}, found {found}.{hint} An "
                 f"episode is a dict with the keys {', '.join(COLUMNS)}."
             )
-        yield {INFOS: None, **given}
+        yield {name: given.get(name) for name in (*COLUMNS, INFOS)}
+
+
+def by_name(column: Any) -> Any:
+    """Turns a DataFrame into a dict of its columns, and leaves anything else alone."""
+    return dict(column.items()) if hasattr(column, "columns") else column
+
+
+def by_place(column: Any) -> Any:
+    """Turns a Series or a DataFrame into an array, whose index is the step."""
+    return column.to_numpy() if hasattr(column, "to_numpy") else column
 
 
 def _local_dataset(name: str) -> object:

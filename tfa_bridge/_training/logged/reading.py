@@ -21,7 +21,7 @@ from ..._spaces.leaf import Leaf
 from ..._spaces.masks import MASK_KEY, Mask, find_mask
 from ..spaces import Spaces
 from ..steps import Arrays
-from .formats import INFOS, episodes_in
+from .formats import INFOS, by_name, by_place, episodes_in
 
 _BLOCK_BYTES = 2**20
 _OUTCOME = Leaf.unbounded("outcome", (), np.int8)
@@ -124,7 +124,7 @@ class Reader:
         outcome[-1] = outcome_of(flags[0], not flags[0], steps, self._limit)
         seen = _encoded("observations", self._raw.observation, episode, steps + 1)
         if self._attachers:
-            seen = self._with_infos(seen, episode[INFOS], outcome.tolist())
+            seen = self._with_infos(seen, by_place(by_name(episode[INFOS])), outcome.tolist())
         taken = _encoded("actions", self._raw.action, episode, steps)
         return outcome, seen, taken + _encoded("rewards", self._rewards, episode, steps)
 
@@ -138,7 +138,7 @@ class Reader:
             for column in infos[key].values() if isinstance(infos[key], Mapping) else [infos[key]]:
                 _require_length(f"{INFOS}/{key}", column, size)
         if isinstance(infos, Mapping):
-            infos = {key: infos[key] for key in keys}
+            infos = {key: by_place(infos[key]) for key in keys}
         else:
             _require_length(INFOS, infos, size)
         seen = nest.pack(self._raw.observation.structure, arrays)
@@ -182,7 +182,8 @@ class Reader:
 def _encoded(name: str, codec: Codec, episode: Mapping[str, Any], size: int) -> Arrays:
     arrays: Arrays = []
     try:
-        parts = [*split_column(codec, episode[name])]
+        given = by_name(episode[name]) if isinstance(codec.structure, Mapping) else episode[name]
+        parts = [(part, by_place(column)) for part, column in split_column(codec, given)]
     except SpaceError as error:
         raise _Fault(None, _column_of(error.path), f"{error.mismatch}. {error.fix}") from None
     for part, column in parts:
