@@ -59,8 +59,13 @@ def own_parts(network: Networks, build_agent: AgentBuilder | None) -> tuple[str,
 def adapted_for(agent: str, env: PyEnvironment, options: AdaptOptions) -> AdaptedEnvironment:
     """Adapts an env. An agent for logged episodes takes it as DQN or as SAC would."""
     if issubclass(ALGORITHMS[agent], Offline):
-        is_discrete = any(spec.dtype.kind != "f" for spec in nest.leaves(env.action_spec()))
-        agent = "dqn" if is_discrete or options.bins else "sac"
+        floats = [spec.dtype.kind == "f" for spec in nest.leaves(env.action_spec())]
+        if any(floats) and not all(floats) and not options.bins:
+            raise ValueError(
+                f"action: {agent} takes one that is all discrete or all continuous, and this one "
+                "is both. Pass bins=5, say, to give each continuous element five values."
+            )
+        agent = "sac" if all(floats) and not options.bins else "dqn"
     return adapt_env(env, agent, options)
 
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from .._agents import AdaptOptions
 from .._options import options_of
-from .algorithms import A_FUNCTION, ALGORITHMS, INTERVALS, OF_THE_BUDGET, Algorithm
+from .algorithms import A_FUNCTION, ALGORITHMS, INTERVALS, OF_THE_BUDGET, Algorithm, Offline
 from .calls import batched
 from .folder import Record, RunFolder, reading
 from .hooks import Progress, Weights, read_score
@@ -147,6 +147,12 @@ class SavedRun:
     def passed_on(self, call: TrainOptions, adapting: AdaptOptions) -> TrainOptions:
         """Fills in a new run's settings from this one's, and refuses what fits no weights."""
         stored, agent = self.record.settings, self.record.identity["agent"]
+        if issubclass(ALGORITHMS[agent], Offline) != (call.data is not None):
+            how = "from logged episodes" if call.data is None else "by acting"
+            raise ValueError(
+                f"start_from: the weights in {self.folder.path} are for {agent}, which learns only "
+                f"{how}. {'Pass data=' if call.data is None else 'Leave data out'}, or start anew."
+            )
         self._require_same({"agent": agent}, {"agent": call.agent})
         self._require_same(vars(self.record.adapting()), vars(adapting))
         given, settings = read_settings(call.settings or {}, agent), vars(self.settings())
