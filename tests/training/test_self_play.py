@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tfa_bridge import load_batch, load_run, train, wrap_env
+from tfa_bridge._training.board import BoardEncoder
 from tfa_bridge._training.policies import CompiledPolicy
 from tfa_bridge._training.pool import Pool
 
@@ -109,6 +110,30 @@ def test_a_run_of_another_game_is_refused_as_an_opponent(remembering):
     for build in (partial(wrap_env, Nim()), partial(load_batch, Nim, 2)):
         with pytest.raises(ValueError, match=r"opponent: the run of ppo on Nim .* 'north' has"):
             build(opponent=remembering)
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_a_board_is_read_by_windows_and_such_a_run_loads_and_exports(agent, tmp_path):
+    game = pytest.importorskip("pettingzoo.classic.connect_four_v3").env
+    own = {"rollout": 4, "epochs": 1} if agent == "ppo" else {"learning_starts": 20}
+    run = quick(game, agent, steps=64, folder=tmp_path / "run", settings=SMALL | own)
+    assert run.settings["board_window"] == 4 and "on connect_four_v3" in repr(run)
+    assert [32, 64] in [x.shape for x in run.policy.variables()]
+    loaded = load_run(tmp_path / "run", game)
+    assert loaded.evaluate(4).lengths.tolist() == run.evaluate(4).lengths.tolist()
+    loaded.export(tmp_path / "policy")  # which compares it with the policy
+
+
+def test_the_windows_of_a_board_are_a_convolution():
+    boards, layer = np.random.default_rng(0).random((3, 5, 6, 2), np.float32), BoardEncoder(4)
+    found, (kernel, bias) = layer(tf.constant(boards)), layer.get_weights()
+    filters = kernel.reshape(2, 4, 4, -1).transpose(1, 2, 0, 3)
+    expected = tf.nn.relu(tf.nn.conv2d(boards, filters, 1, "VALID") + bias)
+    np.testing.assert_allclose(found, np.reshape(expected, (3, -1)), atol=1e-5)
+    with pytest.raises(
+        ValueError, match="board_window of 2 needs an observation that is one array"
+    ):
+        quick(Nim, "ppo", steps=64, settings={"board_window": 2})
 
 
 def test_an_eval_env_keeps_its_own_opponent_until_another_is_asked_for():

@@ -17,7 +17,7 @@ from .._patches.repairs import require_repairs
 from .._spaces import nest
 from .._spaces.errors import warn
 from .algorithms import A_FUNCTION, ALGORITHMS, INTERVALS, OF_THE_BUDGET, Algorithm, Offline, Task
-from .algorithms.parts import AgentBuilder, Networks, is_continuous
+from .algorithms.parts import AgentBuilder, Networks, board_side, is_continuous
 from .building import adapted_for, leaving_no_trace, new_run, own_parts, require_function
 from .devices import device_for
 from .envs import EnvSource, Facts, outliving_workers, resolved, seed_if_possible
@@ -263,6 +263,6 @@ def _settings_for(
         )
     numbers = sum(math.prod(spec.shape) for spec in specs + nest.leaves(env.action_spec()))
     has_memory = bool(given.get("memory"))
-    kinds = has_memory, is_continuous(env), facts.has_turns
+    kinds = has_memory, is_continuous(env), facts.has_turns, board_side(env)
     task = Task(call.steps, facts.has_images, step_bytes, numbers, *kinds)
     return ALGORITHMS[agent].of(ALGORITHMS[agent].defaults(task) | given)

@@ -155,7 +155,8 @@ class RunFolder:
 def _upgraded(record: Record) -> Record:
     """Adds to a record of format 1 what its run did without saying so."""
     known = options_of(ALGORITHMS[record.identity["agent"]])
-    added = {name: known[name].default for name in ("memory", "memory_steps") if name in known}
+    newer = "memory", "memory_steps", "board_window"
+    added = {name: known[name].default for name in newer if name in known}
     settings = {**record.settings, **added, "log_info": []}
     if "exploration_steps" in known:  # only DQN and C51 had it
         settings.setdefault("exploration_steps", 1)

@@ -25,7 +25,7 @@ from .run import Run
 from .spaces import Spaces
 
 _TRIES = 100
-_OF_THE_WEIGHTS = ("layers", "memory", "atoms", "min_return", "max_return")
+_OF_THE_WEIGHTS = ("layers", "memory", "board_window", "atoms", "min_return", "max_return")
 _NOT_INHERITED = {*INTERVALS, *OF_THE_BUDGET, "log_info", "eval_max_steps"}
 _LATEST = "Load the latest weights, or serve the best policy from the folder's policy/."
 

@@ -26,7 +26,7 @@ MOST_COUNTED = 10**18  # it fits an int64
 # What a checkpoint is built on, and so cannot change when a run resumes.
 FIXED = (
     *("layers", "buffer_size", "n_step", "prioritized", "memory", "memory_steps"),
-    *("atoms", "min_return", "max_return"),
+    *("atoms", "min_return", "max_return", "board_window"),
 )
 # These follow the new total when a run resumes, so that a longer run is not saved a thousand times.
 INTERVALS = ("log_every", "eval_every", "checkpoint_every")
@@ -38,6 +38,7 @@ OF_THE_LOOP = {
     *("train_every", "learning_starts", "buffer_size", "prioritized", "log_info"),
 }
 A_FUNCTION = "a function"  # what stands for one in a run's record
+_WINDOW = 4
 _REPLAY_BYTES = 2**31  # the most that a default replay table holds
 
 
@@ -51,6 +52,7 @@ class Task(NamedTuple):
     has_memory: bool = False
     is_continuous: bool = False  # the whole action
     has_turns: bool = False
+    board_side: int = 0  # the shorter one, if the observation is one array with three axes
 
     @property
     def is_small(self) -> bool:
@@ -127,10 +129,20 @@ class Algorithm(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Remembering(Algorithm):
-    """An algorithm whose agent can have a recurrent state."""
+    """An algorithm whose agent can have a recurrent state, and can read a board."""
 
+    board_window: int = option(0, "The side of a convolution of a board; 0 is none.", least=0)
     memory: int = option(0, "The size of the recurrent state; 0 is none.", least=0, most=4096)
     memory_steps: int = option(32, "The steps that a gradient reaches back.", least=2, most=4096)
+
+    @classmethod
+    def defaults(cls, task: Task) -> dict[str, object]:
+        # A larger board is an image, and a smaller one has no second window.
+        has_board = task.has_turns and not task.has_images and task.board_side > _WINDOW
+        for_board = {"board_window": _WINDOW, "layers": (128, 128)} if has_board else {}
+        return (
+            super().defaults(task) | ({"layers": (256, 256)} if task.has_turns else {}) | for_board
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

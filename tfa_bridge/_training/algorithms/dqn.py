@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 
 # A small network's update costs little more at twice the batch, which steadies a higher rate.
 _WITHOUT_IMAGES = {"learning_rate": 2e-3, "batch_size": 128, "n_step": 5, "target_every": 100}
+# With one real reward in a target, the many random moves that a game needs bias no value.
+_FOR_TURNS = {
+    "n_step": 1,
+    "epsilon": 0.3,
+    "train_every": 8.0,
+    "target_every": 25,
+}
 _WITH_MEMORY = {"n_step": 1, "batch_size": 512, "train_every": 16.0, "target_every": 25}
 
 
@@ -39,6 +46,7 @@ class DQN(QLearning, Remembering):
         return {
             **super().defaults(task),
             **({} if task.has_images else _WITHOUT_IMAGES),
+            **(_FOR_TURNS if task.has_turns else {}),
             **(_WITH_MEMORY if task.has_memory else {}),
         }
 

@@ -19,6 +19,7 @@ from ..._agents.networks import after_encoder
 from ..._spaces import nest
 from ..._spaces.errors import show
 from ..._spaces.masks import MASK_KEY
+from ..board import BoardEncoder
 from ..dense import MOST_WEIGHTS, DensePolicy, Range
 from ..exploration import Noise
 from ..policies import ArrayPolicy, CompiledPolicy, StandIns
@@ -64,6 +65,12 @@ class Parts:
         self.is_first_format = adapting.encoding == 1
         self._scales_rewards = adapting.normalize and not self.is_first_format
         self.memory = settings.memory if isinstance(settings, Remembering) else 0
+        self._window = settings.board_window if isinstance(settings, Remembering) else 0
+        if self._window > board_side(env):
+            raise ValueError(
+                f"settings: a board_window of {self._window} needs an observation that is one array "
+                "of rows, columns and planes, with sides at least that long. Leave it out."
+            )
         if self.memory and (networks or build_agent):
             raise ValueError(
                 "settings: memory is built into train's own networks. Leave out either it, or "
@@ -133,7 +140,7 @@ class Parts:
     ) -> DensePolicy | None:
         """Gives the agent's policy in NumPy, if its networks are ours, dense and small."""
         plan = self.env._plan.observations
-        if self.is_own or self._networks or self.memory or plan.channels:
+        if self.is_own or self._networks or self.memory or plan.channels or self._window:
             return None
         variables, head = self.settings.twin(self)
         if sum(x.shape.num_elements() for x in variables) > MOST_WEIGHTS:
@@ -166,6 +173,9 @@ class Parts:
 
     def _default(self, build: Callable[..., Network], shared: dict[str, object]) -> Network:
         inputs, layers = {**self.env.network_inputs(), **shared}, self.settings.layers
+        if self._window:
+            layer = BoardEncoder(self._window)
+            inputs["preprocessing_layers"] = nest.map_leaves(lambda _: layer, self.seen)
         if not self.memory:
             return build(self.seen, fc_layer_params=layers, **inputs)
         self.starts.append(start := Start())
@@ -203,6 +213,13 @@ def _spread_biases(network: Network) -> None:
 def is_continuous(env: AdaptedEnvironment) -> bool:
     """Tells whether all of the agent's action is."""
     return all(spec.dtype.kind == "f" for spec in nest.leaves(env.action_spec()))
+
+
+def board_side(env: AdaptedEnvironment) -> int:
+    """Gives the shorter side, if all that a network sees is one array with three axes, or else 0."""
+    plan = env._plan.observations
+    leaf, *others = nest.leaves(mask_splitter(plan.outer)[0] if plan.has_mask else plan.outer)
+    return min(leaf.shape[:2]) if len(leaf.shape) == 3 and not (others or plan.channels) else 0
 
 
 def takes_minibatches(agent: agents.PPOAgent) -> bool:

@@ -38,11 +38,15 @@ class PPO(Remembering):
     @classmethod
     def defaults(cls, task: Task) -> dict[str, object]:
         # A long run has the time for smaller steps, which are steadier.
-        rate = 1e-3 * np.clip((_SHORT_RUN / task.steps) ** 0.5, 0.3, 1)
+        share = float(np.clip((_SHORT_RUN / task.steps) ** 0.5, 0.3, 1))
+        # A game has more lanes. Both sides must keep trying moves, or they settle on one line.
+        for_turns = {"rollout": 64, "entropy": round(0.4 * share, 2)}
+        defaults = super().defaults(task)
         return {
-            "learning_rate": round(float(rate), 4),
-            **super().defaults(task),
-            **({"epochs": 4} if task.has_images else {}),
+            **(for_turns if task.has_turns else {}),
+            "learning_rate": round((2e-3 if task.has_turns else 1e-3) * share, 4),
+            **defaults,
+            **({"epochs": 4} if task.has_images or defaults.get("board_window") else {}),
             # The bonus would widen the noise for ever, and the greedy action would go untried.
             **({"entropy": 0.0} if task.is_continuous else {}),
         }
