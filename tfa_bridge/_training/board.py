@@ -23,7 +23,7 @@ class BoardEncoder(tf.keras.layers.Layer):
 
     def call(self, boards: tf.Tensor) -> tf.Tensor:
         cells = np.arange(boards.shape[1:].num_elements(), dtype=np.int32).reshape(boards.shape[1:])
-        places = sliding_window_view(cells, (self.window, self.window), (0, 1))  # type: ignore[call-overload]
+        places = sliding_window_view(cells, (self.window, self.window), (0, 1))
         count = places.shape[0] * places.shape[1]
         windows = tf.gather(tf.reshape(boards, [-1, cells.size]), places.ravel(), axis=1)
         features = self.dense(tf.reshape(windows, [-1, places.size // count]))

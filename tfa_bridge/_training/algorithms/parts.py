@@ -68,8 +68,8 @@ class Parts:
         self._window = settings.board_window if isinstance(settings, Remembering) else 0
         if self._window > board_side(env):
             raise ValueError(
-                f"settings: a board_window of {self._window} needs an observation that is one array "
-                "of rows, columns and planes, with sides at least that long. Leave it out."
+                f"settings: a board_window of {self._window} needs an observation that is one "
+                "array of rows, columns and planes, with sides at least that long. Leave it out."
             )
         if self.memory and (networks or build_agent):
             raise ValueError(
@@ -216,7 +216,7 @@ def is_continuous(env: AdaptedEnvironment) -> bool:
 
 
 def board_side(env: AdaptedEnvironment) -> int:
-    """Gives the shorter side, if all that a network sees is one array with three axes, or else 0."""
+    """Gives the shorter side, if all that a network sees is one array with three axes, else 0."""
     plan = env._plan.observations
     leaf, *others = nest.leaves(mask_splitter(plan.outer)[0] if plan.has_mask else plan.outer)
     return min(leaf.shape[:2]) if len(leaf.shape) == 3 and not (others or plan.channels) else 0
