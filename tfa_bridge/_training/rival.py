@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,21 +13,17 @@ from .._sources.results import FIRST, MID
 from .._spaces import nest
 from .algorithms.parts import Parts
 from .policies import ArrayPolicy
-from .steps import Arrays
 from .translator import Translator
 
 Policies: TypeAlias = Callable[[int], ArrayPolicy]  # makes one for so many lanes
 
 
-class Memory(NamedTuple):
-    """What one agent has seen of one game."""
-
-    stacks: Arrays
-    state: Arrays
-
-
 class Rival(Opponent):
-    """Answers all the turns that wait with one call of the policy."""
+    """Answers all the turns that wait with one call of the policy.
+
+    An agent's memory is its stacks and its state. It goes to workers, so it is a plain tuple: a
+    class of this module would have them import TensorFlow.
+    """
 
     def __init__(self, parts: Parts, policies: Policies, name: str) -> None:
         self._parts, self._policies, self.name = parts, policies, name
@@ -63,7 +59,7 @@ class Rival(Opponent):
         kinds = np.array([FIRST if turn.memory is None else MID for turn in turns], np.int32)
         pairs = zip(turns, kinds.tolist(), strict=True)
         seen = [translator.read(turn.observation, turn.info, None, kind) for turn, kind in pairs]
-        blank = Memory(
+        blank = (
             [stack.kept.nearest_to_zero for stack in stream.plan.stacks],
             [state[0] for state in policy.initial_state],
         )
@@ -78,6 +74,6 @@ class Rival(Opponent):
         )
         stacks = stream.past.kept
         return [
-            Move(action, Memory([x[i] for x in stacks], [x[i] for x in states]))
+            Move(action, ([x[i] for x in stacks], [x[i] for x in states]))
             for i, action in enumerate(translator.write_each([x[:count] for x in actions]))
         ]
