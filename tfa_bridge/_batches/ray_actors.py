@@ -80,7 +80,8 @@ def cpus() -> int:
 
 @ray.remote
 class _Lanes(Server):  # its name shows in Ray's messages
-    def __init__(self, search_path: list[str], folder: str) -> None:
+    def __init__(self, search_path: list[str], folder: str, variables: dict[str, str]) -> None:
+        os.environ.update(variables)
         # A node that shares the script's files finds its modules, as a local worker does.
         sys.path += [entry for entry in search_path if entry not in sys.path]
         with suppress(OSError):
@@ -102,7 +103,8 @@ class RayWorker(Worker):
     def start(self, *, takes_cpu: bool) -> None:
         """Asks Ray for a new actor. On this machine alone, the system shares out the cores."""
         options = {"num_cpus": int(takes_cpu), "scheduling_strategy": "SPREAD"}
-        self._actor = _Lanes.options(**options).remote(sys.path, os.getcwd())  # type: ignore[attr-defined]
+        variables = dict(os.environ) if Session.is_local else {}  # they may hold secrets
+        self._actor = _Lanes.options(**options).remote(sys.path, os.getcwd(), variables)  # type: ignore[attr-defined]
         self._answer = self._actor.answer
         self.pending: Any = self._actor.__ray_ready__.remote()
 
@@ -117,7 +119,9 @@ class RayWorker(Worker):
         except ray.exceptions.GetTimeoutError:
             raise self._hangs(self._timeout) from None
         except ray.exceptions.RayError as error:
-            raise WorkerLost(f"{self._died('on the Ray cluster')}{error}") from None
+            raise WorkerLost(
+                self._died("on the Ray cluster; the cause has Ray's account")
+            ) from error
 
     def kill(self) -> None:
         if ray.is_initialized():
