@@ -102,7 +102,12 @@ def test_self_play_equals_that_in_one_process(cluster):
     from support.turns import Nim
 
     go = partial(quick, Nim, "ppo", steps=100, settings=SMALL | {"rollout": 4, "epochs": 1})
-    np.testing.assert_equal(go(**ON_RAY).history, go().history)
+
+    def has_no_tensorflow(run):
+        lanes = run.env._stepper.lanes
+        assert not any(lanes.visit(lambda _: "tensorflow" in sys.modules, [()] * 4))
+
+    np.testing.assert_equal(go(callback=has_no_tensorflow, **ON_RAY).history, go().history)
 
 
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
@@ -125,7 +130,7 @@ def test_train_replaces_a_worker_and_no_transition_spans_the_gap(
     go = partial(quick, partial(Fragile, lives), agent, steps=200, callback=doom, **options)
     if agent == "ppo":
         run = go()
-        assert np.nansum(run.history["lost_episodes"]) == 2 and run.history["episodes"][-1] == 0
+        assert run.history["lost_episodes"].sum() == 2 and run.history["episodes"][-1] == 0
     else:  # the attribute reaches each new worker too
         with pytest.raises(
             RuntimeError, match=r"(?s)lanes 2 to 3: .* lost 3 times.*step 80 is kept"
@@ -153,12 +158,13 @@ def test_a_script_gets_a_local_ray_on_loopback_that_ends_with_its_batch_or_its_d
     code = """if True:
         import os, signal, gymnasium, tfa_bridge
         from support.envs import Reporter
-        class Mine(Reporter): pass
+        class Mine(Reporter):
+            level = lambda self: os.environ["LEVEL"]
         gymnasium.register("Mine-v0", "__main__:Mine")
         handler = signal.getsignal(signal.SIGTERM)
-        for _ in range(2):
+        for os.environ["LEVEL"] in "12":
             with tfa_bridge.load_batch("Mine-v0", 1, cluster="ray") as batch:
-                batch.reset()
+                assert batch.call("level") == (os.environ["LEVEL"],)
                 assert "RAY_USAGE_STATS_ENABLED" not in os.environ
                 print(signal.getsignal(signal.SIGTERM) == handler, flush=True), input()
             print("closed", flush=True), input()

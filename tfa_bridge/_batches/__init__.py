@@ -20,6 +20,10 @@ Batch = tuple[np.ndarray, Any, Any, np.ndarray | None]
 Visitor = Callable[..., Any]  # is called with an env, and then that env's arguments
 
 
+class RepeatedDeaths(RuntimeError):
+    """A worker has been replaced so often that another would not help."""
+
+
 class Lanes(Protocol):
     """What a batched PyEnvironment needs from its lanes, wherever they run."""
 

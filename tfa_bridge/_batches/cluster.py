@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._sources.layers import set_attribute
-from . import ray_actors
+from . import RepeatedDeaths, ray_actors
 from .inheritance import dumps
 from .plan import EnvPlan
 from .processes import ProcessLanes, cut_into_shares, exception_of
@@ -106,12 +106,13 @@ class ClusterLanes(ProcessLanes):
         now = time.monotonic()
         deaths = [x for x in self._deaths.get(worker.envs, ()) if x > now - _WITHIN_SECONDS]
         self._deaths[worker.envs] = [*deaths, now]
-        if len(deaths) + 1 >= _MOST_DEATHS:
-            raise RuntimeError(
-                f"{worker.name}: its worker was lost {_MOST_DEATHS} times within "
-                f"{_WITHIN_SECONDS // 60} minutes. The last time, {error}"
-            ) from None
         how = "has died" if isinstance(error, WorkerLost) else "hangs"
+        if len(deaths) + 1 >= _MOST_DEATHS:
+            raise RepeatedDeaths(
+                f"{worker.name}: its worker was lost {_MOST_DEATHS} times within "
+                f"{_WITHIN_SECONDS // 60} minutes, and now {how}. Look for the cause in the nodes, "
+                "or in the env with `tfa-bridge check`. The same call on a folder resumes the run."
+            ) from error
         logging.getLogger("tfa_bridge").warning(
             "%s: its worker %s. A new one takes its place, with new episodes.", worker.name, how
         )

@@ -7,6 +7,7 @@ import numpy as np
 from tf_agents.trajectories import TimeStep
 
 from .._agents import AdaptedEnvironment, Nest, RawObservations
+from .._batches import RepeatedDeaths
 from .._sources.results import FIRST, LAST
 from .._spaces import nest
 from .._spaces.errors import at_index, first_index
@@ -89,6 +90,8 @@ class Actor:
     def _see(self, call: Callable[..., TimeStep], *action: Nest) -> None:
         try:
             self._now = now = call(*action)
+        except RepeatedDeaths as error:
+            raise TrainingError(str(error)) from error.__cause__
         except Exception as error:
             notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
             raise TrainingError(

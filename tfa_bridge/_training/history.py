@@ -43,11 +43,11 @@ class History:
 
     def lose(self, lanes: np.ndarray) -> None:
         """Drops the episodes that these lanes were in. The first such loss adds a column."""
-        self._lost += int(np.count_nonzero(lanes))
+        self._lost += int(np.count_nonzero(self._lengths[lanes]))
         self._returns[lanes] = self._lengths[lanes] = 0
         if _LOST not in self.names:
             self.names.append(_LOST)
-            self.rows = [{**row, _LOST: math.nan} for row in self.rows]
+            self.rows = [{**row, _LOST: 0.0} for row in self.rows]
 
     def add_row(self, steps: int, **others: float) -> dict[str, float]:
         """Sums up what has happened since the last row."""
