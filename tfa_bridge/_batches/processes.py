@@ -284,7 +284,13 @@ class ProcessLanes(Lanes):
             )
             raise RuntimeError(f"This batch's workers have ended, {fix}.")
         dump = pickle.dumps if command == "step" and self._has_plain_actions else dumps
-        messages = [dump((command, arguments(worker.envs))) for worker in self._workers]
+        try:
+            messages = [dump((command, arguments(worker.envs))) for worker in self._workers]
+        except (TypeError, pickle.PicklingError) as error:
+            raise TypeError(
+                f"A value for the envs cannot be sent to a worker ({error}). Give the env a method "
+                "that makes it, and use call()."
+            ) from error
         values: list[Any] = []
         errors: list[BaseException] = []
         try:
