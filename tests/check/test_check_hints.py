@@ -426,10 +426,18 @@ def test_the_env_that_the_cases_start_from_is_sound(api, tmp_path):
 
 def test_every_cell_of_the_table_has_a_case():
     tested = {(case.kind, case.api) for case in CASES}
+    # These have tests of their own, as have the cells for games by turns.
+    others = (
+        "crash/process",
+        "api-invalid/replay",
+        "turn-",
+        "reward-invalid/lost",
+        "reward-invalid/twice",
+    )
     for kind, cells in hints.HINTS.items():
         apis = {api for tested_kind, api in tested if tested_kind == kind}
-        if kind not in ("crash/process", "api-invalid/replay"):  # which have tests of their own
-            assert apis >= cells.keys() - {hints.ANY} and apis - cells.keys(), kind
+        if not kind.startswith(others):
+            assert apis >= cells.keys() - {hints.ANY, hints.TURNS} and apis - cells.keys(), kind
     assert {kind.partition("/")[0] for kind in hints.HINTS} == set(CODES)
 
 

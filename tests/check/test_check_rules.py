@@ -41,7 +41,7 @@ def test_every_code_is_tested_and_documented():
     all_codes = set(quick(faulty.Drawn).coverage.checks) | {"tf-failure", "mask-invalid"}
     assert {code for code, _ in faulty.FAULTY.values()} | {"tf-failure"} == all_codes
     page = (Path(__file__).parents[2] / "docs" / "codes.md").read_text()
-    assert set(re.findall(r"^### `(.*)`", page, re.M)) == all_codes
+    assert set(re.findall(r"^### `(.*)`", page, re.M)) == {*all_codes, "turn-invalid"}
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,25 @@ class LoserPlaysOn(OnlyTheWinnerEnds):
             super().move(agent, action)
 
 
+class Vague(Nim):
+    def end(self, winner, loser):
+        super().end(winner, loser)
+        self.terminations = dict.fromkeys(self.agents, "yes")
+
+
+class Silent(Nim):
+    def tell(self):
+        self.infos = dict.fromkeys(self.agents)
+
+
+@pytest.mark.parametrize(
+    ("game", "code", "hint"),
+    [(Vague, "flag-invalid", "`self.terminations`"), (Silent, "info-invalid", "`self.infos = ")],
+)
+def test_the_usual_faults_get_advice_for_a_game_by_turns(game, code, hint):
+    assert hint in next(x.hint for x in check(game, steps=100).findings if x.code == code)
+
+
 class NeverLeaves(Nim):
     def _was_dead_step(self, action):
         pass
