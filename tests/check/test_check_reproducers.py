@@ -1,6 +1,5 @@
 """Every replay shows its fault, and every test fails until the fault is mended."""
 
-import os
 import random
 import runpy
 import sys
@@ -20,9 +19,12 @@ from support.masked import Corridor  # noqa: F401
 from support.native import Countdown
 from support.unlearnable import Paid
 
+LUCK = random.Random()  # no seed of an env's reaches it, but each test starts it anew
+
 
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
+    LUCK.seed(1)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -45,12 +47,12 @@ class Gambles(Paid):
     """Leaves its bounds now and then, by a chance that no seed sets."""
 
     def observe(self):
-        return super().observe() + np.float32(500 * (self.t == 1 and os.urandom(1)[0] < 64))
+        return super().observe() + np.float32(500 * (self.t == 1 and LUCK.random() < 0.25))
 
 
 class GamblesAndCrashes(Paid):
     def move(self, action):
-        assert self.t or os.urandom(1)[0] >= 64
+        assert self.t or LUCK.random() >= 0.25
 
 
 class StartsAnywhere(Paid):

@@ -409,7 +409,7 @@ class Zoo:
         (lambda: load("CartPole-v1"), "already a TF-Agents PyEnvironment"),
         (lambda: "CartPole-v1", r"tfa_bridge\.load\('CartPole-v1'\)"),
         (lambda: founding_env, "Call it"),
-        (Zoo, "PettingZoo.*one agent"),
+        (Zoo, "PettingZoo.*derive it from pettingzoo.AECEnv"),
         (object, "no observation_space"),
     ],
 )
