@@ -74,7 +74,10 @@ def overhead():
 
 
 def nodes():
-    """Trains on two nodes of this machine, and kills the second in mid-run."""
+    """Trains on two nodes of this machine, and kills the second in mid-run.
+
+    Ray joins no node to one on the loopback interface, so run this on a network that you trust.
+    """
     import psutil
 
     os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_ADDRESS": "127.0.0.1:6390"}
@@ -98,7 +101,9 @@ def nodes():
             time.sleep(10)
         with tempfile.TemporaryDirectory() as folder:
             options = {"workers": 4, "cluster": "ray", "folder": folder, "callback": kill_second}
-            run = tfa_bridge.train("CartPole-v1", steps=30_000, seed=0, progress=False, **options)
+            run = tfa_bridge.train(
+                "CartPole-v1", steps=20_000, lanes=64, seed=0, progress=False, **options
+            )
         lost = run.history["lost_episodes"].sum()
         print(f"{run} lost {lost:.0f} episodes.")
     finally:

@@ -50,7 +50,7 @@ def one_ahead(observation):
 
 # The game, the steps for each agent, and the opponents.
 GAMES = {
-    "tictactoe": (tictactoe_v3.env, {"ppo": 220_000, "dqn": 150_000}, [perfect]),
+    "tictactoe": (tictactoe_v3.env, {"ppo": 250_000, "dqn": 150_000}, [perfect]),
     "connect_four": (
         connect_four_v3.env,
         {"ppo": 1_500_000, "dqn": 1_000_000},

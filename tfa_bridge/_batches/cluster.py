@@ -38,7 +38,7 @@ class ClusterLanes(ProcessLanes):
         self._deaths: dict[range, list[float]] = {}
         self._fresh: dict[range, bool] = {}  # new workers, and whether each has begun its games
         self._lost: list[int] = []
-        self._leave = weakref.finalize(self, Session().close)
+        self._leave = weakref.finalize(self, Session(min(workers or cores, len(plans))).close)
         try:
             count = workers or (cores if Session.is_local else ray_actors.cpus() or 1)
             shares = cut_into_shares(len(plans), count)

@@ -36,11 +36,12 @@ class Session:
     _holders = 0  # of a session of ours
     is_local = False  # we have started it, on this machine alone
 
-    def __init__(self) -> None:
+    def __init__(self, workers: int) -> None:
+        """A local Ray is started for so many workers, or it would warn of their number."""
         with self._lock:
             if not ray.is_initialized():
                 Session._holders, Session.is_local = 0, not os.environ.get("RAY_ADDRESS")
-                _start(Session.is_local)
+                _start(Session.is_local, workers)
             elif not Session._holders:  # the program's own
                 Session.is_local = self._holds = False
                 return
@@ -54,7 +55,7 @@ class Session:
                 ray.shutdown()
 
 
-def _start(is_local: bool, cpus: int = 0) -> None:
+def _start(is_local: bool, cpus: int) -> None:
     """Starts Ray or connects to it, and puts back what that changes in the process."""
     with ExitStack() as undo:
         undo.enter_context(mock.patch.dict(os.environ, _LOCAL if is_local else {}))
