@@ -223,7 +223,9 @@ def test_other_data_is_told_what_is_expected(data, error, message, monkeypatch):
 def test_a_minari_dataset_is_read_as_it_is_or_by_its_id(tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    episodes = logged(raw := Mixed(), at_random(raw), 4)
+    raw = Mixed()
+    del raw.observation_space.spaces["camera"]  # Minari 0.5 would store it as a JPEG
+    episodes = logged(raw, at_random(raw), 4)
     buffers = [minari.data_collector.EpisodeBuffer(**x) for x in episodes]
     own = {"observation_space": raw.observation_space, "action_space": raw.action_space}
     dataset = minari.create_dataset_from_buffers("tests/mixed-v0", buffers, **own)
